@@ -10,6 +10,9 @@ from cardrun.sessions import register
 
 register()
 
+# A file stays with one worker, because its tests share the runs of its fixtures.
+_PYTEST = ("pytest", "--numprocesses=auto", "--dist=loadfile")
+
 
 def _python(session: nox.Session, *args: str) -> None:
     session.run(sys.executable, "-m", *args)
@@ -18,7 +21,13 @@ def _python(session: nox.Session, *args: str) -> None:
 @nox.session(python=False)
 def tests(session: nox.Session) -> None:
     """Run cardrun's own tests."""
-    _python(session, "pytest", "--numprocesses=auto", *session.posargs)
+    _python(session, *_PYTEST, *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def fast(session: nox.Session) -> None:
+    """Run the tests that start no command of cardrun's, in under half a minute."""
+    _python(session, *_PYTEST, "-m", "not slow", *session.posargs)
 
 
 @nox.session(python=False, default=False)
@@ -29,7 +38,7 @@ def coverage(session: nox.Session) -> None:
     folder = os.path.abspath("tests/measuring")
     settings = f"--rcfile={folder}/coverage.ini"
     _python(session, "coverage", "erase", settings)
-    tests = (sys.executable, "-m", "pytest", "--numprocesses=auto", *session.posargs)
+    tests = (sys.executable, "-m", *_PYTEST, *session.posargs)
     session.run(*tests, env={"PYTHONPATH": folder})
     _python(session, "coverage", "combine", "--quiet", settings)
     # By name, so that files which no test imports count too.

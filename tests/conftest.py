@@ -5,9 +5,23 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from throwaway import Project
+from throwaway import ROOT, Project
 
 _OUTSIDE = r"(AWS|CARDRUN|GITHUB|COVERAGE|SLURM|CI|SYSTEM|BUILD)_\w+|\w+_VISIBLE_DEVICES|TF_BUILD|GITLAB_CI"
+_SLOW_FOLDERS = (ROOT / "tests/integration", ROOT / "tests/release")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(item.path.is_relative_to(folder) for folder in _SLOW_FOLDERS):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Keep the fast tests fast: only a test marked `slow` may start a command."""
+    Project.may_start_commands = item.get_closest_marker("slow") is not None
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,6 +51,12 @@ def project(tmp_path):
     return Project(tmp_path / "project")
 
 
+@pytest.fixture(scope="session")
+def new_project(tmp_path_factory):
+    """For a module's fixture that runs a command once, for several tests that change nothing."""
+    return lambda: Project(tmp_path_factory.mktemp("shared") / "project")
+
+
 @pytest.fixture
 def web():
     """web(*answers) gives a URL. An answer is a body or a function of the handler; the last stays."""
@@ -63,7 +83,8 @@ def web():
             pass
 
     def add(*answers, name="file"):
-        routes[key := str(len(routes))] = list(answers)
+        key = str(len(routes))
+        routes[key] = list(answers)
         return f"http://127.0.0.1:{server.server_port}/{key}/{name}"
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:

@@ -12,6 +12,9 @@ from cardrun.config import schema
 from cardrun.config.load import load
 from throwaway import PYPROJECT, ROOT, Project
 
+pytestmark = pytest.mark.slow
+
+
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
 pages = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda p: str(p.relative_to(ROOT)))
 

@@ -6,6 +6,8 @@ from cardrun.config.load import load
 from cardrun.errors import UsageError
 from throwaway import stand_in
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("settings", "assignment", "said"),

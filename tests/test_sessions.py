@@ -6,6 +6,9 @@ import pytest
 
 from throwaway import Project
 
+pytestmark = pytest.mark.slow
+
+
 ROOT = Path(__file__).parents[1]
 XPU = 'unit = ["tests"]\ncases = ["cases"]\n[backends.xpu]\ncards = [1, 4]\n'
 
@@ -38,7 +41,10 @@ def test_bad_settings_give_one_message(project):
 
 @pytest.mark.parametrize("shard", ["0/2", "3/2", "two"])
 def test_a_wrong_shard_is_refused(project, shard):
-    assert "I from 1 to N" in project.package(XPU).nox("xpu_unit", "--shard", shard, code=1).text
+    assert (
+        "I from 1 to N"
+        in project.package(XPU).run("nox", "-s", "xpu_unit", "--", "--shard", shard, code=1).text
+    )
 
 
 def test_the_example_reports_its_workers_lines_even_after_a_failure(tmp_path):

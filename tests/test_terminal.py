@@ -4,6 +4,10 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def on_terminal(project, *argv):
     ours, theirs = pty.openpty()

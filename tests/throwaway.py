@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
+import pytest
 from coverage import CoverageData
 
 ROOT = Path(__file__).parents[1]
@@ -28,16 +30,31 @@ description = ""
 """
 
 
+# cardrun's exit codes.
+FAILED = 1
+USAGE = 2
+UNAVAILABLE = 3
+
+
 @dataclass
 class Ran:
+    """A finished command: its process's exit code, and all that it printed."""
+
     code: int
     text: str
 
     def value(self, name):
-        return next(x for x in self.text.splitlines() if x.startswith(f"{name}=")).partition("=")[2]
+        """The value of a printed line `name=value`."""
+        for line in self.text.splitlines():
+            if line.startswith(f"{name}="):
+                return line.removeprefix(f"{name}=")
+        pytest.fail(f"No line starts with {name}=:\n{self.text}")
 
 
 class Project:
+    # conftest.py sets this for each test, from its marker `slow`.
+    may_start_commands = True
+
     def __init__(self, root):
         self.root = Path(root)
         self.root.mkdir(parents=True, exist_ok=True)
@@ -45,17 +62,23 @@ class Project:
 
     def write(self, files):
         for name, content in files.items():
-            (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
-            raw = content if isinstance(content, bytes) else textwrap.dedent(content).encode()
-            path.write_bytes(raw.removeprefix(b"\n"))
+            if isinstance(content, str):
+                content = textwrap.dedent(content).encode()
+            path = self.root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.removeprefix(b"\n"))
         return self
+
+    def read(self, name):
+        return (self.root / name).read_text()
 
     def package(self, settings, files=()):
         """A project with the package `pkg`, a noxfile and these settings."""
         files = dict(files)
-        inits = {} if any("pkg/__init__" in name for name in files) else {"src/pkg/__init__.py": ""}
         base = {"pyproject.toml": PYPROJECT, "noxfile.py": NOXFILE, "cardrun.toml": settings}
-        return self.write(base | inits | files)
+        if not any("pkg/__init__" in name for name in files):
+            base["src/pkg/__init__.py"] = ""
+        return self.write(base | files)
 
     def tinyserve(self, settings):
         shutil.copytree(ROOT / "examples/tinyserve", self.root, dirs_exist_ok=True)
@@ -75,6 +98,9 @@ class Project:
         return self.git("rev-parse", "HEAD")
 
     def start(self, program, *args, **env):
+        if not self.may_start_commands:
+            pytest.fail(f"This test starts {program}, so it needs the marker pytest.mark.slow.")
+
         return subprocess.Popen(
             [*self.prefix, Path(sys.executable).with_name(program), *map(str, args)],
             cwd=self.root,
@@ -85,17 +111,39 @@ class Project:
         )
 
     def run(self, program, *args, code=0, **env):
+        """Run a program, and check its exit code unless `code` is None."""
         process = self.start(program, *args, **env)
         try:
             text = process.communicate(timeout=300)[0]
         finally:
             process.kill()
+
         assert code is None or process.returncode == code, text
-        assert "cardrun/doors.py" not in text, f"cardrun showed a traceback:\n{text}"
+        if not env.get("CARDRUN_DEBUG"):
+            assert "cardrun/doors.py" not in text, f"cardrun showed a traceback:\n{text}"
         return Ran(process.returncode, text)
 
     def nox(self, session, *args, code=0, **env):
-        return self.run("nox", "-s", session, "--", *args, code=code, **env)
+        """Run one session, and check cardrun's own exit code unless `code` is None.
+
+        nox exits with 1 for every kind of failure, so the code comes from CARDRUN_EXIT_FILE.
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            exit_file = self.root / env.setdefault("CARDRUN_EXIT_FILE", f"{folder}/code")
+            ran = self.run("nox", "-s", session, "--", *args, code=None, **env)
+            written = int(exit_file.read_text()) if exit_file.exists() else None
+
+        if code is None:
+            return ran
+
+        if written is None:
+            # No session of cardrun's ran: the settings were refused, or it is the project's own.
+            assert ran.code != 1, f"nox failed, and cardrun wrote no exit code:\n{ran.text}"
+            assert ran.code == code, ran.text
+        else:
+            assert written == code, f"cardrun's exit code is {written}, not {code}:\n{ran.text}"
+            assert ran.code == (1 if code else 0), ran.text
+        return ran
 
     def report(self, *args, code=0, **env):
         return self.run("cardrun", "coverage-report", *args, code=code, **env)
@@ -111,14 +159,15 @@ class Project:
         return self.json("report/summary.json")
 
     def junit(self, job):
-        """Each test's name, with the tag and the message of what befell it."""
+        """Each test's name, with the tag and message of its outcome, or None if it passed."""
         cases = ElementTree.parse(self.root / f".cardrun/jobs/{job}/junit.xml").iter("testcase")
-        return {
-            case.get("name"): next(
-                ((each.tag, each.get("message")) for each in case if each.tag != "properties"), None
-            )
-            for case in cases
-        }
+        outcomes = {}
+        for case in cases:
+            found = [
+                (child.tag, child.get("message")) for child in case if child.tag != "properties"
+            ]
+            outcomes[case.get("name")] = found[0] if found else None
+        return outcomes
 
     def lines(self, data_file="report/.coverage"):
         data = CoverageData(self.root / ".cardrun" / data_file)
@@ -130,23 +179,30 @@ def data_file(path, files):
     """Write coverage.py data: lines, or arcs where pairs are given."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     data = CoverageData(path)
-    arcs = any(isinstance(each, tuple) for values in files.values() for each in values)
-    (data.add_arcs if arcs else data.add_lines)(files)
+    if any(isinstance(value, tuple) for values in files.values() for value in values):
+        data.add_arcs(files)
+    else:
+        data.add_lines(files)
     data.close()
     return path
 
 
-def stand_in(folder, name, script):
+def mock_program(folder, name, script):
+    """Write a shell script of this name. Return a PATH that finds it first."""
     Path(folder).mkdir(parents=True, exist_ok=True)
-    (tool := Path(folder, name)).write_text(f"#!/bin/sh\n{textwrap.dedent(script)}\n")
-    tool.chmod(0o755)
+    program = Path(folder, name)
+    program.write_text(f"#!/bin/sh\n{textwrap.dedent(script)}\n")
+    program.chmod(0o755)
     return f"{folder}{os.pathsep}{os.environ['PATH']}"
+
+
+stand_in = mock_program
 
 
 def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came about"
+        assert time.monotonic() < deadline, "the condition never became true"
         time.sleep(0.02)
     return value
 

@@ -4,6 +4,9 @@ import pytest
 
 from throwaway import Project
 
+pytestmark = pytest.mark.slow
+
+
 NAMES = [
     *("child", "spawn", "fork", "exit", "exec", "session", "by_path", "cleared", "term", "kill"),
     *(

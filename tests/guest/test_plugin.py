@@ -7,6 +7,9 @@ import pytest
 
 from throwaway import is_alive
 
+pytestmark = pytest.mark.slow
+
+
 SERVER = """
 import http.server, os, subprocess, sys
 print(subprocess.Popen(["sleep", "600"]).pid, flush=True)

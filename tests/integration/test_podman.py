@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from programs import SLEEPER, TINYSERVE, output, program
-from throwaway import eventually, stand_in
+from throwaway import FAILED, UNAVAILABLE, eventually, mock_program
 
 # The package index is reached as it is from the host.
 IN_IMAGE = """
@@ -98,7 +98,7 @@ def test_a_container_gets_the_devices_of_its_cards_alone(project, tmp_path):
     for index in range(2):
         os.mknod(tmp_path / f"npu{index}", 0o20660, os.makedev(1, 3))
         os.chown(tmp_path / f"npu{index}", 0, 4321)
-    stand_in(tmp_path, "probe", f"echo '{json.dumps([{'index': 0}, {'index': 1}])}'")
+    mock_program(tmp_path, "probe", f"echo '{json.dumps([{'index': 0}, {'index': 1}])}'")
     test = """
         import glob, os
         def test():
@@ -113,7 +113,7 @@ def test_a_container_gets_the_devices_of_its_cards_alone(project, tmp_path):
     project.nox("npu_unit", NPUS=1)
 
     (tmp_path / "npu1").unlink()
-    assert "did not get its container" in project.nox("npu_unit", NPUS=1, code=1).text
+    assert "did not get its container" in project.nox("npu_unit", NPUS=1, code=UNAVAILABLE).text
     assert project.result("npu_unit")["status"] == "error"
 
 
@@ -121,7 +121,7 @@ def test_no_container_outlives_a_timeout_a_cancel_or_a_kill(project):
     project.package(
         IN_IMAGE + "cases = ['tests']\nbackends.cpu.cards = [8]", {"tests/test_a.py": SLEEPER}
     )
-    project.nox("cpu_8cards", "--set", "timeout=8", code=1)
+    project.nox("cpu_8cards", "--set", "timeout=8", code=FAILED)
     assert "in test_sleeps" in project.result("cpu_8cards")["remarkable"][0]["detail"]
     assert containers() == []
 
@@ -147,5 +147,5 @@ def test_no_container_outlives_a_timeout_a_cancel_or_a_kill(project):
 
 def test_a_missing_interpreter_is_named(project):
     project.package(IN_IMAGE + "python = '3.99'")
-    assert "python3.99 does not run in the image" in project.nox("cpu_build", code=1).text
+    assert "python3.99 does not run in the image" in project.nox("cpu_build", code=UNAVAILABLE).text
     assert containers() == []

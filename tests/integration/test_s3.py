@@ -9,7 +9,7 @@ from cardrun.store.download import fetch
 from cardrun.store.remote import Access
 from cardrun.store.s3 import S3Store
 from programs import TINYSERVE
-from throwaway import NOXFILE, Project
+from throwaway import NOXFILE, UNAVAILABLE, Project
 
 NO_KEYS = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
 
@@ -38,7 +38,7 @@ def test_machines_that_share_only_a_bucket_get_the_coverage_of_one(seaweed, tmp_
 
     assert last.summary["complete"] and len(last.summary["inputs"]) == 3
     assert last.json("report/coverage.json")["files"] == expected
-    assert "no bundle of the run '2'" in last.report(**urls, CARDRUN_RUN=2, code=3).text
+    assert "no bundle of the run '2'" in last.report(**urls, CARDRUN_RUN=2, code=UNAVAILABLE).text
 
 
 def test_a_pull_request_reads_the_main_part_and_writes_only_its_own(seaweed, project):
@@ -61,7 +61,9 @@ def test_readers_without_keys_get_public_and_signed_urls(seaweed, project):
     project.nox("fetch", "--archive-url", url, **NO_KEYS)
 
     hidden = project.nox("archive", CARDRUN_STORE=seaweed.store()).value("archive_url")
-    assert "no keys" in project.nox("fetch", "--archive-url", hidden, **NO_KEYS, code=1).text
+    assert (
+        "no keys" in project.nox("fetch", "--archive-url", hidden, **NO_KEYS, code=UNAVAILABLE).text
+    )
     signed = project.run("cardrun", "sign", hidden).text.strip()
     assert requests.get(signed.partition("?")[0], timeout=30).status_code == 403
     said = project.nox("fetch", "--archive-url", signed, **NO_KEYS, CARDRUN_HTTP_TOKEN="t").text
@@ -96,7 +98,7 @@ def test_the_first_writer_can_win(seaweed, tmp_path, monkeypatch, listing_is_sta
 
 def test_wrong_keys_are_named(seaweed, project):
     project.package(remote(seaweed, seaweed.store()))
-    said = project.nox("archive", AWS_SECRET_ACCESS_KEY="hush", code=1).text
+    said = project.nox("archive", AWS_SECRET_ACCESS_KEY="hush", code=UNAVAILABLE).text
     assert "Check AWS_ACCESS_KEY_ID" in said and "hush" not in said
 
 
@@ -105,7 +107,7 @@ def test_an_outage_in_mid_run_keeps_the_bundle(seaweed, project):
     test = f"import os, pkg\ndef test(): os.kill({seaweed.process.pid}, 9)"
     files = {"tests/test_a.py": test, "src/pkg/__init__.py": "VALUE = 1"}
     project.package(remote(seaweed, seaweed.store()) + "unit = ['tests']", files)
-    said = project.nox("cpu_unit", code=1).text
+    said = project.nox("cpu_unit", code=UNAVAILABLE).text
     assert f"cannot be written: Connection refused at {seaweed.endpoint}" in said
     assert project.result("cpu_unit")["status"] == "error"
     project.report("--url", said.partition("kept in ")[2].partition(".\n")[0])

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from programs import SLEEPER, TINYSERVE, output, program, running
-from throwaway import eventually
+from throwaway import FAILED, UNAVAILABLE, eventually
 
 # Slurm sets visibility variables for the first alone.
 KINDS = ("gpu", "xpu")
@@ -35,7 +35,7 @@ PartitionName=ci Nodes=ALL Default=YES State=UP
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """One node with eight stand-in cards, in a network of its own. Yields the way in."""
+    """One node with eight mock cards, in a network of its own. Yields the way in."""
     folder = tmp_path_factory.mktemp("slurm")
     host = socket.gethostname().partition(".")[0]
     for name in (f"{kind}{index}" for kind in KINDS for index in range(8)):
@@ -129,11 +129,11 @@ def test_the_graph_runs_on_the_cards_that_slurm_gives(project, cluster, kind):
 def test_the_verdict_comes_back_and_the_report_runs_after_any_outcome(project, cluster):
     files = {"tests/test_a.py": "import pkg\ndef test(): assert 0", "src/pkg/__init__.py": "A = 1"}
     on_cluster(project.package("unit = ['tests']", files), cluster, "cpu_unit")
-    assert "did not pass: cpu_unit." in project.run("cardrun", "submit", code=1).text
+    assert "did not pass: cpu_unit." in project.run("cardrun", "submit", code=FAILED).text
     assert project.summary["jobs"]["cpu_unit"]["status"] == "failed"
 
     project.write({"pyproject.toml": "[build-system]\nrequires = []\nbuild-backend = 'lost'"})
-    said = project.run("cardrun", "submit", code=1).text
+    said = project.run("cardrun", "submit", code=FAILED).text
     assert "cpu_unit did not run" in said and "did not pass: cpu_build." in said
     assert project.summary["status"] == "error"
 
@@ -150,5 +150,5 @@ def test_nothing_stays_queued_after_ctrl_c_or_a_refusal(project, cluster):
     eventually(lambda: not queue(cluster), 60)
 
     project.write({"cardrun.toml": settings + "gres = 'gpu:99'"})
-    assert "cuda_8cards (" in project.run("cardrun", "submit", code=3).text
+    assert "cuda_8cards (" in project.run("cardrun", "submit", code=UNAVAILABLE).text
     eventually(lambda: not queue(cluster), 60)

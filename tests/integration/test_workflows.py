@@ -10,7 +10,7 @@ from programs import TINYSERVE, output, program
 from throwaway import ROOT, Project
 
 # act cannot fetch actions here. These keep each artifact as a folder, as the real ones see it.
-STAND_INS = {
+MOCK_ACTIONS = {
     "actions/upload-artifact@v6": 'rm -rf "$ARTIFACTS/$NAME"; cp -r "$FOLDER" "$ARTIFACTS/$NAME"',
     "actions/download-artifact@v7": 'mkdir -p "$FOLDER"; cp -r "$ARTIFACTS"/${PATTERN:-$NAME/.} "$FOLDER"',
 }
@@ -72,7 +72,7 @@ def act(project, labels=()):
         "-s",
         "AWS_SECRET_ACCESS_KEY",
     ]
-    for number, (name, script) in enumerate(STAND_INS.items()):
+    for number, (name, script) in enumerate(MOCK_ACTIONS.items()):
         env = {
             "NAME": "${{ inputs.name }}",
             "FOLDER": "${{ inputs.path }}",

@@ -22,6 +22,7 @@ print("sha256:abc")
 """
 
 
+@pytest.mark.slow
 def test_a_job_asks_docker_for_its_cards_alone(project, tmp_path):
     (docker := tmp_path / "docker").write_text(f"#!{sys.executable}{DOCKER}")
     docker.chmod(0o755)

@@ -11,6 +11,8 @@ from cardrun.store.download import local_path
 from cardrun.store.unpack import zstd
 from throwaway import Project
 
+pytestmark = pytest.mark.slow
+
 
 def fetched(project, url, code=0):
     text = project.nox("fetch", "--archive-url", url, code=code).text
@@ -45,7 +47,7 @@ def test_the_archive_records_its_source_and_no_credential(project, tmp_path, web
         for name, content in (contents | {"source/src/pkg/a.py": b"other"}).items():
             (info := tarfile.TarInfo(name)).size = len(content)
             tar.addfile(info, io.BytesIO(content))
-    assert "do not match its manifest" in fetched(project, tmp_path / "edited.tar", code=1)
+    assert "do not match its manifest" in fetched(project, tmp_path / "edited.tar", code=3)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,7 @@ def test_ordinary_archives_are_fetched(project, tmp_path, form, top):
 
 def test_an_unreachable_url_is_one_clear_message(project, web):
     url = web(lambda handler: handler.reply(404))
-    assert f"error: {url} cannot be fetched: HTTP 404" in fetched(project.package(""), url, code=1)
+    assert f"error: {url} cannot be fetched: HTTP 404" in fetched(project.package(""), url, code=3)
 
 
 def test_a_version_from_git_is_the_same_from_the_archive(project, tmp_path):

@@ -4,6 +4,9 @@ import pytest
 
 from throwaway import stand_in
 
+pytestmark = pytest.mark.slow
+
+
 SETTINGS = "simulate = 8\nunit = ['tests']\nbench = ['tests/bench']\n[backends.rocm]\n"
 # Its clock moves only when the device is waited for, so the figures are exact.
 CONFTEST = """
@@ -106,7 +109,7 @@ def test_no_stray_file_or_way_to_name_the_base_clears_a_regression(project):
     project.nox("rocm_bench", code=1)
     project.write({"notes.txt": "x"}).git("switch", "-c", "other")
     assert "1.50x" in project.nox("rocm_bench", "--base", first, code=1).text
-    assert "is not in git" in project.nox("rocm_bench", "--base", "mian", code=1).text
+    assert "is not in git" in project.nox("rocm_bench", "--base", "mian", code=2).text
 
 
 def test_waiting_for_the_device_stays_out_of_a_short_kernels_time(project):

@@ -4,6 +4,9 @@ import pytest
 
 from throwaway import PYPROJECT
 
+pytestmark = pytest.mark.slow
+
+
 FAKE = 'echo "$PWD $VIRTUAL_ENV $A $(echo $MODE)" >> "$CALLS"; touch dist/pkg-1-py3-none-any.whl'
 
 
@@ -50,7 +53,12 @@ def test_a_fixed_version_outlives_a_commit_and_a_byte_order_mark(project):
 )
 def test_a_build_that_cannot_be_gives_one_message(project, settings, status, message):
     project.package(settings, {"dist/stale-0-py3-none-any.whl": ""})
-    assert project.nox("cpu_build", code=1).text.count(message) == 1
+    assert (
+        project.nox(
+            "cpu_build", code=1 if status == "failed" else 2 if "build-dir" in settings else 3
+        ).text.count(message)
+        == 1
+    )
     assert project.result("cpu_build")["status"] == status
 
 

@@ -1,7 +1,11 @@
 import fcntl
 import os
 
+import pytest
+
 from cardrun.store.stores import FolderStore
+
+pytestmark = pytest.mark.slow
 
 
 def test_old_things_go_and_new_busy_and_small_ones_stay(project):

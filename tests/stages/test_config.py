@@ -1,3 +1,7 @@
+import pytest
+
+pytestmark = pytest.mark.slow
+
 SETTINGS = """
 unit = ["tests"]
 timeout = 10

@@ -4,6 +4,8 @@ import pytest
 
 from throwaway import stand_in
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("settings", "code", "finding"),

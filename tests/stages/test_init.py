@@ -5,6 +5,9 @@ import pytest
 from cardrun.config.toml import read_toml
 from throwaway import PYPROJECT, stand_in
 
+pytestmark = pytest.mark.slow
+
+
 TEST = "import pkg\ndef test(): assert pkg.A\n"
 MARKED = "import pytest\n@pytest.mark.cards({})\ndef test(): pass\n"
 BASE = {"pyproject.toml": PYPROJECT, "src/pkg/__init__.py": "A = 1\n"}

@@ -8,6 +8,9 @@ import pytest
 from cardrun.store.download import local_path
 from throwaway import PYPROJECT
 
+pytestmark = pytest.mark.slow
+
+
 UNIT = 'unit = ["tests"]\n'
 CHECK = """
     import subprocess, sys
@@ -107,7 +110,7 @@ def test_the_environment_is_kept_until_its_contents_change(project):
     project.write({"src/pkg/__init__.py": "VALUE = 2", "tests/test_a.py": test.format(2)})
     assert "Reusing the environment" in project.nox("cpu_unit").text
     assert "Creating the environment" in project.write({"base.txt": "idna>=3"}).nox("cpu_unit").text
-    assert "Did you mean 'more'" in project.nox("cpu_unit", "--set=extras=['moer']", code=1).text
+    assert "Did you mean 'more'" in project.nox("cpu_unit", "--set=extras=['moer']", code=2).text
 
 
 def test_a_preinstalled_framework_is_used_and_not_fetched(project, tmp_path):
@@ -137,7 +140,7 @@ def test_a_wheel_by_url_must_be_of_this_source(project, web):
     project.write({"src/pkg/core.py": "# moved\n" + CORE})
     assert (
         "built from other source: src/pkg/core.py"
-        in project.nox("cpu_unit", "--wheel-url", url, code=1).text
+        in project.nox("cpu_unit", "--wheel-url", url, code=3).text
     )
 
 

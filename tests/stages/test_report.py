@@ -14,6 +14,9 @@ from cardrun.store.download import local_path
 from cardrun.store.unpack import zstd
 from throwaway import Project, data_file, eventually, is_alive
 
+pytestmark = pytest.mark.slow
+
+
 FOUR = "a = 1\nb = 2\nc = 3\nd = 4\n"
 FILE = "/ci/site-packages/pkg/m.py"
 GATE = ("--base", "main", "--diff-fail-under", "80")

@@ -13,6 +13,9 @@ import pytest
 
 from throwaway import Project, eventually, is_alive, stand_in
 
+pytestmark = pytest.mark.slow
+
+
 # The locks are taken by a detached child that is slow to die, so a lease that ends early shows.
 HOLDER = """
 import fcntl, json, os, pathlib, signal, sys, time
@@ -141,7 +144,7 @@ def test_sessions_under_nox_parallel_end_with_nox(project, tmp_path):
 
 def test_without_cards_a_job_fails_before_it_builds(project, tmp_path):
     project.package('cases = ["tests"]\nbuild = "exit 1"\nbackends.xpu.cards = [4]')
-    ran = project.nox("xpu_4cards", code=1, PATH=tmp_path)
+    ran = project.nox("xpu_4cards", code=3, PATH=tmp_path)
     assert "xpu-smi or xpu_smi was not found" in ran.text
     assert not (project.root / ".cardrun/jobs/xpu_build").exists()
     assert (project.result("xpu_4cards")["status"], project.result("xpu_4cards")["simulated"]) == (
@@ -163,7 +166,7 @@ def test_a_reset_covers_only_held_cards_and_its_failure_is_an_error(project, tmp
     project.nox("cuda_2cards", "--set=reset=true", PATH=path, RESET_CODE=0)
     assert (tmp_path / "resets").read_text() == "-r -i 2,3\n"
 
-    ran = project.nox("cuda_2cards", "--set=reset=true", PATH=path, RESET_CODE=4, code=1)
+    ran = project.nox("cuda_2cards", "--set=reset=true", PATH=path, RESET_CODE=4, code=3)
     assert "The reset exited with code 4" in ran.text
     assert project.result("cuda_2cards")["status"] == "error"
     for change, refusal in (
@@ -172,7 +175,10 @@ def test_a_reset_covers_only_held_cards_and_its_failure_is_an_error(project, tmp
     ):
         option = "reset=true" if change else "env={CUDA_VISIBLE_DEVICES = '1'}"
         assert (
-            refusal in project.nox("cuda_2cards", "--set", option, PATH=path, code=1, **change).text
+            refusal
+            in project.nox(
+                "cuda_2cards", "--set", option, PATH=path, code=3 if change else 2, **change
+            ).text
         )
     assert (tmp_path / "resets").read_text() == "-r -i 2,3\n" * 2
     assert "9000 / 80000  busy" in project.run("cardrun", "cards", PATH=path).text

@@ -5,6 +5,9 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
+
 UNIT = 'unit = ["tests"]\n'
 CASES = 'cases = ["tests"]\nsimulate = 8\n'
 
@@ -198,7 +201,7 @@ def test_fail_fast_stops_the_other_cases(project):
 )
 def test_a_job_that_collects_nothing_fails(project, settings, job, message):
     project.package(settings, {"tests/test_a.py": ""})
-    assert message in project.nox(job, code=1).text
+    assert message in project.nox(job, code=2 if "mean" in message else 1).text
 
 
 def test_unit_tests_spread_and_shard_and_each_runs_once(project, tmp_path):

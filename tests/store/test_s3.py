@@ -38,5 +38,6 @@ def test_a_refusal_names_the_keys(web, tmp_path):
 
 
 @pytest.mark.parametrize("words", [["s3://b/k", "--hours", "169"], ["/a/file"]])
+@pytest.mark.slow
 def test_what_cannot_be_signed_is_refused(project, words):
     assert "error:" in project.run("cardrun", "sign", *words, code=2).text

@@ -49,6 +49,7 @@ def test_the_public_store_gets_no_token(web, tmp_path):
     assert download.fetch(url, tmp_path / "f", access).read_text() == "None"
 
 
+@pytest.mark.slow
 def test_secrets_reach_no_log_and_no_result(project, web):
     test = """
         import os, pathlib, pytest
@@ -74,6 +75,7 @@ def test_secrets_reach_no_log_and_no_result(project, web):
     assert "hush" not in said and [path for path in files if b"hush" in path.read_bytes()] == []
 
 
+@pytest.mark.slow
 def test_shards_with_a_store_each_split_alike(project, tmp_path):
     files = {f"tests/test_{n}.py": "import pkg\ndef test(): pass" for n in "abc"}
     project.package("cases = ['tests']", files).nox("archive")
@@ -96,6 +98,7 @@ def test_shards_with_a_store_each_split_alike(project, tmp_path):
     assert "durations are not used" in project.nox("cpu_1card", CARDRUN_STORE=tmp_path / "1").text
 
 
+@pytest.mark.slow
 def test_the_main_branch_takes_nothing_from_a_pull_request(project):
     test = "import os\ndef test(): assert 'CARDRUN_HTTP_TOKEN' not in os.environ"
     project.package("unit = ['tests']", {"tests/test_a.py": test})

@@ -7,6 +7,9 @@ import yaml
 from cardrun.config.host import read_host
 from throwaway import ROOT
 
+pytestmark = pytest.mark.slow
+
+
 SETTINGS = """
 install = "."
 unit = ["tests"]

@@ -4,6 +4,9 @@ import pytest
 
 from throwaway import stand_in
 
+pytestmark = pytest.mark.slow
+
+
 SETTINGS = """
 simulate = 8
 cases = ["tests"]
