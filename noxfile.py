@@ -61,10 +61,11 @@ def integration(session: nox.Session) -> None:
 
 @nox.session(python=False)
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code and mypy on the source."""
+    """Run ruff on all code, and mypy and import-linter on the source."""
     _python(session, "ruff", "check")
     _python(session, "ruff", "format", "--check")
     _python(session, "mypy")
+    session.run(os.path.join(os.path.dirname(sys.executable), "lint-imports"), "--no-cache")
 
 
 @nox.session(python=False, default=False)

@@ -9,7 +9,7 @@ from dataclasses import fields
 import pytest
 
 from cardrun.config import schema
-from cardrun.config.load import load
+from cardrun.config.load import load_settings
 from throwaway import PYPROJECT, ROOT, Project
 
 pytestmark = pytest.mark.slow
@@ -66,7 +66,7 @@ def test_settings_in_the_manual_load(page, tmp_path):
         (tmp_path / "cardrun.toml").write_text(
             re.sub(r"tool\.cardrun\.|\[tool\.cardrun\]", "", text)
         )
-        assert load(tmp_path, {}).file
+        assert load_settings(tmp_path, {}).file
 
 
 def test_the_settings_reference_has_every_key_and_its_default():

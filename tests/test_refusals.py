@@ -2,8 +2,8 @@
 
 import pytest
 
-from cardrun.config.load import load
-from cardrun.errors import UsageError
+from cardrun.base.errors import UsageError
+from cardrun.config.load import load_settings
 from throwaway import stand_in
 
 pytestmark = pytest.mark.slow
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.slow
 def test_of_settings(tmp_path, settings, assignment, said):
     (tmp_path / "cardrun.toml").write_text(settings)
     with pytest.raises(UsageError, match=said):
-        load(tmp_path, {}, assignment.split())
+        load_settings(tmp_path, {}, assignment.split())
 
 
 @pytest.mark.parametrize(

@@ -1,162 +1,181 @@
-"""The nox door: `register()` in a noxfile adds a session for each job.
+"""cardrun's nox sessions. `register()` in a noxfile adds one for each job.
 
-Stages are imported when their session runs, so that `nox --list` stays quick.
+A session imports its stage only when it runs, so that `nox --list` stays quick.
 """
 
-import argparse
 import os
-import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 import nox
 import nox.registry
 
-from cardrun.config.load import load
-from cardrun.console import Console, count
-from cardrun.doors import enter
-from cardrun.errors import CardrunError, UsageError
-from cardrun.jobs import Job, graph
+from cardrun.base.errors import CardrunError, Failed, Unavailable, UsageError
+from cardrun.base.text import plural
+from cardrun.commands.session_options import SessionOptions, parse_session_options
+from cardrun.config.load import load_settings
+from cardrun.model.jobs import Job, JobKind, Pipeline, job_graph
 
 if TYPE_CHECKING:
-    from cardrun.stages.context import Context
+    from cardrun.pipeline.context import Context
 
-_Stage = Callable[["Context", argparse.Namespace], None]
-_REASONS = {1: "it failed", 2: "wrong usage or settings", 3: "it could not judge"}
+__all__ = ["register"]
+
+_Stage = Callable[["Context", SessionOptions], None]
+_WHY_A_SESSION_FAILED = {
+    Failed.code: "it failed",
+    UsageError.code: "wrong usage or settings",
+    Unavailable.code: "it could not judge",
+}
+_WHAT_A_JOB_RUNS = {JobKind.UNIT: "unit tests", JobKind.CASES: "cases", JobKind.BENCH: "benchmarks"}
 
 
 def register() -> None:
-    """Add cardrun's sessions for the settings beside the noxfile. None runs under a bare `nox`."""
+    """Add cardrun's sessions for the settings beside the noxfile. A bare `nox` runs none."""
     root = Path.cwd()  # nox has changed to the noxfile's folder.
+    pipelines = _read_pipelines(root)
+    all_backends = list(pipelines)
+    add = partial(_add_session, root)
+
+    add("archive", "Pack the working tree into the store.", _archive, tags=all_backends)
+    add("fetch", "Download, verify and unpack --archive-url.", _fetch)
+
+    for backend, pipeline in pipelines.items():
+        description = f"Build the wheel for {backend}."
+        add(pipeline.build.name, description, partial(_build, backend), tags=[backend])
+
+        for job in (pipeline.unit, *pipeline.cases):
+            tags = [backend] if job.has_tests else []
+            stage = partial(_test, backend, job.name)
+            add(job.name, _describe(job), stage, tags=tags, allow_parallel=True)
+
+        bench = pipeline.bench
+        if bench.has_tests:
+            add(bench.name, _describe(bench), partial(_test, backend, bench.name))
+
+    description = "Combine the jobs' coverage and apply the gates."
+    add("coverage_report", description, _report, tags=all_backends)
+
+
+def _read_pipelines(root: Path) -> dict[str, Pipeline]:
     try:
-        settings = load(root, os.environ)
+        settings = load_settings(root, os.environ)
         if not settings.file:
             raise UsageError(
                 f"{root} has no cardrun settings. Run `cardrun init`, or add [tool.cardrun] to "
                 'pyproject.toml with a line such as unit = ["tests"].'
             )
-        pipelines = graph(settings)
+        return job_graph(settings)
     except CardrunError as error:
-        Console().error(str(error))
-        raise SystemExit(error.code) from None
-    add, everyone = partial(_add, root), list(pipelines)
-    add("archive", "Pack the working tree into the store.", _archive, everyone)
-    add("fetch", "Download, verify and unpack --archive-url.", _fetch, [])
-    for backend, pipeline in pipelines.items():
-        add(
-            pipeline.build.name,
-            f"Build the wheel for {backend}.",
-            partial(_build, backend),
-            [backend],
-        )
-        for job in (pipeline.unit, *pipeline.cases):
-            tags = [backend] if job.has_tests else []
-            add(job.name, _describe(job), partial(_test, backend, job.name), tags, parallel=True)
-        if (job := pipeline.bench).has_tests:
-            add(job.name, _describe(job), partial(_test, backend, job.name), [])
-    add("coverage_report", "Combine the jobs' coverage and apply the gates.", _report, everyone)
+        from cardrun.commands.entry import report_error
+
+        raise SystemExit(report_error(error, debug="--debug" in sys.argv)) from None
 
 
 def _describe(job: Job) -> str:
-    kind = "simulated card" if job.settings.simulate and job.backend != "cpu" else "card"
-    what = {"unit": "unit tests", "bench": "benchmarks"}.get(job.kind, job.kind)
-    return f"Run the {what} of {job.backend} on {count(job.cards, kind)}."
+    cards = plural(job.cards, "simulated card" if job.is_simulated else "card")
+    return f"Run the {_WHAT_A_JOB_RUNS[job.kind]} of {job.backend.name} on {cards}."
 
 
-def _add(
-    root: Path, name: str, doc: str, stage: _Stage, tags: Sequence[str], parallel: bool = False
+def _add_session(
+    root: Path,
+    name: str,
+    description: str,
+    stage: _Stage,
+    *,
+    tags: Sequence[str] = (),
+    allow_parallel: bool = False,
 ) -> None:
     if name in nox.registry.get():
         return  # The project's own session keeps its name.
 
     def run(session: nox.Session) -> None:
-        try:
-            options, rest = _parser().parse_known_args(session.posargs)
-        except UsageError as error:
-            session.error(str(error))
-        options.rest = rest
-        if "--parallel-worker" in sys.argv:
-            from cardrun.process.cancel import follow_parent
+        code = _run_stage(root, stage, session.posargs)
+        if code:
+            session.error(_WHY_A_SESSION_FAILED[code])
 
-            follow_parent()  # nox -j does not pass a SIGTERM on to its sessions.
-        if code := enter(lambda: root, lambda context: stage(context, options), options.set):
-            session.error(_REASONS[code])
-
-    run.__doc__ = doc
-    nox.session(name=name, python=False, default=False, tags=tags, allow_parallel=parallel)(run)
+    run.__doc__ = description
+    decorator = nox.session(
+        name=name, python=False, default=False, tags=tags, allow_parallel=allow_parallel
+    )
+    decorator(run)
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(message)
+def _run_stage(root: Path, stage: _Stage, words: Sequence[str]) -> int:
+    from cardrun.commands.entry import report_error, run_command
+    from cardrun.process.cancel import follow_parent
+
+    try:
+        options = parse_session_options(words, os.environ)
+    except UsageError as error:
+        return report_error(error, debug="--debug" in words)
+
+    if "--parallel-worker" in sys.argv:
+        follow_parent()  # `nox -j` does not pass a SIGTERM on to its sessions.
+
+    return run_command(
+        lambda context: stage(context, options),
+        root=root,
+        assignments=options.assignments,
+        debug=options.debug,
+    )
 
 
-def _parser() -> _Parser:
-    """One parser for all sessions, since the words after -- reach every selected one."""
-    parser = _Parser(add_help=False, allow_abbrev=False)
-    for name in ("archive-url", "wheel-url", "artifacts-url", "base"):
-        parser.add_argument(f"--{name}")
-    for name in ("fail-under", "diff-fail-under", "formats", "out"):
-        parser.add_argument(f"--{name}")
-    for name in ("set", "url", "diff-include", "backend"):
-        parser.add_argument(f"--{name}", action="append", default=[])
-    parser.add_argument("--shard", type=_shard)
-    parser.add_argument("--fresh", action="store_true")
-    parser.add_argument("--allow-partial", action="store_true")
-    parser.add_argument("--last-failed", "--lf", action="store_true")
-    return parser
-
-
-def _shard(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise argparse.ArgumentTypeError(f"must be I/N with I from 1 to N, such as 1/4, not {text}")
-    return int(match[1]), int(match[2])
-
-
-def _archive(context: "Context", options: argparse.Namespace) -> None:
-    from cardrun.stages.archive import archive
+def _archive(context: "Context", options: SessionOptions) -> None:
+    from cardrun.pipeline.archive import archive
 
     archive(context, options.base)
 
 
-def _fetch(context: "Context", options: argparse.Namespace) -> None:
-    from cardrun.stages.archive import fetch
+def _fetch(context: "Context", options: SessionOptions) -> None:
+    from cardrun.pipeline.archive import fetch
 
-    fetch(context, options.archive_url or context.host.archive_url)
-
-
-def _build(backend: str, context: "Context", options: argparse.Namespace) -> None:
-    from cardrun.stages.build import build
-
-    job = graph(context.settings)[backend].build
-    build(context, job, options.archive_url or context.host.archive_url, fresh=options.fresh)
+    fetch(context, options.archive_url)
 
 
-def _test(backend: str, name: str, context: "Context", options: argparse.Namespace) -> None:
-    from cardrun.stages.test import Options, run_job
+def _build(backend: str, context: "Context", options: SessionOptions) -> None:
+    from cardrun.pipeline.build import build
 
-    pipeline = graph(context.settings)[backend]
-    (job,) = (each for each in pipeline.jobs if each.name == name)
-    chosen = Options(
-        archive_url=options.archive_url or context.host.archive_url,
-        wheel_url=options.wheel_url or context.host.wheel_url,
+    # The graph is made again, because --set may have changed the settings.
+    job = job_graph(context.settings)[backend].build
+    build(context, job, options.archive_url, fresh=options.fresh)
+
+
+def _test(backend: str, name: str, context: "Context", options: SessionOptions) -> None:
+    from cardrun.job.run import Options, run_job
+
+    pipeline = job_graph(context.settings)[backend]
+    job = pipeline.job_named(name)
+    job_options = Options(
+        archive_url=options.archive_url,
+        wheel_url=options.wheel_url,
         artifacts_url=options.artifacts_url,
         base=options.base,
-        shard=None if job.kind == "bench" else options.shard,
+        shard=None if job.kind is JobKind.BENCH else options.shard,
         fresh=options.fresh,
         last_failed=options.last_failed,
-        assignments=options.set,
-        pytest=options.rest,
+        assignments=options.assignments,
+        pytest=options.pytest_arguments,
     )
-    run_job(context, pipeline, job, chosen)
+    run_job(context, pipeline, job, job_options)
 
 
-def _report(context: "Context", options: argparse.Namespace) -> None:
-    from cardrun.stages.report import Options, report
+def _report(context: "Context", options: SessionOptions) -> None:
+    from cardrun.pipeline.report import ReportOptions, report
 
-    report(context, Options(**{each.name: getattr(options, each.name) for each in fields(Options)}))
+    report_options = ReportOptions(
+        url=options.urls,
+        base=options.base,
+        fail_under=options.fail_under,
+        diff_fail_under=options.diff_fail_under,
+        diff_include=options.diff_include,
+        formats=options.formats,
+        allow_partial=options.allow_partial,
+        backend=options.backends,
+        archive_url=options.archive_url,
+        out=options.out,
+    )
+    report(context, report_options)

@@ -17,18 +17,18 @@ from invoke.program import Program
 from invoke.tasks import task
 
 from cardrun import __version__
+from cardrun.base.errors import UsageError
+from cardrun.commands.entry import run_command
 from cardrun.config.load import find_root
-from cardrun.doors import enter
-from cardrun.errors import UsageError
-from cardrun.reporting.output import retire
+from cardrun.pages.folder import retire
 
 if TYPE_CHECKING:
-    from cardrun.stages.context import Context
+    from cardrun.pipeline.context import Context
 
 
 def _run(stage: Callable[["Context"], object], assignments: Sequence[str] = ()) -> None:
     # invoke ignores what a task returns.
-    if code := enter(lambda: find_root(Path.cwd()), stage, assignments):
+    if code := run_command(stage, assignments=assignments):
         raise Exit(code=code)
 
 
@@ -83,7 +83,7 @@ def coverage_report(
     """Combine the jobs' coverage into one report and apply the gates."""
     with suppress(OSError):
         retire(Path(out) if out else _root_or_here() / ".cardrun/report")
-    from cardrun.stages.report import Options, report
+    from cardrun.pipeline.report import ReportOptions, report
 
     def stage(context: "Context") -> None:
         gates = (fail_under, diff_fail_under, _values("--diff-include", diff_include))
@@ -92,7 +92,7 @@ def coverage_report(
         backends = _values("--backend", backend)
         report(
             context,
-            Options(urls, base, *gates, formats, allow_partial, backends, archive_url, out),
+            ReportOptions(urls, base, *gates, formats, allow_partial, backends, archive_url, out),
         )
 
     _run(stage)
@@ -101,7 +101,7 @@ def coverage_report(
 @task(auto_shortflags=False, help={"backend": "Only this backend.", "json": "Print JSON."})
 def cards(_: Invocation, backend: str | None = None, json: bool = False) -> None:
     """Show each card with its memory, its holder and the queue."""
-    from cardrun.stages.cards import show_cards
+    from cardrun.commands.cards import show_cards
 
     _run(lambda context: show_cards(context, backend, as_json=json))
 
@@ -109,7 +109,7 @@ def cards(_: Invocation, backend: str | None = None, json: bool = False) -> None
 @task(iterable=["backend"], auto_shortflags=False, help={"backend": "Only this one. Repeatable."})
 def doctor(_: Invocation, backend: list[str] | None = None) -> None:
     """Check that this machine can run the jobs, and say how to mend what is wrong."""
-    from cardrun.stages import doctor
+    from cardrun.commands import doctor
 
     _run(lambda context: doctor.doctor(context, _values("--backend", backend)))
 
@@ -119,7 +119,7 @@ def doctor(_: Invocation, backend: list[str] | None = None) -> None:
 )
 def matrix(_: Invocation, format: str = "table", json: bool = False) -> None:
     """Show which test files run on which backend and job, and what is skipped and why."""
-    from cardrun.stages import matrix
+    from cardrun.commands import matrix
 
     _run(lambda context: matrix.matrix(context, "json" if json else format))
 
@@ -142,7 +142,7 @@ def workflow(
     check: bool = False,
 ) -> None:
     """Write a CI service's workflow from the job graph."""
-    from cardrun.stages.workflow import workflow
+    from cardrun.commands.workflow import workflow
 
     _run(
         lambda context: workflow(context, service, _values("--backend", backend), out, check=check)
@@ -159,7 +159,7 @@ def workflow(
 )
 def submit(_: Invocation, backend: list[str] | None = None, base: str | None = None) -> None:
     """Run the job graph on a Slurm cluster, and wait for the verdict."""
-    from cardrun.stages.submit import submit
+    from cardrun.commands.submit import submit
 
     _run(lambda context: submit(context, _values("--backend", backend), base))
 
@@ -170,7 +170,7 @@ def submit(_: Invocation, backend: list[str] | None = None, base: str | None = N
 )
 def clean(_: Invocation, days: str = "14", dry_run: bool = False) -> None:
     """Remove old work folders, environments and entries of a folder store."""
-    from cardrun.stages.clean import clean
+    from cardrun.commands.clean import clean
 
     _run(lambda context: clean(context, days, dry_run=dry_run))
 
@@ -178,7 +178,7 @@ def clean(_: Invocation, days: str = "14", dry_run: bool = False) -> None:
 @task(auto_shortflags=False, help={"url": "A file in the S3 store.", "hours": "At most 168."})
 def sign(_: Invocation, url: str, hours: str = "24") -> None:
     """Print a URL under which a stored file can be read without keys, for a while."""
-    from cardrun.stages.sign import sign
+    from cardrun.commands.sign import sign
 
     _run(lambda context: sign(context, url, hours))
 
@@ -186,7 +186,7 @@ def sign(_: Invocation, url: str, hours: str = "24") -> None:
 @task
 def init(_: Invocation) -> None:
     """Write settings, noxfile.py and tasks.py for the project here. Nothing is overwritten."""
-    from cardrun.stages.init import init
+    from cardrun.commands.init.command import init
 
     names = sorted(each.__name__ for each in namespace.tasks.values() if each.__name__ != "init")
     _run(lambda context: init(context, names))
@@ -204,7 +204,7 @@ def init(_: Invocation) -> None:
 )
 def config(_: Invocation, job: str | None = None, set: list[str] | None = None) -> None:
     """Print a job's resolved settings, and where each comes from."""
-    from cardrun.stages.config import config
+    from cardrun.commands.config import config
 
     _run(lambda context: config(context, job), set or ())
 

@@ -2,10 +2,10 @@ import codecs
 
 import pytest
 
-from cardrun.config.host import read_host
-from cardrun.config.load import find_root, load
-from cardrun.errors import UsageError
-from cardrun.jobs import graph
+from cardrun.base.errors import UsageError
+from cardrun.config.load import find_root, load_settings
+from cardrun.model.jobs import job_graph
+from cardrun.services.detect import detect_run
 
 LAYERS = """
 timeout = 1
@@ -24,12 +24,12 @@ env = { C = "job" }
 
 def test_the_later_layer_wins_and_env_merges(project):
     project.write({"cardrun.toml": LAYERS})
-    four, eight = graph(load(project.root, {}))["xpu"].cases
+    four, eight = job_graph(load_settings(project.root, {}))["xpu"].cases
     assert (four.settings.timeout, eight.settings.timeout) == (2, 3)
     assert eight.settings.env == {"A": "top", "B": "backend", "C": "job"}
 
     environ = {"CARDRUN_TIMEOUT": "4", "CARDRUN_RETRIES": "4", "CARDRUN_PYTHON": "3.10"}
-    pipeline = graph(load(project.root, environ, ["retries=5"]))["xpu"]
+    pipeline = job_graph(load_settings(project.root, environ, ["retries=5"]))["xpu"]
     settings = pipeline.cases[1].settings
     assert (settings.timeout, settings.retries, settings.python) == (4, 5, "3.10")
     assert pipeline.unit.paths == ("tests/xpu",)
@@ -45,8 +45,8 @@ def test_the_later_layer_wins_and_env_merges(project):
 )
 def test_byte_order_marks_and_line_ends_change_nothing(project, encode):
     text = f'build = """a\nb"""{LAYERS}'
-    clean = load(project.write({"cardrun.toml": text.encode()}).root, {})
-    assert load(project.write({"cardrun.toml": encode(text)}).root, {}) == clean
+    clean = load_settings(project.write({"cardrun.toml": text.encode()}).root, {})
+    assert load_settings(project.write({"cardrun.toml": encode(text)}).root, {}) == clean
 
 
 @pytest.mark.parametrize(
@@ -72,18 +72,18 @@ def test_byte_order_marks_and_line_ends_change_nothing(project, encode):
 def test_a_mistake_names_the_file_and_the_key(project, text, message):
     project.write({"pyproject.toml": f"[tool.cardrun]\n{text}"})
     with pytest.raises(UsageError, match=rf"pyproject\.toml.*{message}"):
-        graph(load(project.root, {}))
+        job_graph(load_settings(project.root, {}))
 
 
 def test_a_wrong_variable_is_named(project):
     with pytest.raises(UsageError, match="CARDRUN_SIMULATE must be a whole number"):
-        load(project.root, {"CARDRUN_SIMULATE": "yes"})
+        load_settings(project.root, {"CARDRUN_SIMULATE": "yes"})
 
 
 def test_two_settings_files_are_refused(project):
     project.write({"pyproject.toml": "[tool.cardrun]", "cardrun.toml": ""})
     with pytest.raises(UsageError, match="Keep one"):
-        load(project.root, {})
+        load_settings(project.root, {})
 
 
 def test_settings_are_found_above_but_not_beyond_the_repository(project):
@@ -98,7 +98,7 @@ def test_the_host_knows_its_run_and_its_pull_request():
         "BUILD_BUILDID": "7",
         "SYSTEM_PULLREQUEST_TARGETBRANCH": "refs/heads/dev",
     }
-    host = read_host(azure)
-    assert (host.service, host.run, host.target) == ("azure", "7", "dev")
-    assert read_host(azure | {"CARDRUN_RUN": "mine"}).run == "mine"
-    assert read_host({"GITHUB_BASE_REF": ""}).target is None
+    host = detect_run(azure)
+    assert (host.service.name, host.id, host.target) == ("azure", "7", "dev")
+    assert detect_run(azure | {"CARDRUN_RUN": "mine"}).id == "mine"
+    assert detect_run({"GITHUB_BASE_REF": ""}).target is None

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from cardrun.errors import Unavailable
+from cardrun.base.errors import Unavailable
 from cardrun.hardware import pool as pool_module
 from cardrun.hardware import ports
-from cardrun.hardware.backends import BACKENDS
 from cardrun.hardware.cards import Card, Tools
 from cardrun.hardware.leases import Ledger, Ticket
 from cardrun.hardware.pool import Pool
+from cardrun.hardware.vendors import VENDORS
 from cardrun.hardware.waiting import DRAIN, Waiter
 from throwaway import eventually
 
@@ -27,12 +27,12 @@ def ledger(tmp_path):
 
 
 def simulated(name="xpu", **environ):
-    return Pool(name, BACKENDS[name], 8, Tools(environ, Path(), 1))
+    return Pool(name, VENDORS[name], 8, Tools(environ, Path(), 1))
 
 
 def real(memory, keys="abcdefgh"):
     cards = [Card(i, keys[i], str(i), used_mib=used) for i, used in enumerate(memory)]
-    return Pool("xpu", replace(BACKENDS["xpu"], probe=lambda _: cards), 0, Tools({}, Path(), 1))
+    return Pool("xpu", replace(VENDORS["xpu"], probe=lambda _: cards), 0, Tools({}, Path(), 1))
 
 
 def lease(pool, count, ledger, patience=0.01):
@@ -107,14 +107,14 @@ def test_a_waiter_outlasts_a_failing_probe_and_an_outsider(ledger, monkeypatch):
             raise answer
         return [Card(0, "a", "0", used_mib=answer)]
 
-    pool = Pool("xpu", replace(BACKENDS["xpu"], probe=probe), 0, Tools({}, Path(), 1))
+    pool = Pool("xpu", replace(VENDORS["xpu"], probe=probe), 0, Tools({}, Path(), 1))
     with lease(pool, 1, ledger, 60) as holding:
         assert holding.cards[0].used_mib == 0
     assert list(ledger.folder.iterdir()) == []
 
 
 def test_a_waiter_keeps_its_call_on_draining_cards_but_not_against_outsiders():
-    cards, waiter = real([900, 0]).all_cards(), Waiter(BACKENDS["xpu"], 2, 2)
+    cards, waiter = real([900, 0]).all_cards(), Waiter(VENDORS["xpu"], 2, 2)
     assert waiter.wants(cards, [], 0) == []
     assert waiter.wants(cards, [replace(OWNER, cards=["a"])], 1) == ["a", "b"]
     assert waiter.wants(cards, [], 2) == ["a", "b"]
@@ -123,7 +123,7 @@ def test_a_waiter_keeps_its_call_on_draining_cards_but_not_against_outsiders():
 
 def test_a_suspended_waiter_loses_its_call():
     cards, ahead = real([0]).all_cards(), [replace(OWNER, number=1, wants=["a"], until=60)]
-    waiter = Waiter(BACKENDS["xpu"], 1, 2)
+    waiter = Waiter(VENDORS["xpu"], 1, 2)
     assert (waiter.unclaimed(cards, ahead, 59), waiter.unclaimed(cards, ahead, 61)) == ([], cards)
 
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from cardrun.base.errors import Unavailable
 from cardrun.config.schema import BackendSettings
-from cardrun.errors import Unavailable
-from cardrun.hardware.backends import describe_backend
 from cardrun.hardware.cards import Tools
+from cardrun.model.jobs import make_backend
 from throwaway import stand_in
 
 MIB = 1 << 20
@@ -32,7 +32,7 @@ def prints(text):
 def probed(tmp_path, backend, tools, timeout=30, **settings):
     for name, script in tools.items():
         stand_in(tmp_path, name, script)
-    probe = describe_backend(backend, BackendSettings(**settings)).probe
+    probe = make_backend(backend, BackendSettings(**settings)).vendor.probe
     return probe(Tools({"PATH": str(tmp_path)}, tmp_path, timeout))
 
 

@@ -1,11 +1,14 @@
 import pytest
 
-from cardrun.errors import Unavailable
-from cardrun.hardware.backends import BACKENDS, CUDA, HIP, ROCR
+from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Card
 from cardrun.hardware.groups import Groups
+from cardrun.hardware.vendors import VENDORS
 from cardrun.hardware.visibility import granted, showing
 
+CUDA = "CUDA_VISIBLE_DEVICES"
+HIP = "HIP_VISIBLE_DEVICES"
+ROCR = "ROCR_VISIBLE_DEVICES"
 XPU = "XPU_VISIBLE_DEVICES"
 CARDS = [Card(i, f"key{i}", str(i), uuid=f"GPU-{i}abc") for i in range(8)]
 
@@ -28,18 +31,18 @@ CARDS = [Card(i, f"key{i}", str(i), uuid=f"GPU-{i}abc") for i in range(8)]
     ],
 )
 def test_a_job_stays_inside_what_it_inherits(backend, environ, indices):
-    assert [card.index for card in granted(BACKENDS[backend], CARDS, environ)] == list(indices)
+    assert [card.index for card in granted(VENDORS[backend], CARDS, environ)] == list(indices)
 
 
 @pytest.mark.parametrize("value", ["0,9", "GPU-", "GPU-zzz"])
 def test_a_variable_that_names_no_card_is_an_error(value):
     with pytest.raises(Unavailable, match=f"{CUDA}={value} names"):
-        granted(BACKENDS["cuda"], CARDS, {CUDA: value})
+        granted(VENDORS["cuda"], CARDS, {CUDA: value})
 
 
 def test_mig_devices_are_passed_on_by_id():
-    cards = granted(BACKENDS["cuda"], CARDS, {CUDA: "MIG-a,MIG-b"})
-    assert showing(BACKENDS["cuda"], cards[1:], {})[CUDA] == "MIG-b"
+    cards = granted(VENDORS["cuda"], CARDS, {CUDA: "MIG-a,MIG-b"})
+    assert showing(VENDORS["cuda"], cards[1:], {})[CUDA] == "MIG-b"
 
 
 @pytest.mark.parametrize(
@@ -55,7 +58,7 @@ def test_mig_devices_are_passed_on_by_id():
 )
 def test_the_child_has_no_conflicting_variable(backend, expected):
     stale = dict.fromkeys([CUDA, HIP, "GPU_DEVICE_ORDINAL"], "0")
-    assert showing(BACKENDS[backend], CARDS[4:6], stale) == expected
+    assert showing(VENDORS[backend], CARDS[4:6], stale) == expected
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from cardrun.errors import Unavailable, UsageError
+from cardrun.base.errors import Unavailable, UsageError
 from cardrun.process.container import Container, Engine, declared_volume, find_engine
 from throwaway import stand_in
 

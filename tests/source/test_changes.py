@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from cardrun.errors import Unavailable
+from cardrun.base.errors import Unavailable
 from cardrun.source.changes import find_changes
 from cardrun.source.git import Git
 from throwaway import Project

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from cardrun.config.toml import read_toml
+from cardrun.base.toml import read_toml
 from throwaway import PYPROJECT, stand_in
 
 pytestmark = pytest.mark.slow

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
+from cardrun.base.errors import Unavailable
 from cardrun.config.schema import Limits
-from cardrun.errors import Unavailable
 from cardrun.store import download
 from cardrun.store.remote import Access
 

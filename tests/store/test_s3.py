@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from cardrun.errors import Unavailable
+from cardrun.base.errors import Unavailable
 from cardrun.store.download import fetch
 from cardrun.store.remote import Access
 from cardrun.store.s3 import S3Store

@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from cardrun.errors import Unavailable
+from cardrun.base.errors import Unavailable
 from cardrun.store import download
 from cardrun.store.durations import Durations
 from cardrun.store.records import Records

@@ -6,8 +6,8 @@ import zipfile
 
 import pytest
 
+from cardrun.base.errors import Unavailable
 from cardrun.config.schema import Limits
-from cardrun.errors import Unavailable
 from cardrun.store.pack import pack
 from cardrun.store.unpack import unpack
 

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from cardrun.config.load import load
+from cardrun.config.load import load_settings
 from cardrun.hardware.groups import Groups
-from cardrun.jobs import graph
+from cardrun.model.jobs import job_graph
 from cardrun.suite.discovery import Naming
 from cardrun.suite.routing import route
 
@@ -15,7 +15,7 @@ def source(*cards):
 
 
 def routed(project, settings, files):
-    pipeline = graph(load(project.write({"cardrun.toml": settings}).root, {}))["xpu"]
+    pipeline = job_graph(load_settings(project.write({"cardrun.toml": settings}).root, {}))["xpu"]
     return route(
         pipeline,
         list(files),

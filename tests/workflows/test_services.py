@@ -4,7 +4,7 @@ import shutil
 import pytest
 import yaml
 
-from cardrun.config.host import read_host
+from cardrun.services.detect import detect_run
 from throwaway import ROOT
 
 pytestmark = pytest.mark.slow
@@ -73,7 +73,7 @@ def test_the_workflows_of_two_backends_keep_apart(project):
     document = yaml.safe_load((project.root / ".github/workflows/cardrun-xpu.yml").read_text())
     assert document["name"] == "cardrun-xpu" and "status-xpu" in document["jobs"]
     assert document["on"]["merge_group"] == {"branches": ["main"]}
-    host = read_host({"GITHUB_REF": "refs/heads/gh-readonly-queue/rel/1/pr-7-abc"})
+    host = detect_run({"GITHUB_REF": "refs/heads/gh-readonly-queue/rel/1/pr-7-abc"})
     assert (host.target, host.pull_request) == ("rel/1", "7")
 
 

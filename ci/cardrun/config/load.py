@@ -7,8 +7,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from cardrun.base.errors import UsageError
+from cardrun.base.text import redact, suggest
+from cardrun.base.toml import parse_value, read_toml
 from cardrun.config.schema import (
-    BUILT_IN_BACKENDS,
     BackendSettings,
     CoverageSettings,
     JobSettings,
@@ -17,9 +19,7 @@ from cardrun.config.schema import (
     TopSettings,
     WorkflowSettings,
 )
-from cardrun.config.toml import parse_value, read_toml
-from cardrun.console import redact
-from cardrun.errors import UsageError, suggest
+from cardrun.hardware.vendors import VENDORS
 
 _TABLES = ("backends", "jobs", "coverage", "workflow", "limits")
 _HOMES = {
@@ -52,7 +52,9 @@ def find_root(start: Path) -> Path:
     return start
 
 
-def load(root: Path, environ: Mapping[str, str], assignments: Sequence[str] = ()) -> Settings:
+def load_settings(
+    root: Path, environ: Mapping[str, str], assignments: Sequence[str] = ()
+) -> Settings:
     """The settings in `root`, under the environment and the command line's KEY=VALUE pairs."""
     file, raw = _read(root)
     at = f"{file}: " + ("tool.cardrun." if file and file.name == "pyproject.toml" else "")
@@ -147,11 +149,11 @@ def _show(value: object) -> str:
 
 def _backend(name: str, backend: BackendSettings, at: str) -> BackendSettings:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-        hint = suggest(name, BUILT_IN_BACKENDS)
+        hint = suggest(name, VENDORS)
         raise UsageError(f"{at[:-1]}: a backend's name is lower-case letters and digits. {hint}")
-    if name not in BUILT_IN_BACKENDS and not (backend.variable and backend.probe):
+    if name not in VENDORS and not (backend.variable and backend.probe):
         raise UsageError(
-            f"{at[:-1]} is an unknown backend. {suggest(name, BUILT_IN_BACKENDS)} "
+            f"{at[:-1]} is an unknown backend. {suggest(name, VENDORS)} "
             "To add a vendor, give it a 'variable' and a 'probe'."
         )
     return backend

@@ -9,7 +9,6 @@ from typing import Any
 from cardrun.config import values
 from cardrun.config.values import list_of, whole
 
-BUILT_IN_BACKENDS = ("cpu", "cuda", "migraphx", "rocm", "xpu")
 _EMPTY: Mapping[str, str] = MappingProxyType({})
 
 

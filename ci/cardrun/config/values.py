@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import TypeVar
 
-from cardrun.errors import suggest
+from cardrun.base.text import suggest
 
 T = TypeVar("T")
 

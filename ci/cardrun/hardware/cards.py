@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from cardrun.errors import Unavailable
+from cardrun.base.errors import Unavailable
 
 T = TypeVar("T")
 

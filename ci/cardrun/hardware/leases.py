@@ -17,9 +17,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
-from cardrun.errors import Unavailable
-from cardrun.results import FORMAT
+from cardrun.base.errors import Unavailable
 
+FORMAT = 1
 _LOCK_PATIENCE = 60.0
 
 

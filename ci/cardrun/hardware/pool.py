@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from cardrun.console import count
-from cardrun.errors import Unavailable
-from cardrun.hardware.backends import Backend
+from cardrun.base.errors import Unavailable
+from cardrun.base.text import plural
 from cardrun.hardware.cards import Card, MissingTool, Tools
 from cardrun.hardware.leases import Lease, Ledger, Ticket
 from cardrun.hardware.slurm import granted_indices
+from cardrun.hardware.vendor import Vendor
 from cardrun.hardware.visibility import granted, inherited
 from cardrun.hardware.waiting import DRAIN, Waiter, listed
 
@@ -30,24 +30,24 @@ class Holding:
 
 class Pool:
     def __init__(
-        self, name: str, backend: Backend, simulate: int, tools: Tools, gres: str = "gpu"
+        self, name: str, vendor: Vendor, simulate: int, tools: Tools, gres: str = "gpu"
     ) -> None:
         self._slurms = cache(partial(granted_indices, tools, gres))
-        self.name, self.backend, self._tools, self.environ = name, backend, tools, tools.environ
-        self.simulated = simulate if backend.probe else 0
-        self.noun = f"{name} card" if backend.probe else f"{name} slot"
+        self.name, self.vendor, self._tools, self.environ = name, vendor, tools, tools.environ
+        self.simulated = simulate if vendor.probe else 0
+        self.noun = f"{name} card" if vendor.probe else f"{name} slot"
         self.noun = f"simulated {self.noun}" if self.simulated else self.noun
 
     def all_cards(self) -> list[Card]:
         """Every card of the host, with its memory use of this moment."""
-        if self.simulated or not self.backend.probe:
-            prefix = f"simulated-{self.backend.vendor}"
+        if self.simulated or not self.vendor.probe:
+            prefix = f"simulated-{self.vendor.maker}"
             return [
                 Card(i, f"{prefix}-{i}", str(i), "simulated", used_mib=0)
                 for i in range(self.simulated)
             ]
         try:
-            return sorted(self.backend.probe(self._tools), key=lambda card: card.index)
+            return sorted(self.vendor.probe(self._tools), key=lambda card: card.index)
         except MissingTool as error:
             raise MissingTool(
                 f"No {self.name} cards: {error} For simulated cards, set CARDRUN_SIMULATE=8."
@@ -55,19 +55,19 @@ class Pool:
 
     def usable(self, needed: int) -> list[Card]:
         """The cards that we may use. Fails at once if they can never make a group of `needed`."""
-        if not self.backend.probe:
+        if not self.vendor.probe:
             return [Card(i, f"slot-{i}", str(i)) for i in range(needed)]
         found = self.all_cards()
         # A real card's UUID says nothing about simulated ones.
         environ = {k: v for k, v in self.environ.items() if not (self.simulated and v[:4] in _IDS)}
-        cards = granted(self.backend, found, environ)
-        names = inherited(self.backend, environ)
+        cards = granted(self.vendor, found, environ)
+        names = inherited(self.vendor, environ)
         # Where Slurm hides the other cards, those that show may have new numbers.
         if not names and (grant := self._slurms()) and len(cards) > len(grant):
             cards = [card for card in cards if card.index in grant]
-        if self.backend.pick(needed, cards):
+        if self.vendor.pick(needed, cards):
             return cards
-        message = f"The job needs {count(needed, self.noun)} and can never fit"
+        message = f"The job needs {plural(needed, self.noun)} and can never fit"
         message += f": this host has {len(found)}"
         if names:
             variables = " and ".join(f"{name}={self.environ[name]}" for name in names)
@@ -89,7 +89,7 @@ class Pool:
     ) -> Iterator[Holding]:
         """Hold an allowed group of idle cards. First come, first served."""
         cards = self.usable(needed)
-        if not self.backend.probe:
+        if not self.vendor.probe:
             yield Holding(cards)
             return
         with ledger.locked() as others:
@@ -112,7 +112,7 @@ class Pool:
         patience: float,
         say: Callable[[str], None],
     ) -> list[Card]:
-        waiter = Waiter(self.backend, ticket.needs, ticket.number)
+        waiter = Waiter(self.vendor, ticket.needs, ticket.number)
         deadline, probed, probe_error = time.monotonic() + patience, time.monotonic(), ""
         said, said_at = "", -math.inf
         while True:
@@ -126,7 +126,10 @@ class Pool:
                 wants = waiter.wants(cards, others, now)
                 lease.write(replace(ticket, wants=wants, until=self._renewed()))
             obstacles = filter(None, [*waiter.obstacles(cards, others, now), probe_error])
-            why, what = "".join(f"\n  {each}" for each in obstacles), count(ticket.needs, self.noun)
+            why, what = (
+                "".join(f"\n  {each}" for each in obstacles),
+                plural(ticket.needs, self.noun),
+            )
             if time.monotonic() > deadline:
                 raise Unavailable(
                     f"Gave up waiting for {what} after {patience:g} s ('lease-timeout'):{why}"
@@ -135,7 +138,7 @@ class Pool:
                 say(f"Waiting for {what}:{why}")
                 said, said_at = why, now
             time.sleep(_POLL)
-            if age > (_PROBE_PAUSE if self.backend.pick(ticket.needs, unclaimed) else DRAIN / 2):
+            if age > (_PROBE_PAUSE if self.vendor.pick(ticket.needs, unclaimed) else DRAIN / 2):
                 try:
                     cards, probe_error = self.usable(ticket.needs), ""
                 except Unavailable as error:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from cardrun.errors import Unavailable
+from cardrun.base.errors import Unavailable
 from cardrun.hardware.leases import Lease, Ledger, Ticket
 
 SIZE = 50

@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from cardrun.errors import Unavailable
-from cardrun.hardware.backends import CUDA, Backend
+from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Card
+from cardrun.hardware.vendor import CUDA_VARIABLE, Vendor
 
 
-def granted(backend: Backend, cards: Sequence[Card], environ: Mapping[str, str]) -> list[Card]:
+def granted(vendor: Vendor, cards: Sequence[Card], environ: Mapping[str, str]) -> list[Card]:
     """The cards that inherited variables leave to us."""
     every = sorted(cards, key=lambda card: card.index if card.position is None else card.position)
     left = None
-    for name in inherited(backend, environ):
+    for name in inherited(vendor, environ):
         # A runtime reads no further than an entry that means "none".
         words = filter(None, map(str.strip, environ[name].split(",")))
         tokens = list(takewhile(lambda word: word not in ("-1", "NoDevFiles", "none"), words))
-        relative = name in backend.subfilters
+        relative = name in vendor.subfilters
         among = left if relative and left is not None else every
         picked = {c.key: c for c in (_named(t, among, name, tokens, relative) for t in tokens)}
         left = (
@@ -26,25 +26,25 @@ def granted(backend: Backend, cards: Sequence[Card], environ: Mapping[str, str])
     return sorted(every if left is None else left, key=lambda card: card.index)
 
 
-def inherited(backend: Backend, environ: Mapping[str, str]) -> list[str]:
+def inherited(vendor: Vendor, environ: Mapping[str, str]) -> list[str]:
     """The variables that narrow this backend's cards, in the order in which they apply."""
-    names = [name for name in backend.variables[:1] if name in environ]
-    second = [name for name in backend.subfilters if name in environ][:1]
+    names = [name for name in vendor.variables[:1] if name in environ]
+    second = [name for name in vendor.subfilters if name in environ][:1]
     # Slurm states its grant in the CUDA variable, whoever made the cards.
-    if backend.variables and not second and "SLURM_JOB_ID" in environ and CUDA in environ:
-        second = [CUDA]
+    if vendor.variables and not second and "SLURM_JOB_ID" in environ and CUDA_VARIABLE in environ:
+        second = [CUDA_VARIABLE]
     # Slurm and many scripts put the same list in two variables, meaning it once.
     return names + [name for name in second if not names or environ[name] != environ[names[0]]]
 
 
-def showing(backend: Backend, cards: Sequence[Card], environ: Mapping[str, str]) -> dict[str, str]:
+def showing(vendor: Vendor, cards: Sequence[Card], environ: Mapping[str, str]) -> dict[str, str]:
     """The variables under which a process sees exactly these cards."""
     # Ascend shows no card at all unless the ids ascend.
     selectors = sorted(
         (card.selector for card in cards), key=lambda s: int(s) if s.isdecimal() else 0
     )
-    changed: dict[str, str | None] = {**environ, **dict.fromkeys(backend.subfilters)}
-    changed |= {**backend.fixed, **dict.fromkeys(backend.variables, ",".join(selectors))}
+    changed: dict[str, str | None] = {**environ, **dict.fromkeys(vendor.subfilters)}
+    changed |= {**vendor.fixed, **dict.fromkeys(vendor.variables, ",".join(selectors))}
     return {name: value for name, value in changed.items() if value is not None}
 
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cardrun.console import count
-from cardrun.hardware.backends import Backend
+from cardrun.base.text import plural
 from cardrun.hardware.cards import Card
 from cardrun.hardware.leases import Ticket
+from cardrun.hardware.vendor import Vendor
 
 # Drivers free memory a little after a job ends. Until then its cards keep their queue.
 DRAIN = 15.0
@@ -15,7 +15,7 @@ DRAIN = 15.0
 
 @dataclass
 class Waiter:
-    backend: Backend
+    vendor: Vendor
     needs: int
     number: int
     # When each card was last seen idle, or held by a job of ours.
@@ -28,18 +28,18 @@ class Waiter:
 
     def choose(self, unclaimed: Sequence[Card]) -> list[Card]:
         """A group of idle cards, if there is one. Cards of unknown memory use come last."""
-        idle = [card for card in unclaimed if not self.backend.is_busy(card)]
+        idle = [card for card in unclaimed if not self.vendor.is_busy(card)]
         known = [card for card in idle if card.used_mib is not None]
-        return self.backend.pick(self.needs, known) or self.backend.pick(self.needs, idle)
+        return self.vendor.pick(self.needs, known) or self.vendor.pick(self.needs, idle)
 
     def wants(self, cards: Sequence[Card], others: Sequence[Ticket], now: float) -> list[str]:
         """None while outsiders keep it from fitting, so that it holds up nobody behind it."""
         held = {key for each in others for key in each.cards}
         self._last_fine |= {
-            c.key: now for c in cards if c.key in held or not self.backend.is_busy(c)
+            c.key: now for c in cards if c.key in held or not self.vendor.is_busy(c)
         }
         hoped = [card for card in cards if now - self._last_fine.get(card.key, -math.inf) < DRAIN]
-        return [card.key for card in hoped] if self.backend.pick(self.needs, hoped) else []
+        return [card.key for card in hoped] if self.vendor.pick(self.needs, hoped) else []
 
     def obstacles(self, cards: Sequence[Card], others: Sequence[Ticket], now: float) -> list[str]:
         holders = [(each, [card for card in cards if card.key in each.cards]) for each in others]
@@ -47,15 +47,15 @@ class Waiter:
         return [
             *(f"{listed(theirs)}: held by {each}" for each, theirs in holders if theirs),
             *(
-                f"ahead in the queue, for {count(each.needs, 'card')}: {each}"
+                f"ahead in the queue, for {plural(each.needs, 'card')}: {each}"
                 for each in self._ahead(others, now)
                 if any(card.key in each.wants for card in cards)
             ),
             *(
                 f"{listed([card])}: {card.used_mib:.0f} MiB in use outside cardrun "
-                f"('idle-memory' is {self.backend.idle_mib})"
+                f"('idle-memory' is {self.vendor.idle_mib})"
                 for card in cards
-                if self.backend.is_busy(card) and card not in held
+                if self.vendor.is_busy(card) and card not in held
             ),
         ]
 

@@ -1,1 +1,1 @@
-"""Running commands and owning their process trees; virtual environments."""
+"""Running the project's commands, on the host or in a container, and owning their processes."""

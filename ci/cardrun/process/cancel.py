@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cardrun.errors import Cancelled, Unavailable
+from cardrun.base.errors import Cancelled, Unavailable
 from cardrun.process.keeper import signal_on_parents_death
 
 _TICK = 0.5

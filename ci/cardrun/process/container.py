@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
 
-from cardrun.console import redact
-from cardrun.errors import Unavailable, UsageError
+from cardrun.base.errors import Unavailable, UsageError
+from cardrun.base.text import redact
 
 _ENGINES = ("docker", "podman")
 _PATIENCE = 120.0

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from cardrun.console import redact
-from cardrun.errors import Unavailable
+from cardrun.base.errors import Unavailable
+from cardrun.base.text import redact
 from cardrun.process import keeper
 from cardrun.process.container import Container, volume
 from cardrun.process.masking import Secrets
@@ -25,7 +25,7 @@ _PROMPT = "cardrun$"
 
 
 @dataclass(frozen=True)
-class Ended:
+class ProcessResult:
     # Negative for a signal; None if the process would not end.
     code: int | None
     timed_out: bool = False
@@ -70,7 +70,7 @@ class Shell:
     container: Container | None = None
     secrets: Secrets = field(default_factory=Secrets)
 
-    def run(self, *argv: str | Path) -> Ended:
+    def run(self, *argv: str | Path) -> ProcessResult:
         process = Process(self, argv)
         try:
             return self.judged(process.wait(), os.path.basename(argv[0]))
@@ -78,7 +78,7 @@ class Shell:
             process.stop()
             process.wait()
 
-    def judged(self, ended: Ended, name: str) -> Ended:
+    def judged(self, ended: ProcessResult, name: str) -> ProcessResult:
         """An end that says nothing about the command is an error."""
         if ended.keeper_lost or ended.engine_failed:
             said = f":\n{self.tail(8)}\nLog: {self.log}" if ended.engine_failed else "."
@@ -101,7 +101,7 @@ class Process:
     def __init__(self, shell: Shell, argv: Sequence[str | Path]) -> None:
         words = list(map(str, argv))
         self._shell = shell
-        self._ended: Ended | None = None
+        self._ended: ProcessResult | None = None
         self._bystanders = set(keeper.descendants([os.getpid()]))
         keeper.adopt_orphans()
         shell.log.parent.mkdir(parents=True, exist_ok=True)
@@ -139,7 +139,7 @@ class Process:
         with contextlib.suppress(BrokenPipeError):
             self._orders.close()
 
-    def wait(self) -> Ended:
+    def wait(self) -> ProcessResult:
         if self._ended is None:
             answer = self._answers.read()
             self._ended = _read(answer, self._shell.secrets) if answer else self._end_orphans()
@@ -152,7 +152,7 @@ class Process:
             keeper.adopt_orphans(bool(self._keepers))
         return self._ended
 
-    def _end_orphans(self) -> Ended:
+    def _end_orphans(self) -> ProcessResult:
         """The keeper itself was killed, so its tree has come to us."""
         self._keeper.wait()
         if self._engine:
@@ -168,7 +168,7 @@ class Process:
             for pid in orphans:
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
-        return Ended(None, keeper_lost=True)
+        return ProcessResult(None, keeper_lost=True)
 
 
 def _engine_order(shell: Shell, container: Container) -> dict[str, Any]:
@@ -189,8 +189,8 @@ def _engine_order(shell: Shell, container: Container) -> dict[str, Any]:
     }
 
 
-def _read(answer: bytes, secrets: Secrets) -> Ended:
+def _read(answer: bytes, secrets: Secrets) -> ProcessResult:
     """Command lines may hold secrets, and these go into published results."""
-    ended = Ended(**json.loads(answer))
+    ended = ProcessResult(**json.loads(answer))
     leaked, stuck = (list(map(secrets.masked, each)) for each in (ended.leaked, ended.stuck))
     return replace(ended, stacks=secrets.masked(ended.stacks), leaked=leaked, stuck=stuck)

@@ -5,8 +5,8 @@ import os
 import re
 import shlex
 
-from cardrun.errors import Unavailable
-from cardrun.results import Changes
+from cardrun.base.errors import Unavailable
+from cardrun.model.manifests import Changes
 from cardrun.source.git import Git
 
 _MEASURABLE = ("*.py", "*.pyw", "*.pyx", "*.pxd", "*.pxi")

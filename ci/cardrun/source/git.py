@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from cardrun.errors import Unavailable
+from cardrun.base.errors import Unavailable
 
 # A hook exports the first four, which would point every call at its own repository. The others
 # change what a diff shows.

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from cardrun.results import History
+from cardrun.model.manifests import History
 from cardrun.source.git import Git
 
 

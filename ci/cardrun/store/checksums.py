@@ -5,28 +5,20 @@ that of a replaced file stays for a while, so no reader finds a file without its
 """
 
 import glob
-import hashlib
 import re
 from contextlib import suppress
 from pathlib import Path
 
-from cardrun.store.folders import replacing
+from cardrun.base.files import atomic_write
+from cardrun.base.hashing import sha256_of
 
 _LINGER = 3600.0
 _OWN = re.compile(r"\..+\.sha256-[0-9a-f]{64}$|\.draft-[0-9a-f]{32}$|\.gitignore$")
 
 
-def sha256_of(path: Path) -> str:
-    whole = hashlib.sha256()
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(1 << 20):
-            whole.update(block)
-    return whole.hexdigest()
-
-
 def vouch_for(path: Path, content: Path) -> None:
     """Record that `path` is about to get this content."""
-    with replacing(path.with_name(f".{path.name}.sha256-{sha256_of(content)}")) as draft:
+    with atomic_write(path.with_name(f".{path.name}.sha256-{sha256_of(content)}")) as draft:
         draft.touch()  # Not the mark itself, which may be another user's.
 
 

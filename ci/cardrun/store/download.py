@@ -6,11 +6,13 @@ import os
 import re
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from cardrun.console import redact
-from cardrun.errors import Unavailable
+from cardrun.base.console import Console
+from cardrun.base.errors import Unavailable
+from cardrun.base.text import redact
 from cardrun.store.checksums import is_damaged
 from cardrun.store.remote import ATTEMPTS, Access, Body, Transient
 
@@ -19,6 +21,18 @@ LONGEST_PAUSE = 120.0
 Progress = Callable[[int, int | None], None]
 # Modules with a context manager `opened(url, access)`. Their libraries are slow to import.
 _READERS = {"http": "web", "https": "web", "s3": "s3"}
+
+
+@dataclass(frozen=True)
+class Downloader:
+    """Fetches URLs with a run's keys and limits, and shows a progress bar."""
+
+    access: Access
+    console: Console
+
+    def fetch(self, url: str, to: Path, title: str) -> Path:
+        with self.console.progress(title) as show_progress:
+            return fetch(url, to, self.access, show_progress)
 
 
 def local_path(url: str) -> Path | None:

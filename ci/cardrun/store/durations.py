@@ -3,13 +3,17 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
+from cardrun.model.keys import durations_prefix
 from cardrun.store.records import Records
 from cardrun.store.stores import Store
 
 
 @dataclass(frozen=True)
 class _Record:
+    FORMAT: ClassVar[int] = 1
+
     seconds: dict[str, float]
     measured: dict[str, float]
 
@@ -24,7 +28,7 @@ class Durations:
 
     @property
     def prefix(self) -> str:
-        return f"durations/{'simulated' if self.simulated else 'real'}/{self.backend}"
+        return durations_prefix(self.backend, simulated=self.simulated)
 
     def read(self) -> dict[str, float]:
         """The newest time of each piece."""

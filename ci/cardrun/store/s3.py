@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from cardrun.console import redact
-from cardrun.errors import Unavailable, UsageError
-from cardrun.store.checksums import sha256_of
+from cardrun.base.errors import Unavailable, UsageError
+from cardrun.base.hashing import sha256_of
+from cardrun.base.text import redact
 from cardrun.store.remote import ATTEMPTS, BLOCK, Access, Body, Transient, root_cause
 
 try:

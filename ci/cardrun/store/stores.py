@@ -4,15 +4,16 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import quote
 
-from cardrun.console import redact
-from cardrun.errors import Unavailable, UsageError
+from cardrun.base.errors import Unavailable, UsageError
+from cardrun.base.files import atomic_write, draft_of, make_ignored
+from cardrun.base.text import redact
+from cardrun.model.keys import pull_request_prefix
 from cardrun.store.checksums import forget_old, vouch_for
 from cardrun.store.download import local_path
-from cardrun.store.folders import draft_of, make_ignored, replacing
 from cardrun.store.remote import Access
 
 
@@ -42,7 +43,7 @@ class FolderStore:
                 make_ignored(self.folder)
             vouch_for(path, file)
             if replace:
-                with replacing(path) as draft:
+                with atomic_write(path) as draft:
                     shutil.copyfile(file, draft)
                 forget_old(path)
             else:
@@ -72,7 +73,31 @@ class FolderStore:
             ) from None
 
 
-def open_store(location: str, root: Path, access: Access) -> Store:
+@dataclass(frozen=True)
+class Stores:
+    """The parts of the store that one run uses."""
+
+    main: Store
+    # Where this run writes. For a pull request it is a part of its own, and otherwise `main`.
+    own: Store
+
+    @property
+    def readable(self) -> list[Store]:
+        """Where this run looks for wheels and durations, in that order."""
+        if self.own is self.main:
+            return [self.main]
+        return [self.own, self.main]
+
+
+def open_stores(location: str, root: Path, access: Access, pull_request: str | None) -> Stores:
+    """`location` is a folder, relative to `root`, or an s3:// URL."""
+    main = _open_store(location, root, access)
+    if pull_request:
+        return Stores(main, own=main.below(pull_request_prefix(pull_request)))
+    return Stores(main, own=main)
+
+
+def _open_store(location: str, root: Path, access: Access) -> Store:
     if folder := local_path(location):
         return FolderStore(Path(os.path.normpath(root / folder)))
     if not location.startswith("s3://"):
@@ -83,12 +108,3 @@ def open_store(location: str, root: Path, access: Access) -> Store:
     from cardrun.store.s3 import S3Store
 
     return S3Store(location.rstrip("/"), access)
-
-
-def run_prefix(run: str) -> str:
-    return f"runs/{segment(run)}"
-
-
-def segment(name: str) -> str:
-    """Any name as one part of a key."""
-    return quote(name, safe="").replace(".", "%2E")

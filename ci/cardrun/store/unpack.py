@@ -18,8 +18,8 @@ from typing import IO, Any, Literal
 
 from isal import igzip, isal_zlib
 
+from cardrun.base.errors import Unavailable
 from cardrun.config.schema import Limits
-from cardrun.errors import Unavailable
 
 if sys.version_info >= (3, 14):
     from compression import zstd

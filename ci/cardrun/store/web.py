@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import requests
 
-from cardrun.errors import Unavailable
+from cardrun.base.errors import Unavailable
 from cardrun.store.remote import BLOCK, Access, Body, Transient, recorded_sha256, root_cause
 
 _SIGNED = re.compile(r"(?i)(^|&)(sig|[\w-]*signature|authorization)=")

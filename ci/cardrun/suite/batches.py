@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from cardrun.results import Shard
+from cardrun.model.results import Shard
 from cardrun.suite.routing import Piece
 from cardrun.suite.schedule import split
 

@@ -9,8 +9,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from cardrun.config.toml import read_text, read_toml
-from cardrun.errors import UsageError
+from cardrun.base.errors import UsageError
+from cardrun.base.files import is_within, read_text
+from cardrun.base.toml import read_toml
 
 # In pytest's own order. The first four count even when they are empty.
 _CONFIG_FILES = (
@@ -43,16 +44,12 @@ class Naming:
         """Whether pytest, given `path`, would collect `file`."""
         if file == path:
             return file.endswith(".py")
-        if not (contains(path, file) and self.is_test_file(file)):
+        if not (is_within(file, path) and self.is_test_file(file)):
             return False
         between = (
-            str(each) for each in PurePosixPath(file).parents if not contains(str(each), path)
+            str(each) for each in PurePosixPath(file).parents if not is_within(path, str(each))
         )
         return not any(_matches(folder, self.norecursedirs) for folder in between)
-
-
-def contains(folder: str, path: str) -> bool:
-    return folder in (".", path) or path.startswith(folder + "/")
 
 
 def read_naming(root: Path, paths: Sequence[str]) -> Naming:

@@ -7,8 +7,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from cardrun.console import printable
-from cardrun.results import TestResult
+from cardrun.base.text import printable
+from cardrun.model.results import Outcome, TestResult
 
 # flakyFailure is Surefire's element for a failure that a retry made good.
 _ELEMENTS = {"failed": "failure", "skipped": "skipped", "flaky": "flakyFailure"}
@@ -70,12 +70,12 @@ def read_junit(path: Path, command: str) -> list[TestResult]:
         if failures:
             texts = [each.text or "" for each in (*failures, *case.findall("system-out"))]
             message = failures[0].get("message") or "failed"
-            results.append(TestResult(test_id, "failed", seconds, message, "\n".join(texts)))
+            results.append(TestResult(test_id, Outcome.FAILED, seconds, message, "\n".join(texts)))
         elif skipped is not None or case.get("status") in ("notrun", "disabled"):
             reason = "disabled" if skipped is None else skipped.get("message") or skipped.text or ""
-            results.append(TestResult(test_id, "skipped", seconds, reason))
+            results.append(TestResult(test_id, Outcome.SKIPPED, seconds, reason))
         else:
-            results.append(TestResult(test_id, "passed", seconds))
+            results.append(TestResult(test_id, Outcome.PASSED, seconds))
     return results
 
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from cardrun.console import count
+from cardrun.base.files import is_within
+from cardrun.base.text import plural
 from cardrun.guest.selection import selects
-from cardrun.jobs import Job, Pipeline
-from cardrun.suite.discovery import Naming, contains
+from cardrun.model.jobs import Job, JobKind, Pipeline
+from cardrun.suite.discovery import Naming
 from cardrun.suite.markers import FileMarks, Marks, read_markers
 
 
@@ -58,7 +59,7 @@ def route(
     round_up: Callable[[int], int],
 ) -> list[Piece]:
     """Every test of a backend, in pieces. One that fits no job has 0 cards, in the largest job."""
-    namings = {job.name: naming(job) for job in pipeline.jobs if job.kind != "build"}
+    namings = {job.name: naming(job) for job in pipeline.jobs if job.kind is not JobKind.BUILD}
     bench = pipeline.bench
     pieces: list[Piece] = []
     for file in files:
@@ -67,7 +68,7 @@ def route(
             None, [_home(pipeline, file, namings), _Home([bench]) if timed else None]
         ):
             job = home.jobs[0]
-            if not any(contains(path, file) for path in job.foreign_bench):
+            if not any(is_within(file, path) for path in job.ignored_bench_paths):
                 marks = read_markers(read(file), namings[job.name])
                 pieces += _pieces(pipeline, file, marks, home, round_up)
     return pieces
@@ -101,7 +102,7 @@ def _home(pipeline: Pipeline, file: str, namings: Mapping[str, Naming]) -> _Home
     shared = []
     for job in pipeline.cases:
         for pattern in job.settings.cases:
-            match = re.match(_regex(pattern, job.backend), file)
+            match = re.match(_regex(pattern, job.backend.name), file)
             if not match or not namings[job.name].finds(match[0] or ".", file):
                 continue
             if not match.groups():
@@ -117,10 +118,10 @@ def _place(
 ) -> tuple[Job, int, str]:
     """A test's job and its number of cards there, with the reason if that cannot be."""
     job, wanted = home.jobs[0], marks.cards
-    if job.kind == "unit":
+    if job.kind is JobKind.UNIT:
         too_many = f"It is marked cards({wanted}), and a unit test gets one. Move it to 'cases'."
         return job, 1, too_many if wanted and wanted > 1 else ""
-    if job.kind == "bench":
+    if job.kind is JobKind.BENCH:
         too_many = f"It is marked cards({wanted}), and 'bench-cards' is {job.cards}."
         return job, round_up(job.cards), too_many if wanted and wanted > job.cards else ""
     if home.folder_cards is None or home.folder_cards == job.cards:
@@ -130,11 +131,13 @@ def _place(
                 return each, round_up(needed), ""
         if home.folder_cards:
             has = f"its folder's job {job.name} has {job.cards}"
-            return job, round_up(job.cards), f"It needs {count(needed, 'card')}, but {has}."
+            return job, round_up(job.cards), f"It needs {plural(needed, 'card')}, but {has}."
     else:
         needed = home.folder_cards
     counts = ", ".join(str(each.cards) for each in pipeline.cases)
-    reason = f"fits no job: needs {count(needed, 'card')}, and {job.backend}'s jobs have {counts}"
+    reason = (
+        f"fits no job: needs {plural(needed, 'card')}, and {job.backend.name}'s jobs have {counts}"
+    )
     return pipeline.cases[-1], 0, reason
 
 
@@ -145,7 +148,7 @@ def _pieces(
         job, cards, trouble = _place(pipeline, home, marks, round_up)
         test_id = f"{file}::{name}" if name else file
         excluded = (why for each, why in job.settings.exclude.items() if selects(each, test_id))
-        if skip := marks.skip_reason(job.backend) or next(excluded, None):
+        if skip := marks.skip_reason(job.backend.name) or next(excluded, None):
             entry = Entry("skip", skip)
         elif marks.mistake or trouble:
             entry = Entry("fail" if marks.mistake or cards else "skip", marks.mistake or trouble)

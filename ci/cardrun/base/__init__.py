@@ -1,0 +1,1 @@
+"""What every part needs: errors, the console, text, files, locks and outside tools."""

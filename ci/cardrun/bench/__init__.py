@@ -1,0 +1,1 @@
+"""Microbenchmarks: the regression gate, baselines, tables and the tuning file."""

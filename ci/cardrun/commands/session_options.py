@@ -1,0 +1,92 @@
+"""The options that a nox session takes after `--`.
+
+All sessions share one parser, because nox gives the same words to every session that it runs.
+"""
+
+import argparse
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from cardrun.base.errors import UsageError
+from cardrun.config.host import read_host
+
+
+@dataclass(frozen=True)
+class SessionOptions:
+    debug: bool
+    # The KEY=VALUE pairs of --set.
+    assignments: list[str]
+    archive_url: str | None
+    base: str | None
+
+    # For builds and test jobs.
+    fresh: bool
+    wheel_url: str | None
+    artifacts_url: str | None
+    shard: tuple[int, int] | None
+    last_failed: bool
+    # All words that are not cardrun's own.
+    pytest_arguments: list[str]
+
+    # For the report, which checks them itself.
+    urls: list[str]
+    backends: list[str]
+    fail_under: str | None
+    diff_fail_under: str | None
+    diff_include: list[str]
+    formats: str | None
+    allow_partial: bool
+    out: str | None
+
+
+def parse_session_options(words: Sequence[str], environ: Mapping[str, str]) -> SessionOptions:
+    host = read_host(environ)
+
+    # argparse would also claim --debug=FILE, which is an option of pytest.
+    debug = "--debug" in words
+    words = [word for word in words if word != "--debug"]
+
+    options, pytest_arguments = _make_parser().parse_known_args(words)
+    options.archive_url = options.archive_url or host.archive_url
+    options.wheel_url = options.wheel_url or host.wheel_url
+    return SessionOptions(debug=debug, pytest_arguments=pytest_arguments, **vars(options))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+
+def _make_parser() -> _Parser:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--set", dest="assignments", action="append", default=[])
+    parser.add_argument("--archive-url")
+    parser.add_argument("--base")
+
+    parser.add_argument("--fresh", action="store_true")
+    parser.add_argument("--wheel-url")
+    parser.add_argument("--artifacts-url")
+    parser.add_argument("--shard", type=_parse_shard)
+    parser.add_argument("--last-failed", "--lf", action="store_true")
+
+    parser.add_argument("--url", dest="urls", action="append", default=[])
+    parser.add_argument("--backend", dest="backends", action="append", default=[])
+    parser.add_argument("--fail-under")
+    parser.add_argument("--diff-fail-under")
+    parser.add_argument("--diff-include", action="append", default=[])
+    parser.add_argument("--formats")
+    parser.add_argument("--allow-partial", action="store_true")
+    parser.add_argument("--out")
+    return parser
+
+
+def _parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if match:
+        index, count = int(match[1]), int(match[2])
+        if 1 <= index <= count:
+            return index, count
+
+    raise argparse.ArgumentTypeError(f"must be I/N with I from 1 to N, such as 1/4, not {text}")

@@ -1,0 +1,1 @@
+"""Interpreters, virtual environments, wheels, requirements, and the keys that decide reuse."""

@@ -1,0 +1,75 @@
+"""What cardrun must know about a kind of card. Each file in `vendors/` fills this in."""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from cardrun.hardware.cards import Card, Tools
+from cardrun.hardware.groups import Groups
+
+# Several vendors' runtimes read this variable, and Slurm sets it for any kind of card.
+CUDA_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+@dataclass(frozen=True)
+class Vendor:
+    # The word for it in settings and markers, such as "cuda".
+    name: str
+    # Who makes the cards. Vendors with one maker, such as rocm and migraphx, share their leases.
+    maker: str
+    # Lists the host's cards. None for the cpu, whose "cards" are slots that need no lease.
+    probe: Callable[[Tools], list[Card]] | None = None
+    # The visibility variables. A test gets its cards in all of them, and a job stays within the
+    # value that it inherits in the first.
+    variables: tuple[str, ...] = ()
+    # Variables that choose again among the cards that `variables` show, counting from 0. A job
+    # obeys the first one that it inherits. Tests get none of them.
+    subfilters: tuple[str, ...] = ()
+    # Variables that tests get with a fixed value. None removes the variable.
+    fixed: Mapping[str, str | None] = field(default_factory=dict)
+    groups: Groups = field(default_factory=Groups)
+    # A card counts as idle while at most this much of its memory is in use.
+    idle_mib: int = 128
+    # The reset command. It runs once with {indices}, or once for each card with {index}.
+    reset: str | None = None
+    # The device files that a container needs. {index} stands for each of its cards.
+    devices: tuple[str, ...] = ()
+    # The cards' kind in the Container Device Interface, if the vendor's toolkit hands them out.
+    cdi: str | None = None
+
+    @property
+    def has_cards(self) -> bool:
+        return self.probe is not None
+
+    def is_busy(self, card: Card) -> bool:
+        return card.used_mib is not None and card.used_mib > self.idle_mib
+
+    def pick(self, count: int, cards: Sequence[Card]) -> list[Card]:
+        """An allowed group among these cards. Empty if there is none."""
+        group = self.groups.pick(count, [card.index for card in cards]) or ()
+        return [card for card in cards if card.index in group]
+
+    def device_files(self, cards: Sequence[Card]) -> list[str]:
+        files = []
+        for device in self.devices:
+            files += [device.replace("{index}", str(card.index)) for card in cards]
+        return list(dict.fromkeys(files))
+
+    def in_container(self, cards: Sequence[Card]) -> list[Card]:
+        """The cards as a container knows them. If it gets no others, it counts them from 0."""
+        gets_only_its_cards = self.cdi or any("{index}" in device for device in self.devices)
+        if not gets_only_its_cards:
+            return list(cards)
+
+        renumbered = []
+        for position, card in enumerate(cards):
+            if card.selector.isdecimal():
+                card = replace(card, selector=str(position))
+            renumbered.append(card)
+        return renumbered
+
+    def reset_commands(self, cards: Sequence[Card]) -> list[list[str]]:
+        indices = [str(card.index) for card in cards]
+        template = (self.reset or "").replace("{indices}", ",".join(indices))
+        commands = dict.fromkeys(template.replace("{index}", index) for index in indices)
+        return [shlex.split(command) for command in commands]

@@ -1,0 +1,14 @@
+"""The built-in vendors. To add one, write a file like `nvidia.py` and list it here."""
+
+from cardrun.hardware.vendors import amd, cpu, kunlunxin, nvidia
+
+VENDORS = {
+    vendor.name: vendor
+    for vendor in (
+        cpu.CPU,
+        nvidia.CUDA,
+        amd.ROCM,
+        amd.MIGRAPHX,
+        kunlunxin.XPU,
+    )
+}

@@ -1,0 +1,1 @@
+"""A test job, in the order it happens: plan, install, launch, execute, verdict, bundle."""

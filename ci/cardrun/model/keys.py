@@ -1,0 +1,78 @@
+"""The keys under which a store keeps things. docs/formats.md lists them for users."""
+
+import re
+from urllib.parse import quote
+
+from cardrun.base.hashing import digest
+from cardrun.model.manifests import ARCHIVE_FILE, Manifest
+
+ARTIFACTS_FILE = "artifacts.tar.gz"
+# Patterns of the folders that `clean` removes when they are old. The main part's durations and
+# baselines are small, and stay.
+PRUNABLE = ("archives/*", "wheels/*/*/*", "runs/*/*", "pr/*")
+
+_BUNDLE_NAME = re.compile(r"(?P<job>\w+)(?:\.\d+of(?P<shards>\d+))?\.tar\.gz")
+# A wheel's path in a store, or in a build job's folder.
+_WHEEL_PATH = re.compile(r"/wheels?/(?:\w+/)?(?P<content_id>[0-9a-f]{32})/")
+
+
+def pull_request_prefix(number: str) -> str:
+    """Below this, a pull request has the same keys as the main part of the store."""
+    return f"pr/{_segment(number)}"
+
+
+def archive_key(manifest: Manifest) -> str:
+    return f"archives/{manifest.content_id}/{digest(manifest)}/{ARCHIVE_FILE}"
+
+
+def wheel_prefix(backend: str, content_id: str, wheel_key: str) -> str:
+    return f"wheels/{backend}/{content_id}/{wheel_key}"
+
+
+def source_of_wheel(url: str) -> str | None:
+    """The content id in the URL of a wheel that cardrun built. None for any other wheel."""
+    match = _WHEEL_PATH.search(url)
+    return match["content_id"] if match else None
+
+
+def run_prefix(run: str) -> str:
+    return f"runs/{_segment(run)}"
+
+
+def bundles_prefix(run: str, content_id: str) -> str:
+    return f"{run_prefix(run)}/{content_id}"
+
+
+def bundle_key(run: str, content_id: str, name: str) -> str:
+    """`name` is that of a job, or of one of its shards."""
+    return f"{bundles_prefix(run, content_id)}/{name}.tar.gz"
+
+
+def parse_bundle_name(file_name: str) -> tuple[str, int | None] | None:
+    """The job that stored a bundle, and how many shards it had. None if it is no bundle."""
+    match = _BUNDLE_NAME.fullmatch(file_name)
+    if not match:
+        return None
+    return match["job"], int(match["shards"]) if match["shards"] else None
+
+
+def pinned_durations_key(run: str, content_id: str, job: str) -> str:
+    return f"{bundles_prefix(run, content_id)}/durations/{job}.json"
+
+
+def durations_prefix(backend: str, *, simulated: bool) -> str:
+    return f"durations/{_kind_of_cards(simulated)}/{backend}"
+
+
+def baseline_key(backend: str, model: str, branch: str, *, simulated: bool) -> str:
+    folder = f"baselines/{_kind_of_cards(simulated)}/{backend}/{_segment(model)}"
+    return f"{folder}/{_segment(branch)}.json"
+
+
+def _kind_of_cards(simulated: bool) -> str:
+    return "simulated" if simulated else "real"
+
+
+def _segment(name: str) -> str:
+    """Turn any name into one part of a key."""
+    return quote(name, safe="").replace(".", "%2E")

@@ -1,0 +1,85 @@
+"""The records by which an archive and a bundle say what source they came from."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+ARCHIVE_FILE = "source.tar.gz"
+ARCHIVE_MANIFEST = "cardrun-manifest.json"
+ARCHIVE_HISTORY = "cardrun-history.pack"
+ARCHIVE_SOURCE = "source"
+
+BUNDLE_FILE = "bundle.tar.gz"
+BUNDLE_MANIFEST = "cardrun-bundle.json"
+BUNDLE_RESULT = "result.json"
+BUNDLE_JUNIT = "junit.xml"
+BUNDLE_TUNING = "tuning.json"
+BUNDLE_DATA = ".coverage.cardrun"
+
+
+@dataclass(frozen=True)
+class Changes:
+    """The Python lines that differ from the merge base, by file."""
+
+    base: str
+    merge_base: str
+    lines: dict[str, list[int]]
+    # The lines after which others were deleted. A statement that spans such a cut has changed.
+    cuts: dict[str, list[int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class History:
+    """The state of the checkout's git repository, from which a build's repository is made."""
+
+    # The project's folder in the repository: "", or a path that ends with a slash.
+    prefix: str
+    # The full name of the branch that is checked out, such as refs/heads/main.
+    branch: str | None
+    tags: dict[str, str]
+    # The tracked files that have uncommitted edits.
+    dirty: list[str]
+    # The commits at which a shallow clone's history ends.
+    shallow: list[str]
+    # The length of a short commit hash.
+    abbrev: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """An archive's record of its source."""
+
+    FORMAT: ClassVar[int] = 1
+
+    content_id: str
+    commit: str | None = None
+    changes: Changes | None = None
+    history: History | None = None
+    # The commit's Unix time.
+    committed: int = 0
+
+    @property
+    def branch(self) -> str | None:
+        if self.history and self.history.branch:
+            return self.history.branch.removeprefix("refs/heads/")
+        return None
+
+    @property
+    def has_uncommitted_edits(self) -> bool:
+        return bool(self.history and self.history.dirty)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A bundle's record of where its coverage came from."""
+
+    FORMAT: ClassVar[int] = 1
+
+    run: str
+    content_id: str
+    # The source hash of every Python file that the wheel ships or the tests ran.
+    hashes: dict[str, str]
+    # The project's folders and modules that the wheel's packages came from.
+    packages: list[str]
+    changes: Changes | None = None
+    # Version files that the build generates. They do not count in the report.
+    generated: list[str] = field(default_factory=list)

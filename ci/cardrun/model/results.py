@@ -1,0 +1,216 @@
+"""A job's whole result, as result.json stores it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from cardrun.base.errors import Failed
+from cardrun.model.benchmarks import Benchmarks
+from cardrun.model.codec import Word
+
+
+class Outcome(Word):
+    """How a test ended."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    # It failed, and then passed on a retry.
+    FLAKY = "flaky"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Outcome":
+        return cls.FAILED  # A word from a later release must never count as a pass.
+
+
+class Reason(Word):
+    """Why a test failed or was skipped, where cardrun decided that and the test did not."""
+
+    # The setting `exclude` names it.
+    EXCLUDED = "excluded"
+    # A marker keeps it off this backend.
+    OTHER_BACKEND = "other_backend"
+    # It needs more cards than any job has.
+    NO_JOB_FITS = "no_job_fits"
+    # Its marker is malformed, or disagrees with its job.
+    WRONG_MARKER = "wrong_marker"
+    # The job stopped before its turn.
+    NOT_RUN = "not_run"
+    # Its process died while it ran.
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    # The entry stands for a whole process, which failed outside any test.
+    PROCESS_FAILED = "process_failed"
+    SLOWER_THAN_BASELINE = "slower_than_baseline"
+    UNKNOWN = "unknown"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Reason":
+        return cls.UNKNOWN
+
+
+class Status(Word):
+    """How a job ended. FAILED is the project's fault, and ERROR means that it was not judged."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    ERROR = "error"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Status":
+        return cls.ERROR
+
+
+class JobReason(Word):
+    """Why a job did not pass."""
+
+    BUILD_FAILED = "build_failed"
+    INSTALL_FAILED = "install_failed"
+    TESTS_FAILED = "tests_failed"
+    NO_TESTS = "no_tests"
+    # A process ran the checkout's files in place of the wheel's.
+    CHECKOUT_IMPORTED = "checkout_imported"
+    # No test of a benchmark job timed anything.
+    NOTHING_MEASURED = "nothing_measured"
+    WRONG_USAGE = "wrong_usage"
+    UNAVAILABLE = "unavailable"
+    CANCELLED = "cancelled"
+    # The job is still running, or was killed.
+    UNFINISHED = "unfinished"
+    UNKNOWN = "unknown"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "JobReason":
+        return cls.UNKNOWN
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of one test."""
+
+    outcome: Outcome
+    seconds: float
+    # The host's indices of the cards that its process held.
+    cards: list[int]
+    # Its process's log, relative to the job's folder.
+    log: str
+    reason: Reason | None = None
+
+
+@dataclass(frozen=True)
+class TestResult:
+    __test__ = False  # pytest would take this class for a test.
+
+    id: str
+    outcome: Outcome
+    seconds: float = 0.0
+    # One line or a few that say why it did not pass, and the full traceback and output.
+    message: str = ""
+    detail: str = ""
+    log: str = ""
+    properties: dict[str, str] = field(default_factory=dict)
+    reason: Reason | None = None
+    # Empty if no process ever reached the test.
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def file(self) -> str:
+        return self.id.partition("::")[0]
+
+    @staticmethod
+    def upgrade(document: dict[str, Any]) -> dict[str, Any]:
+        """The first release stored no reason, and marked an unrun test in its message."""
+        if "reason" not in document and document.get("message", "").startswith("not run: "):
+            return document | {"reason": Reason.NOT_RUN}
+        return document
+
+
+@dataclass(frozen=True)
+class Span:
+    """One test process: its cards, and when it ran, in seconds after the job got its cards."""
+
+    name: str
+    cards: list[int]
+    start: float
+    end: float
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of a job, such as the build or the wait for cards."""
+
+    name: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int
+    count: int
+    # The pieces that this shard took, and all pieces of the job.
+    pieces: list[str] = field(default_factory=list)
+    whole: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class JobResult:
+    FORMAT: ClassVar[int] = 1
+
+    job: str
+    backend: str
+    status: Status
+    simulated: bool
+    cards: list[int]
+    # The number of tests with each outcome.
+    tests: dict[str, int]
+    # Why the job did not pass: `cause` is for people, and `reason` is for programs.
+    cause: str = ""
+    reason: JobReason | None = None
+    vendor: str = ""
+    commit: str | None = None
+    branch: str | None = None
+    partial: bool = False
+    allowed_to_fail: bool = False
+    # Unix time.
+    finished: float = 0.0
+    steps: list[Step] = field(default_factory=list)
+    shard: Shard | None = None
+    # Processes that tests left running.
+    leaked: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # Each test is in one of these two lists: the failed, flaky and skipped ones, and the rest.
+    remarkable: list[TestResult] = field(default_factory=list)
+    passed: list[TestResult] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    # None unless it is a benchmark job.
+    benchmarks: Benchmarks | None = None
+
+    @property
+    def name(self) -> str:
+        return shard_name(self.job, self.shard)
+
+
+def shard_name(job: str, shard: Shard | None) -> str:
+    """The name of a job's shard, such as "cuda_unit.2of4"; without shards, the job's own."""
+    if shard is None:
+        return job
+    return f"{job}.{shard.index}of{shard.count}"
+
+
+def count_outcomes(tests: Iterable[TestResult]) -> dict[str, int]:
+    counts = Counter(test.outcome for test in tests)
+    return {outcome.value: counts[outcome] for outcome in Outcome}
+
+
+def describe_counts(counts: Mapping[str, int]) -> str:
+    """For example "12 passed, 1 skipped"."""
+    parts = [f"{number} {outcome}" for outcome, number in counts.items() if number]
+    return ", ".join(parts) or "no tests"
+
+
+def status_of(error: BaseException | None) -> Status:
+    if error is None:
+        return Status.PASSED
+    return Status.FAILED if isinstance(error, Failed) else Status.ERROR

@@ -1,0 +1,1 @@
+"""The stages around the test jobs: archive, build and report."""

@@ -1,1 +1,0 @@
-"""Merging coverage, mapping its paths, the gates, and the report's pages."""

@@ -1,0 +1,91 @@
+"""Which CI run we are part of, as the services' variables tell."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from cardrun.config.host import first_path, first_set
+from cardrun.services import SERVICES
+from cardrun.services.service import Service
+
+LOCAL_RUN = "local"
+
+
+@dataclass(frozen=True)
+class CiRun:
+    # None at a desk, and on a service that cardrun does not know.
+    service: Service | None
+    # The run that bundles belong to.
+    id: str
+    branch: str | None
+    # For a pull request: its number, and the branch that it is to be merged into.
+    pull_request: str | None
+    target: str | None
+    output_file: Path | None
+    summary_file: Path | None
+
+    def write_output(self, name: str, value: str) -> None:
+        """Hand a value to later jobs, where the service takes them from a file."""
+        if self.output_file:
+            with self.output_file.open("a") as file:
+                file.write(f"{name}={value}\n")
+
+    def write_summary(self, markdown_file: Path) -> None:
+        """Show a page on the run's summary, where the service has one."""
+        if self.summary_file:
+            with self.summary_file.open("ab") as file:
+                file.write(markdown_file.read_bytes())
+
+
+def detect_run(environ: Mapping[str, str]) -> CiRun:
+    """Read every service's variables, since a script on another service may set a few of them."""
+    services = list(SERVICES.values())
+
+    run_id = first_set(environ, "CARDRUN_RUN", *[service.run_variable for service in services])
+    ref = first_set(environ, *[service.ref_variable for service in services]) or ""
+    target = first_set(environ, *[service.target_variable for service in services])
+    pull_request = first_set(environ, *[service.pull_request_variable for service in services])
+
+    match = _match_pull_request_ref(ref)
+    if match:
+        pull_request = match["number"]
+        target = match.groupdict().get("target", target)
+    if target and not pull_request:
+        # Whatever looks like a pull request must not write where the main branch reads.
+        pull_request = "unnamed"
+
+    output_variables = [service.output_file_variable or "" for service in services]
+    summary_variables = [service.summary_file_variable or "" for service in services]
+    return CiRun(
+        service=_detect_service(environ),
+        id=run_id or LOCAL_RUN,
+        branch=_branch_name(ref),
+        pull_request=first_set(environ, "CARDRUN_PULL_REQUEST") or pull_request,
+        target=target.removeprefix("refs/heads/") if target else None,
+        output_file=first_path(environ, *output_variables),
+        summary_file=first_path(environ, *summary_variables),
+    )
+
+
+def _detect_service(environ: Mapping[str, str]) -> Service | None:
+    for service in SERVICES.values():
+        if first_set(environ, service.marker_variable):
+            return service
+    return None
+
+
+def _match_pull_request_ref(ref: str) -> re.Match[str] | None:
+    for service in SERVICES.values():
+        for pattern in service.pull_request_refs:
+            if match := pattern.match(ref):
+                return match
+    return None
+
+
+def _branch_name(ref: str) -> str | None:
+    """None for a ref that is no branch, such as a tag."""
+    name = ref.removeprefix("refs/heads/")
+    if not name or name.startswith("refs/"):
+        return None
+    return name

@@ -1,0 +1,40 @@
+"""What cardrun must know about a CI service. Each service's file fills this in."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from cardrun.base.console import LogDialect
+from cardrun.services.layout import Layout
+
+
+@dataclass(frozen=True)
+class WorkflowWriter:
+    # The file's usual place in the repository. Expands {name}.
+    file: str
+    # Gives the workflow as the data of a YAML document.
+    document: Callable[[Layout], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+
+    # The variable that shows that the service runs us.
+    marker_variable: str
+    # The variables that hold the run's id, and the branch or ref that it runs on.
+    run_variable: str
+    ref_variable: str
+    # The variables that a pull request alone has: the branch to merge into, and its own id.
+    target_variable: str
+    pull_request_variable: str
+    # Refs that belong to a pull request. Each has the group `number`, and may have `target`.
+    pull_request_refs: tuple[re.Pattern[str], ...] = ()
+
+    # The variables that name the files for a step's outputs and for its summary.
+    output_file_variable: str | None = None
+    summary_file_variable: str | None = None
+
+    dialect: LogDialect | None = None
+    workflow: WorkflowWriter | None = None

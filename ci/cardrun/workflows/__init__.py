@@ -1,1 +1,0 @@
-"""The job graph as GitHub Actions, Azure Pipelines or Slurm."""

@@ -1,0 +1,28 @@
+import json
+
+import pytest
+
+from cardrun.base.errors import Unavailable
+from cardrun.model.codec import dumps, loads
+from cardrun.model.results import JobResult, Shard, Span, TestResult
+
+RESULT = JobResult(
+    *("cpu_unit", "cpu", "failed", False, [0], {"failed": 1}),
+    shard=Shard(1, 2, ["a"], ["a", "b"]),
+    remarkable=[TestResult("t", "failed", 1, "why")],
+    spans=[Span("a", [0], 0, 1.5, False)],
+)
+
+
+def test_a_record_comes_back_whole_even_with_keys_from_later():
+    text = json.dumps(json.loads(dumps(RESULT)) | {"later": 1})
+    assert loads(JobResult, text, "it") == RESULT
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"format": 2}, "Upgrade"), ({"status": 3}, "damaged"), ({"cards": ["0"]}, "damaged")],
+)
+def test_a_newer_or_damaged_record_is_refused(change, message):
+    with pytest.raises(Unavailable, match=message):
+        loads(JobResult, json.dumps(json.loads(dumps(RESULT)) | change), "it")
