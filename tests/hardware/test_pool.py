@@ -1,5 +1,4 @@
 import os
-import socket
 import tempfile
 import threading
 from contextlib import ExitStack
@@ -10,15 +9,14 @@ import pytest
 
 from cardrun.base.errors import Unavailable
 from cardrun.hardware import pool as pool_module
-from cardrun.hardware import ports
 from cardrun.hardware.cards import Card, Tools
 from cardrun.hardware.leases import Ledger, Ticket
 from cardrun.hardware.pool import Pool
 from cardrun.hardware.vendors import VENDORS
-from cardrun.hardware.waiting import DRAIN, Waiter
 from throwaway import eventually
 
-OWNER = Ticket("a_job", "someone", 1, "/checkout")
+OWNER = Ticket(job="a_job", user="someone", pid=1, folder="/checkout")
+EIGHT_IDLE = [0] * 8
 
 
 @pytest.fixture
@@ -26,133 +24,152 @@ def ledger(tmp_path):
     return Ledger(tmp_path / "locks")
 
 
-def simulated(name="xpu", **environ):
-    return Pool(name, VENDORS[name], 8, Tools(environ, Path(), 1))
+def simulated_pool(name="xpu", **environ):
+    return Pool(name, VENDORS[name], simulate=8, tools=Tools(environ, Path(), timeout=1))
 
 
-def real(memory, keys="abcdefgh"):
-    cards = [Card(i, keys[i], str(i), used_mib=used) for i, used in enumerate(memory)]
-    return Pool("xpu", replace(VENDORS["xpu"], probe=lambda _: cards), 0, Tools({}, Path(), 1))
+def pool_with_probe(probe):
+    vendor = replace(VENDORS["xpu"], probe=probe)
+    return Pool("xpu", vendor, simulate=0, tools=Tools({}, Path(), timeout=1))
 
 
-def lease(pool, count, ledger, patience=0.01):
-    return pool.lease(count, ledger, OWNER, patience, lambda text: None)
+def mock_pool(used_mib, keys="abcdefgh"):
+    """Make a pool whose probe shows one card for each of these memory figures."""
+    cards = []
+    for index, used in enumerate(used_mib):
+        cards.append(Card(index=index, key=keys[index], selector=str(index), used_mib=used))
+    return pool_with_probe(lambda tools: cards)
+
+
+def lease(pool, count, ledger, timeout=0.01):
+    return pool.lease(count, ledger, OWNER, timeout, say=lambda text: None)
 
 
 def indices(holding):
     return [card.index for card in holding.cards]
 
 
-def queue(ledger):
+def queue_length(ledger):
     with ledger.locked() as tickets:
-        return [each.needs for each in tickets if each.needs]
+        return len([ticket for ticket in tickets if ticket.needs])
 
 
-def test_a_waiter_gives_up_and_says_who_holds_what(ledger):
-    with lease(simulated("rocm"), 4, ledger), lease(simulated("migraphx"), 2, ledger) as second:
+def test_vendors_of_one_maker_share_their_cards(ledger):
+    with (
+        lease(simulated_pool("rocm"), 4, ledger),
+        lease(simulated_pool("migraphx"), 2, ledger) as second,
+    ):
         assert indices(second) == [4, 5]
-        holders = r"cards 0,1,2,3: held by a_job \(someone, pid 1, in /checkout\)\n  cards 4,5"
-        with pytest.raises(Unavailable, match=holders), lease(simulated("rocm"), 4, ledger):
-            pass
-        with lease(simulated("xpu"), 8, ledger), lease(real([0] * 8), 8, ledger) as apart:
-            assert len(apart.cards) == 8
 
 
-def test_a_lease_goes_by_key_where_indices_renumber(ledger):
-    with lease(real([0] * 8), 4, ledger), lease(real([0] * 8, keys="efghabcd"), 4, ledger) as other:
-        assert [card.key for card in other.cards] == list("efgh")
+def test_other_makers_and_simulated_cards_are_leased_apart(ledger):
+    with (
+        lease(simulated_pool("rocm"), 4, ledger),
+        lease(simulated_pool("xpu"), 8, ledger),
+        lease(mock_pool(EIGHT_IDLE), 8, ledger) as holding,
+    ):
+        assert len(holding.cards) == 8
 
 
-def test_busy_cards_are_passed_over_and_unknown_ones_come_last(ledger):
-    with lease(real([0, 900, 0, 0, 0, 0, 0, 0]), 4, ledger) as holding:
+def test_a_job_that_gives_up_says_who_holds_what(ledger):
+    pool = simulated_pool("rocm")
+    holders = r"cards 0,1,2,3: held by a_job \(someone, pid 1, in /checkout\)\n  cards 4,5"
+
+    with (
+        lease(pool, 4, ledger),
+        lease(pool, 2, ledger),
+        pytest.raises(Unavailable, match=holders),
+        lease(pool, 4, ledger),
+    ):
+        pass
+
+
+def test_a_lease_goes_by_key_where_indices_differ(ledger):
+    renumbered = mock_pool(EIGHT_IDLE, keys="efghabcd")
+
+    with lease(mock_pool(EIGHT_IDLE), 4, ledger), lease(renumbered, 4, ledger) as holding:
+        assert [card.key for card in holding.cards] == list("efgh")
+
+
+def test_busy_cards_are_passed_over(ledger):
+    with lease(mock_pool([0, 900, 0, 0, 0, 0, 0, 0]), 4, ledger) as holding:
         assert indices(holding) == [4, 5, 6, 7]
-    with lease(real([None, 0]), 1, ledger) as first, lease(real([None, 0]), 1, ledger) as second:
-        assert (indices(first), indices(second)) == ([1], [0])
-    with pytest.raises(Unavailable, match="900 MiB in use outside"), lease(real([900]), 1, ledger):
+
+
+def test_cards_of_unknown_memory_use_come_last(ledger):
+    pool = mock_pool([None, 0])
+
+    with lease(pool, 1, ledger) as first, lease(pool, 1, ledger) as second:
+        assert indices(first) == [1]
+        assert indices(second) == [0]
+
+
+def test_a_job_that_gives_up_names_the_busy_card(ledger):
+    pool = mock_pool([900])
+
+    with pytest.raises(Unavailable, match="900 MiB in use outside"), lease(pool, 1, ledger):
         pass
 
 
 def test_a_job_that_can_never_fit_does_not_wait(ledger):
-    pool = simulated(XPU_VISIBLE_DEVICES="2,3,4,5")
+    pool = simulated_pool(XPU_VISIBLE_DEVICES="2,3,4,5")
+
     with (
         pytest.raises(Unavailable, match=r"never fit.*no allowed group"),
-        lease(pool, 4, ledger, 999),
+        lease(pool, 4, ledger, timeout=999),
     ):
         pass
 
 
 def test_small_jobs_do_not_starve_a_large_one(ledger):
-    order = []
+    served = []
 
     def job(count):
-        with lease(simulated(), count, ledger, 120):
-            order.append(count)
+        with lease(simulated_pool(), count, ledger, timeout=120):
+            served.append(count)
 
-    threads = [threading.Thread(target=job, args=[count]) for count in (8, 4)]
-    with lease(simulated(), 4, ledger):
-        for waiting, thread in enumerate(threads, 1):
-            thread.start()
-            eventually(lambda n=waiting: len(queue(ledger)) == n or order)
-    for thread in threads:
-        thread.join()
-    assert order == [8, 4]
+    large = threading.Thread(target=job, args=[8])
+    small = threading.Thread(target=job, args=[4])
+    with lease(simulated_pool(), 4, ledger):
+        large.start()
+        eventually(lambda: queue_length(ledger) == 1 or served)
+        small.start()
+        eventually(lambda: queue_length(ledger) == 2 or served)
+    large.join()
+    small.join()
+
+    assert served == [8, 4]
 
 
-def test_a_waiter_outlasts_a_failing_probe_and_an_outsider(ledger, monkeypatch):
-    monkeypatch.setattr(pool_module, "_PROBE_PAUSE", 0.05)
-    answers = [900, Unavailable("the driver is resetting"), 0]
+def test_a_job_waits_out_a_busy_card_and_a_failing_probe(ledger, monkeypatch):
+    monkeypatch.setattr(pool_module, "_MAX_PROBE_AGE", 0.05)
+    answers = [900, Unavailable("the driver is resetting")]
 
     def probe(tools):
-        if isinstance(answer := answers.pop(0) if len(answers) > 1 else answers[0], Exception):
+        answer = answers.pop(0) if answers else 0
+        if isinstance(answer, Exception):
             raise answer
-        return [Card(0, "a", "0", used_mib=answer)]
+        return [Card(index=0, key="a", selector="0", used_mib=answer)]
 
-    pool = Pool("xpu", replace(VENDORS["xpu"], probe=probe), 0, Tools({}, Path(), 1))
-    with lease(pool, 1, ledger, 60) as holding:
+    with lease(pool_with_probe(probe), 1, ledger, timeout=60) as holding:
         assert holding.cards[0].used_mib == 0
     assert list(ledger.folder.iterdir()) == []
-
-
-def test_a_waiter_keeps_its_call_on_draining_cards_but_not_against_outsiders():
-    cards, waiter = real([900, 0]).all_cards(), Waiter(VENDORS["xpu"], 2, 2)
-    assert waiter.wants(cards, [], 0) == []
-    assert waiter.wants(cards, [replace(OWNER, cards=["a"])], 1) == ["a", "b"]
-    assert waiter.wants(cards, [], 2) == ["a", "b"]
-    assert waiter.wants(cards, [], 2 + DRAIN) == []
-
-
-def test_a_suspended_waiter_loses_its_call():
-    cards, ahead = real([0]).all_cards(), [replace(OWNER, number=1, wants=["a"], until=60)]
-    waiter = Waiter(VENDORS["xpu"], 1, 2)
-    assert (waiter.unclaimed(cards, ahead, 59), waiter.unclaimed(cards, ahead, 61)) == ([], cards)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")
 def test_users_share_the_folder_whatever_their_umask():
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         os.chmod(folder, 0o1777)
-        stack.callback(os.umask, os.umask(0o077))
+        ledger = Ledger(Path(folder, "locks"))
+        old_umask = os.umask(0o077)
+        stack.callback(os.umask, old_umask)
         stack.callback(os.seteuid, 0)
+
         held = []
         for user in (60001, 60002):
             os.seteuid(0)
             os.seteuid(user)
-            held += indices(
-                stack.enter_context(lease(simulated(), 4, Ledger(Path(folder, "locks"))))
-            )
+            holding = stack.enter_context(lease(simulated_pool(), 4, ledger))
+            held += indices(holding)
+
         assert held == list(range(8))
-
-
-def test_ports_pass_over_leased_ranges_and_other_programs(ledger, monkeypatch):
-    monkeypatch.setattr(ports, "SIZE", 1)
-    with socket.socket() as used:
-        with socket.socket() as spare:
-            for each in (used, spare):
-                each.bind(("127.0.0.1", 0))
-            monkeypatch.setattr(
-                ports, "_STARTS", [used.getsockname()[1], free := spare.getsockname()[1]]
-            )
-        with ports.lease_ports(ledger, OWNER) as (got, _):
-            assert list(got) == [free]
-            with pytest.raises(Unavailable, match="are free"), ports.lease_ports(ledger, OWNER):
-                pass

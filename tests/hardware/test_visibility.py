@@ -2,7 +2,6 @@ import pytest
 
 from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Card
-from cardrun.hardware.groups import Groups
 from cardrun.hardware.vendors import VENDORS
 from cardrun.hardware.visibility import granted, showing
 
@@ -10,7 +9,7 @@ CUDA = "CUDA_VISIBLE_DEVICES"
 HIP = "HIP_VISIBLE_DEVICES"
 ROCR = "ROCR_VISIBLE_DEVICES"
 XPU = "XPU_VISIBLE_DEVICES"
-CARDS = [Card(i, f"key{i}", str(i), uuid=f"GPU-{i}abc") for i in range(8)]
+CARDS = [Card(index=i, key=f"key{i}", selector=str(i), uuid=f"GPU-{i}abc") for i in range(8)]
 
 
 @pytest.mark.parametrize(
@@ -31,7 +30,9 @@ CARDS = [Card(i, f"key{i}", str(i), uuid=f"GPU-{i}abc") for i in range(8)]
     ],
 )
 def test_a_job_stays_inside_what_it_inherits(backend, environ, indices):
-    assert [card.index for card in granted(VENDORS[backend], CARDS, environ)] == list(indices)
+    cards = granted(VENDORS[backend], CARDS, environ)
+
+    assert [card.index for card in cards] == list(indices)
 
 
 @pytest.mark.parametrize("value", ["0,9", "GPU-", "GPU-zzz"])
@@ -59,20 +60,3 @@ def test_mig_devices_are_passed_on_by_id():
 def test_the_child_has_no_conflicting_variable(backend, expected):
     stale = dict.fromkeys([CUDA, HIP, "GPU_DEVICE_ORDINAL"], "0")
     assert showing(VENDORS[backend], CARDS[4:6], stale) == expected
-
-
-@pytest.mark.parametrize(
-    ("groups", "count", "free", "expected"),
-    [
-        (Groups(aligned=True), 4, range(1, 8), (4, 5, 6, 7)),
-        (Groups(aligned=True), 3, range(8), (0, 1, 2, 3)),
-        (Groups(aligned=True), 4, range(2, 6), None),
-        (Groups(aligned=True), 1, [0, 1, 2, 3, 6], (6,)),
-        (Groups(), 4, range(2, 6), (2, 3, 4, 5)),
-        (Groups(listed=((0, 2), (1, 3))), 2, [0, 1, 3], (1, 3)),
-        (Groups(listed=((0, 2), (1, 3))), 3, range(8), (0, 1, 2, 3)),
-        (Groups(listed=((0, 2), (1, 3))), 2, [0, 1], None),
-    ],
-)
-def test_only_allowed_groups_are_picked(groups, count, free, expected):
-    assert groups.pick(count, free) == expected

@@ -2,40 +2,77 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
+
+# A group holds the indices of its cards.
+Group = tuple[int, ...]
+
+# Where no groups are listed, aligned blocks of these sizes are kept whole for later requests.
+_BLOCK_SIZES = (2, 4, 8)
 
 
 @dataclass(frozen=True)
 class Groups:
-    """By default any cards may. A single card is always a group."""
+    """By default any cards may work together. A single card is always a group."""
 
-    # Only blocks of a power of two that start at a multiple of their size: 0-3 or 4-7.
+    # This allows only blocks of a power of two that start at a multiple of their size: 0-3 or 4-7.
     aligned: bool = False
-    # Only these, and all of them together.
-    listed: tuple[tuple[int, ...], ...] = ()
+    # This allows only these groups, and all of their cards together.
+    listed: tuple[Group, ...] = ()
 
     def round_up(self, count: int) -> int:
-        """The size of the smallest group with at least `count` cards, where there is one."""
+        """Return the size of the smallest group with at least `count` cards, if there is one."""
         if self.listed and count > 1:
-            return min((len(each) for each in self._listed() if len(each) >= count), default=count)
-        return 1 << (count - 1).bit_length() if self.aligned else count
+            sizes = [len(group) for group in self._listed_and_whole() if len(group) >= count]
+            return min(sizes, default=count)
 
-    def pick(self, count: int, free: Collection[int]) -> tuple[int, ...] | None:
-        """A group of `count` cards, rounded up, that breaks up as few larger groups as it can."""
-        size, free = self.round_up(count), set(free)
+        if self.aligned:
+            return _next_power_of_two(count)
+        return count
+
+    def pick(self, count: int, free: Collection[int]) -> Group | None:
+        """Choose `count` cards, rounded up, and break up as few larger groups as possible."""
+        size = self.round_up(count)
+        free_indices = set(free)
+
         if self.listed and size > 1:
-            groups = [each for each in self._listed() if len(each) == size]
+            candidates = [group for group in self._listed_and_whole() if len(group) == size]
         else:
-            groups = [tuple(range(i, i + size)) for i in sorted(free) if i % size == 0]
-        if fitting := [each for each in groups if free.issuperset(each)]:
-            return min(fitting, key=lambda each: (self._broken(each, free), each))
-        if self.aligned or self.listed or len(free) < size:
-            return None
-        return tuple(sorted(free)[:size])
+            starts = [index for index in free_indices if index % size == 0]
+            candidates = [_aligned_block(start, size) for start in starts]
 
-    def _listed(self) -> list[tuple[int, ...]]:
-        return [*self.listed, tuple(sorted({index for each in self.listed for index in each}))]
+        fitting = [group for group in candidates if free_indices.issuperset(group)]
+        if fitting:
+            return min(fitting, key=lambda group: (self._count_broken(group, free_indices), group))
 
-    def _broken(self, group: tuple[int, ...], free: set[int]) -> int:
-        first = group[0]
-        blocks = [tuple(range(first - first % n, first - first % n + n)) for n in (2, 4, 8)]
-        return sum(first in each and free.issuperset(each) for each in self.listed or blocks)
+        allows_any_cards = not self.aligned and not self.listed
+        if allows_any_cards and len(free_indices) >= size:
+            return tuple(sorted(free_indices)[:size])
+        return None
+
+    def _listed_and_whole(self) -> list[Group]:
+        whole: set[int] = set()
+        for group in self.listed:
+            whole.update(group)
+        return [*self.listed, tuple(sorted(whole))]
+
+    def _count_broken(self, taken: Group, free: set[int]) -> int:
+        """Count the groups that are wholly free, and would not be once `taken` is in use."""
+        first = taken[0]
+        if self.listed:
+            around = [group for group in self.listed if first in group]
+        else:
+            around = [_aligned_block(first, size) for size in _BLOCK_SIZES]
+
+        return len([group for group in around if free.issuperset(group)])
+
+
+def _next_power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+@cache
+def _aligned_block(index: int, size: int) -> Group:
+    """Return the block of `size` cards that holds `index`. For 5 and 4, that is 4-7."""
+    start = index - index % size
+    return tuple(range(start, start + size))

@@ -7,7 +7,6 @@ Nobody writes to another's file, so users need no shared group and no set-up.
 """
 
 import contextlib
-import fcntl
 import json
 import os
 import tempfile
@@ -16,28 +15,40 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
+from typing import ClassVar
 
 from cardrun.base.errors import Unavailable
+from cardrun.base.locks import try_lock, wait_for_lock
 
-FORMAT = 1
-_LOCK_PATIENCE = 60.0
+_LOCK_TIMEOUT = 60.0
+_LOCK_POLL_SECONDS = 0.005
+# As in /tmp, every user may add files, and may remove only their own.
+_SHARED_FOLDER_MODE = 0o1777
 
 
 @dataclass(frozen=True)
 class Ticket:
+    """What one process holds or waits for. Other releases on the host read these keys too."""
+
+    FORMAT: ClassVar[int] = 1
+
     job: str
     user: str
     pid: int
+    # The checkout that the job runs in.
     folder: str
+    # The time at which the job began to wait, or to hold.
     since: float = 0.0
-    # Its place in the queue.
+    # The job's place in the queue. Lower numbers go first.
     number: int = 0
-    # Keys of the cards and first ports of the ranges that it holds.
+    # The keys of the cards that it holds.
     cards: list[str] = field(default_factory=list)
+    # The first port of each range that it holds.
     ports: list[int] = field(default_factory=list)
-    # While it waits: how many cards it needs, among which, and which of those it has first call on.
+    # While the job waits, it `needs` so many cards from `among` these keys.
     needs: int = 0
     among: list[str] = field(default_factory=list)
+    # It reserves the cards that it `wants` against later jobs, `until` this time.
     wants: list[str] = field(default_factory=list)
     until: float = 0.0
 
@@ -52,16 +63,19 @@ class Lease:
         self.path = folder / f"{uuid.uuid4().hex}.ticket"
         self.fd = os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_RDWR)
         os.fchmod(self.fd, 0o644)
-        fcntl.flock(self.fd, fcntl.LOCK_EX)
+        wait_for_lock(self.fd)
 
     def write(self, ticket: Ticket) -> None:
-        content = json.dumps({"format": FORMAT, **asdict(ticket)}).encode()
-        # One write that covers the old text, so that a kill cannot leave a torn ticket.
-        os.pwrite(self.fd, content.ljust(os.fstat(self.fd).st_size), 0)
+        content = json.dumps({"format": ticket.FORMAT, **asdict(ticket)}).encode()
+
+        # A single write covers all of the old text, so that a kill cannot leave half a ticket.
+        old_size = os.fstat(self.fd).st_size
+        os.pwrite(self.fd, content.ljust(old_size), 0)
 
     def close(self) -> None:
         os.close(self.fd)
-        _living(self.path)  # Removes the file, unless a stuck process still holds the lock.
+        # The file stays if a stuck process still holds its lock.
+        _read_or_remove(self.path)
 
 
 class Ledger:
@@ -69,72 +83,82 @@ class Ledger:
         self.folder = folder
 
     @contextlib.contextmanager
-    def locked(self, own: Lease | None = None) -> Iterator[list[Ticket]]:
-        """Yield the living tickets but our own, in queue order. None changes meanwhile."""
+    def locked(self, ignore: Lease | None = None) -> Iterator[list[Ticket]]:
+        """Yield the valid tickets in queue order. None of them changes while the block runs."""
         try:
-            self._make()
-            fd = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                self._lock(fd)
-                paths = [p for p in self.folder.glob("*.ticket") if not own or p != own.path]
-                yield sorted(filter(None, map(_living, paths)), key=lambda each: each.number)
-            finally:
-                os.close(fd)
+            self._create_folder()
+            with self._lock_folder(self.folder):
+                yield self._read_tickets(ignore)
         except OSError as error:
             raise Unavailable(
                 f"The lock folder {self.folder} cannot be used: {error.strerror}. Run `chmod 1777` "
                 "on it, or give all runners of this host another in CARDRUN_LOCK_DIR."
-            ) from None
+            ) from error
 
-    def _make(self) -> None:
+    def _read_tickets(self, ignore: Lease | None) -> list[Ticket]:
+        tickets = []
+        for path in self.folder.glob("*.ticket"):
+            if ignore and path == ignore.path:
+                continue
+            if ticket := _read_or_remove(path):
+                tickets.append(ticket)
+
+        return sorted(tickets, key=lambda ticket: ticket.number)
+
+    def _create_folder(self) -> None:
         if self.folder.exists():
             return
-        # Made aside, so that no other user meets it before it is open to all.
-        for above in (each for each in reversed(self.folder.parents) if not each.exists()):
-            with contextlib.suppress(FileExistsError):
-                above.mkdir()
-                above.chmod(0o755)
-        parent = os.open(self.folder.parent, os.O_RDONLY | os.O_DIRECTORY)
+
+        for parent in reversed(self.folder.parents):
+            if not parent.exists():
+                with contextlib.suppress(FileExistsError):
+                    parent.mkdir()
+                    parent.chmod(0o755)
+
+        with self._lock_folder(self.folder.parent):
+            if self.folder.exists():
+                return
+
+            # The folder gets its name last, so that no user meets it before it is open to all.
+            draft = Path(tempfile.mkdtemp(dir=self.folder.parent))
+            draft.chmod(_SHARED_FOLDER_MODE)
+            draft.rename(self.folder)
+
+    @contextlib.contextmanager
+    def _lock_folder(self, folder: Path) -> Iterator[None]:
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            self._lock(parent)
-            if not self.folder.exists():
-                draft = Path(tempfile.mkdtemp(dir=self.folder.parent))
-                draft.chmod(0o1777)
-                draft.rename(self.folder)
+            deadline = time.monotonic() + _LOCK_TIMEOUT
+            while not try_lock(fd):
+                if time.monotonic() > deadline:
+                    raise Unavailable(
+                        f"The lock folder {self.folder} has been locked for {_LOCK_TIMEOUT:g} s. "
+                        "Look for a suspended cardrun process with `lslocks`."
+                    )
+                time.sleep(_LOCK_POLL_SECONDS)
+
+            yield
         finally:
-            os.close(parent)
-
-    def _lock(self, fd: int) -> None:
-        deadline = time.monotonic() + _LOCK_PATIENCE
-        while not _try_lock(fd, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                raise Unavailable(
-                    f"The lock folder {self.folder} has been locked for {_LOCK_PATIENCE:g} s. "
-                    "Look for a suspended cardrun process with `lslocks`."
-                )
-            time.sleep(0.005)
+            os.close(fd)
 
 
-def _try_lock(fd: int, kind: int) -> bool:
-    try:
-        fcntl.flock(fd, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _living(path: Path) -> Ticket | None:
+def _read_or_remove(path: Path) -> Ticket | None:
+    """Read a ticket that is still locked. Remove one that is not, since its owner is gone."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError:
-        return None  # Gone, or not a ticket of ours: those are plain files that all can read.
+        # The file is gone, or it is no ticket: those are plain files that every user can read.
+        return None
+
     with open(fd, "rb") as file:
-        if _try_lock(fd, fcntl.LOCK_SH):
-            with contextlib.suppress(OSError):  # Only its owner may remove it.
+        if try_lock(fd, shared=True):
+            # This fails for another user's file, which then stays and does no harm.
+            with contextlib.suppress(OSError):
                 path.unlink()
             return None
+
         try:
-            raw = json.load(file)
-            return Ticket(**{each.name: raw[each.name] for each in fields(Ticket)})
+            document = json.load(file)
+            return Ticket(**{key.name: document[key.name] for key in fields(Ticket)})
         except (ValueError, KeyError, TypeError):
             return None

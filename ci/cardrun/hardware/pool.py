@@ -1,82 +1,103 @@
-"""A backend's cards on this host: finding them, and waiting for a group of them."""
+"""A backend's cards on this host: finding them, and leasing a group of them."""
 
-import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from cardrun.base.errors import Unavailable
 from cardrun.base.text import plural
-from cardrun.hardware.cards import Card, MissingTool, Tools
+from cardrun.base.tools import ToolNotFound
+from cardrun.hardware.cards import Card, Tools, describe_cards
 from cardrun.hardware.leases import Lease, Ledger, Ticket
 from cardrun.hardware.slurm import granted_indices
 from cardrun.hardware.vendor import Vendor
 from cardrun.hardware.visibility import granted, inherited
-from cardrun.hardware.waiting import DRAIN, Waiter, listed
+from cardrun.hardware.waiting import DRAIN_SECONDS, Waiter, WaitMessages
 
-_IDS = ("GPU-", "MIG-")
-_POLL = 0.1
-_PROBE_PAUSE = 2.0
-_NEWS, _REMINDER = 10.0, 300.0
+_UUID_PREFIXES = ("GPU-", "MIG-")
+# A waiting job reads the ledger this often.
+_POLL_SECONDS = 0.1
+# Cards are taken only if a probe at most this old showed them idle.
+_MAX_PROBE_AGE = 2.0
+# While other jobs are in the way, probes are needed only to keep the job's reservation right.
+_SLOW_PROBE_SECONDS = DRAIN_SECONDS / 2
 
 
 @dataclass(frozen=True)
 class Holding:
     cards: list[Card]
+    # The descriptors that keep the cards leased for as long as any process has them open.
     locks: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """What a waiting job last learned about the cards that it may use."""
+
+    cards: list[Card]
+    # If the probe failed, this says why, and `cards` are those of an earlier one.
+    error: str | None = None
+    finished: float = field(default_factory=time.monotonic)
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.finished
 
 
 class Pool:
     def __init__(
         self, name: str, vendor: Vendor, simulate: int, tools: Tools, gres: str = "gpu"
     ) -> None:
-        self._slurms = cache(partial(granted_indices, tools, gres))
-        self.name, self.vendor, self._tools, self.environ = name, vendor, tools, tools.environ
-        self.simulated = simulate if vendor.probe else 0
-        self.noun = f"{name} card" if vendor.probe else f"{name} slot"
-        self.noun = f"simulated {self.noun}" if self.simulated else self.noun
+        self.name = name
+        self.vendor = vendor
+        self.environ = tools.environ
+        # The number of simulated cards, which is 0 if the cards are real.
+        self.simulated = simulate if vendor.has_cards else 0
+        self._tools = tools
+        self._gres = gres
+
+    @property
+    def noun(self) -> str:
+        """What messages call one of the pool's cards."""
+        if not self.vendor.has_cards:
+            return f"{self.name} slot"
+        if self.simulated:
+            return f"simulated {self.name} card"
+        return f"{self.name} card"
 
     def all_cards(self) -> list[Card]:
-        """Every card of the host, with its memory use of this moment."""
-        if self.simulated or not self.vendor.probe:
-            prefix = f"simulated-{self.vendor.maker}"
-            return [
-                Card(i, f"{prefix}-{i}", str(i), "simulated", used_mib=0)
-                for i in range(self.simulated)
-            ]
+        """List every card of the host, with its memory use at this moment."""
+        if self.vendor.probe is None:
+            return []
+        if self.simulated:
+            return [self._simulated_card(index) for index in range(self.simulated)]
+
         try:
-            return sorted(self.vendor.probe(self._tools), key=lambda card: card.index)
-        except MissingTool as error:
-            raise MissingTool(
+            cards = self.vendor.probe(self._tools)
+        except ToolNotFound as error:
+            raise ToolNotFound(
                 f"No {self.name} cards: {error} For simulated cards, set CARDRUN_SIMULATE=8."
-            ) from None
+            ) from error
+        return sorted(cards, key=lambda card: card.index)
 
     def usable(self, needed: int) -> list[Card]:
-        """The cards that we may use. Fails at once if they can never make a group of `needed`."""
-        if not self.vendor.probe:
-            return [Card(i, f"slot-{i}", str(i)) for i in range(needed)]
-        found = self.all_cards()
-        # A real card's UUID says nothing about simulated ones.
-        environ = {k: v for k, v in self.environ.items() if not (self.simulated and v[:4] in _IDS)}
-        cards = granted(self.vendor, found, environ)
-        names = inherited(self.vendor, environ)
-        # Where Slurm hides the other cards, those that show may have new numbers.
-        if not names and (grant := self._slurms()) and len(cards) > len(grant):
-            cards = [card for card in cards if card.index in grant]
-        if self.vendor.pick(needed, cards):
-            return cards
-        message = f"The job needs {plural(needed, self.noun)} and can never fit"
-        message += f": this host has {len(found)}"
-        if names:
-            variables = " and ".join(f"{name}={self.environ[name]}" for name in names)
-            message += f", of which {variables} leaves {len(cards)}"
-        elif len(cards) < len(found):
-            message += f", of which Slurm granted {len(cards)}"
-        if len(cards) >= needed:
-            message += f"; {listed(cards)} hold no allowed group of that size (see 'groups')"
-        raise Unavailable(message + ".")
+        """List the cards that we may use. Fail if they can never make a group of `needed`."""
+        if not self.vendor.has_cards:
+            return [_slot(index) for index in range(needed)]
+
+        all_cards = self.all_cards()
+        environ = self._visibility_environ()
+        variables = inherited(self.vendor, environ)
+
+        cards = granted(self.vendor, all_cards, environ)
+        if not variables:
+            cards = self._granted_by_slurm(cards)
+
+        if not self.vendor.pick(needed, cards):
+            raise Unavailable(self._explain_misfit(needed, len(all_cards), cards, variables))
+        return cards
 
     @contextmanager
     def lease(
@@ -84,22 +105,28 @@ class Pool:
         needed: int,
         ledger: Ledger,
         owner: Ticket,
-        patience: float,
+        timeout: float,
         say: Callable[[str], None],
     ) -> Iterator[Holding]:
-        """Hold an allowed group of idle cards. First come, first served."""
+        """Hold an allowed group of idle cards. Jobs are served in the order in which they ask."""
         cards = self.usable(needed)
-        if not self.vendor.probe:
+        if not self.vendor.has_cards:
             yield Holding(cards)
             return
+
+        keys = [card.key for card in cards]
         with ledger.locked() as others:
+            last_number = max((other.number for other in others), default=0)
+            ticket = replace(
+                owner, since=time.time(), number=last_number + 1, needs=needed, among=keys
+            )
             lease = Lease(ledger.folder)
-            number = 1 + max((each.number for each in others), default=0)
-            keys = [card.key for card in cards]
-            ticket = replace(owner, since=time.time(), number=number, needs=needed, among=keys)
-            lease.write(replace(ticket, wants=keys, until=self._renewed()))
+            self._reserve(lease, ticket, keys)
+
         try:
-            yield Holding(self._wait(ledger, lease, ticket, cards, patience, say), (lease.fd,))
+            messages = WaitMessages(plural(needed, self.noun), say)
+            group = self._wait(ledger, lease, ticket, cards, timeout=timeout, messages=messages)
+            yield Holding(group, locks=(lease.fd,))
         finally:
             lease.close()
 
@@ -109,42 +136,110 @@ class Pool:
         lease: Lease,
         ticket: Ticket,
         cards: list[Card],
-        patience: float,
-        say: Callable[[str], None],
+        *,
+        timeout: float,
+        messages: WaitMessages,
     ) -> list[Card]:
-        waiter = Waiter(self.vendor, ticket.needs, ticket.number)
-        deadline, probed, probe_error = time.monotonic() + patience, time.monotonic(), ""
-        said, said_at = "", -math.inf
-        while True:
-            with ledger.locked(lease) as others:
-                now, age = time.time(), time.monotonic() - probed
-                unclaimed = waiter.unclaimed(cards, others, now)
-                fresh = not probe_error and (self.simulated or age < _PROBE_PAUSE)
-                if fresh and (group := waiter.choose(unclaimed)):
-                    lease.write(replace(ticket, cards=[c.key for c in group], needs=0, since=now))
-                    return group
-                wants = waiter.wants(cards, others, now)
-                lease.write(replace(ticket, wants=wants, until=self._renewed()))
-            obstacles = filter(None, [*waiter.obstacles(cards, others, now), probe_error])
-            why, what = (
-                "".join(f"\n  {each}" for each in obstacles),
-                plural(ticket.needs, self.noun),
-            )
-            if time.monotonic() > deadline:
-                raise Unavailable(
-                    f"Gave up waiting for {what} after {patience:g} s ('lease-timeout'):{why}"
-                )
-            if why and now - said_at > (_REMINDER if why == said else _NEWS):
-                say(f"Waiting for {what}:{why}")
-                said, said_at = why, now
-            time.sleep(_POLL)
-            if age > (_PROBE_PAUSE if self.vendor.pick(ticket.needs, unclaimed) else DRAIN / 2):
-                try:
-                    cards, probe_error = self.usable(ticket.needs), ""
-                except Unavailable as error:
-                    probe_error = str(error)  # A neighbour's reset must not empty the queue.
-                probed = time.monotonic()
+        """Stay in the queue until a group is free, and write that group into the ticket."""
+        waiter = Waiter(self.vendor, needs=ticket.needs, number=ticket.number)
+        probe = _Probe(cards)
+        deadline = time.monotonic() + timeout
 
-    def _renewed(self) -> float:
-        """By when a waiter will have written its ticket again, even after a slow probe."""
-        return time.time() + 3 * self._tools.timeout + 10
+        while True:
+            with ledger.locked(ignore=lease) as others:
+                now = time.time()
+                unclaimed = waiter.unclaimed(probe.cards, others, now)
+
+                group = waiter.choose(unclaimed)
+                if group and self._is_current(probe):
+                    keys = [card.key for card in group]
+                    lease.write(replace(ticket, cards=keys, needs=0, since=now))
+                    return group
+
+                self._reserve(lease, ticket, waiter.keys_to_reserve(probe.cards, others, now))
+
+            obstacles = waiter.obstacles(probe.cards, others, now)
+            if probe.error:
+                obstacles.append(probe.error)
+
+            if time.monotonic() > deadline:
+                raise Unavailable(messages.timed_out(timeout, obstacles))
+            messages.show(obstacles, now)
+
+            time.sleep(_POLL_SECONDS)
+            if self._is_probe_due(probe, ticket.needs, unclaimed):
+                probe = self._probe_again(probe, ticket.needs)
+
+    def _reserve(self, lease: Lease, ticket: Ticket, keys: list[str]) -> None:
+        """Keep later jobs off these cards, for long enough that a slow probe can finish."""
+        expiry = time.time() + 3 * self._tools.timeout + 10
+        lease.write(replace(ticket, wants=keys, until=expiry))
+
+    def _is_current(self, probe: _Probe) -> bool:
+        """Tell whether a probe can be trusted to say which cards are idle."""
+        if probe.error:
+            return False
+        return self.simulated > 0 or probe.age < _MAX_PROBE_AGE
+
+    def _is_probe_due(self, probe: _Probe, needed: int, unclaimed: list[Card]) -> bool:
+        if self.vendor.pick(needed, unclaimed):
+            # No other job is in the way, so the next probe may end the wait.
+            return probe.age > _MAX_PROBE_AGE
+        return probe.age > _SLOW_PROBE_SECONDS
+
+    def _probe_again(self, previous: _Probe, needed: int) -> _Probe:
+        try:
+            return _Probe(self.usable(needed))
+        except Unavailable as error:
+            # The tool may fail while a neighbour resets its cards. That must not empty the queue.
+            return _Probe(previous.cards, error=str(error))
+
+    def _simulated_card(self, index: int) -> Card:
+        key = f"simulated-{self.vendor.maker}-{index}"
+        return Card(index=index, key=key, selector=str(index), name="simulated", used_mib=0)
+
+    def _visibility_environ(self) -> Mapping[str, str]:
+        if not self.simulated:
+            return self.environ
+
+        # A variable that names real cards by UUID says nothing about simulated ones.
+        return {
+            name: value
+            for name, value in self.environ.items()
+            if not value.startswith(_UUID_PREFIXES)
+        }
+
+    @cached_property
+    def _slurm_indices(self) -> set[int] | None:
+        return granted_indices(self._tools, self._gres)
+
+    def _granted_by_slurm(self, cards: list[Card]) -> list[Card]:
+        indices = self._slurm_indices
+        if not indices:
+            return cards
+
+        # If Slurm hides the other cards, all that show are ours, and they may have new indices.
+        if len(cards) <= len(indices):
+            return cards
+        return [card for card in cards if card.index in indices]
+
+    def _explain_misfit(
+        self, needed: int, total: int, usable: list[Card], variables: list[str]
+    ) -> str:
+        wanted = plural(needed, self.noun)
+        message = f"The job needs {wanted} and can never fit: this host has {total}"
+
+        if variables:
+            assignments = " and ".join(f"{name}={self.environ[name]}" for name in variables)
+            message += f", of which {assignments} leaves {len(usable)}"
+        elif len(usable) < total:
+            message += f", of which Slurm granted {len(usable)}"
+
+        if len(usable) >= needed:
+            cards = describe_cards(usable)
+            message += f"; {cards} hold no allowed group of that size (see 'groups')"
+        return message + "."
+
+
+def _slot(index: int) -> Card:
+    return Card(index=index, key=f"slot-{index}", selector=str(index))

@@ -1,19 +1,49 @@
-"""Slurm's grant of a GRES that is not called gpu, for which it sets no variable."""
+"""Asking Slurm which cards it granted. It sets no variable for a GRES that is not called gpu."""
 
 import re
 
 from cardrun.hardware.cards import Tools
 
+# scontrol shows grants as in "GRES=xpu:p800:3(IDX:0-1,4),nic:1(IDX:0)".
+_GRANT = re.compile(
+    r"""(?:GRES=|,)
+        (?P<name>\w+)
+        [^\s(,]*                        # The type and the count.
+        \(IDX:(?P<indices>[\d,-]+)\)
+    """,
+    re.VERBOSE,
+)
+
 
 def granted_indices(tools: Tools, gres: str) -> set[int] | None:
-    """None outside a Slurm job, and in one that was given no numbered devices."""
-    if not (job := tools.environ.get("SLURM_JOB_ID")):
+    """Return None outside a Slurm job, and in one that was given no numbered devices."""
+    job_id = tools.environ.get("SLURM_JOB_ID")
+    if not job_id:
         return None
-    if not (scontrol := tools.look_for("scontrol")):
+
+    scontrol = tools.look_for("scontrol")
+    if not scontrol:
         return None
-    said = tools.read([scontrol, "--details", "show", "job", job], str)
-    grants = dict(re.findall(r"(?:GRES=|,)(\w+)[^\s(,]*\(IDX:([\d,-]+)\)", said))
-    if not (listed := grants.get(gres.partition(":")[0]) or next(iter(grants.values()), None)):
+
+    grants = tools.read([scontrol, "--details", "show", "job", job_id], _parse_grants)
+    if not grants:
         return None
-    runs = ([*map(int, each.split("-"))] for each in listed.split(","))
-    return {index for run in runs for index in range(run[0], run[-1] + 1)}
+
+    # A job that was submitted by hand may use another GRES than the one in the settings.
+    name = gres.partition(":")[0]
+    if name not in grants:
+        name = next(iter(grants))
+    return _expand_ranges(grants[name])
+
+
+def _parse_grants(output: str) -> dict[str, str]:
+    return {match["name"]: match["indices"] for match in _GRANT.finditer(output)}
+
+
+def _expand_ranges(text: str) -> set[int]:
+    """Turn "0-2,4" into {0, 1, 2, 4}."""
+    indices: set[int] = set()
+    for part in text.split(","):
+        bounds = part.split("-")
+        indices.update(range(int(bounds[0]), int(bounds[-1]) + 1))
+    return indices

@@ -1,71 +1,155 @@
-"""Staying inside inherited visibility variables, and setting them for a test."""
+"""Visibility variables, such as CUDA_VISIBLE_DEVICES: obeying inherited ones, and setting them.
+
+At most two variables apply to a job. The vendor's main variable names cards of the host. A
+subfilter then chooses among those by position, so ROCR_VISIBLE_DEVICES=4,5,6,7 together with
+HIP_VISIBLE_DEVICES=1,3 leaves the cards 5 and 7.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Card
 from cardrun.hardware.vendor import CUDA_VARIABLE, Vendor
 
+# These entries mean "no card", and a runtime ignores all that follows them.
+_END_MARKS = ("-1", "NoDevFiles", "none")
+
 
 def granted(vendor: Vendor, cards: Sequence[Card], environ: Mapping[str, str]) -> list[Card]:
-    """The cards that inherited variables leave to us."""
-    every = sorted(cards, key=lambda card: card.index if card.position is None else card.position)
-    left = None
-    for name in inherited(vendor, environ):
-        # A runtime reads no further than an entry that means "none".
-        words = filter(None, map(str.strip, environ[name].split(",")))
-        tokens = list(takewhile(lambda word: word not in ("-1", "NoDevFiles", "none"), words))
-        relative = name in vendor.subfilters
-        among = left if relative and left is not None else every
-        picked = {c.key: c for c in (_named(t, among, name, tokens, relative) for t in tokens)}
-        left = (
-            [*picked.values()] if relative or left is None else [c for c in left if c.key in picked]
-        )
-    return sorted(every if left is None else left, key=lambda card: card.index)
+    """List the cards that the inherited variables leave to us, in the order of their indices."""
+    all_cards = sorted(cards, key=_runtime_position)
+
+    visible = all_cards
+    for step, variable in enumerate(inherited(vendor, environ)):
+        value = environ[variable]
+        if variable in vendor.subfilters:
+            visible = _select(variable, value, visible, by_position=True)
+        elif step == 0:
+            visible = _select(variable, value, all_cards, by_position=False)
+        else:
+            # This is Slurm's grant. It names cards of the host too, so a card must be in both.
+            allowed = _select(variable, value, all_cards, by_position=False)
+            allowed_keys = {card.key for card in allowed}
+            visible = [card for card in visible if card.key in allowed_keys]
+
+    return sorted(visible, key=lambda card: card.index)
 
 
 def inherited(vendor: Vendor, environ: Mapping[str, str]) -> list[str]:
-    """The variables that narrow this backend's cards, in the order in which they apply."""
-    names = [name for name in vendor.variables[:1] if name in environ]
-    second = [name for name in vendor.subfilters if name in environ][:1]
-    # Slurm states its grant in the CUDA variable, whoever made the cards.
-    if vendor.variables and not second and "SLURM_JOB_ID" in environ and CUDA_VARIABLE in environ:
-        second = [CUDA_VARIABLE]
-    # Slurm and many scripts put the same list in two variables, meaning it once.
-    return names + [name for name in second if not names or environ[name] != environ[names[0]]]
+    """List the variables that narrow this vendor's cards, in the order in which they apply."""
+    variables = []
+    if vendor.variables and vendor.variables[0] in environ:
+        variables.append(vendor.variables[0])
+
+    second = _second_variable(vendor, environ)
+    if second is None:
+        return variables
+
+    # Slurm and many scripts put the same list in two variables, and mean it only once.
+    if variables and environ[variables[0]] == environ[second]:
+        return variables
+    return [*variables, second]
 
 
 def showing(vendor: Vendor, cards: Sequence[Card], environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables under which a process sees exactly these cards."""
-    # Ascend shows no card at all unless the ids ascend.
-    selectors = sorted(
-        (card.selector for card in cards), key=lambda s: int(s) if s.isdecimal() else 0
-    )
-    changed: dict[str, str | None] = {**environ, **dict.fromkeys(vendor.subfilters)}
-    changed |= {**vendor.fixed, **dict.fromkeys(vendor.variables, ",".join(selectors))}
-    return {name: value for name, value in changed.items() if value is not None}
+    """Return a copy of `environ` under which a process sees exactly these cards."""
+    changed = dict(environ)
+
+    for variable in vendor.subfilters:
+        changed.pop(variable, None)
+
+    for variable, value in vendor.fixed.items():
+        if value is None:
+            changed.pop(variable, None)
+        else:
+            changed[variable] = value
+
+    # Huawei's Ascend runtime shows no card at all unless the numbers are in ascending order.
+    selectors = sorted((card.selector for card in cards), key=_numeric_order)
+    for variable in vendor.variables:
+        changed[variable] = ",".join(selectors)
+
+    return changed
 
 
-def _named(token: str, cards: list[Card], variable: str, tokens: list[str], relative: bool) -> Card:
-    if token.startswith("MIG-"):
-        # The tool's rows are whole cards, so a slice of one is known by its id alone.
-        return Card(tokens.index(token), token, token, "MIG device", token)
-    if not token.isdecimal():
-        matches = [card for card in cards if (card.uuid or "").lower().startswith(token.lower())]
-    elif relative:
-        matches = cards[int(token) : int(token) + 1]
-    else:
-        # A test gets the very number that we were given, so it cannot land outside the grant.
-        matches = [
-            replace(card, selector=token)
-            for card in cards
-            if (card.selector if card.position is None else str(card.position)) == token
-        ]
-    if len(matches) != 1:
-        raise Unavailable(
-            f"{variable}={','.join(tokens)} names '{token}', which is not one of the "
-            f"{len(cards)} cards that it can choose from. Correct the variable or unset it."
-        )
-    return matches[0]
+def _second_variable(vendor: Vendor, environ: Mapping[str, str]) -> str | None:
+    for variable in vendor.subfilters:
+        if variable in environ:
+            return variable
+
+    # Slurm states its grant in the CUDA variable, whoever made the cards.
+    if vendor.variables and "SLURM_JOB_ID" in environ and CUDA_VARIABLE in environ:
+        return CUDA_VARIABLE
+    return None
+
+
+def _select(variable: str, value: str, cards: list[Card], *, by_position: bool) -> list[Card]:
+    """List the cards that a variable names, each once and in the variable's order."""
+    entries = _parse_entries(value)
+
+    selected = {}
+    for entry in entries:
+        if entry.startswith("MIG-"):
+            matches = [_mig_device(entry, entries.index(entry))]
+        elif not entry.isdecimal():
+            matches = _match_uuid(entry, cards)
+        elif by_position:
+            matches = _match_position(int(entry), cards)
+        else:
+            matches = _match_number(entry, cards)
+
+        if len(matches) != 1:
+            raise Unavailable(
+                f"{variable}={','.join(entries)} names '{entry}', which is not one of the "
+                f"{len(cards)} cards that it can choose from. Correct the variable or unset it."
+            )
+
+        card = matches[0]
+        selected[card.key] = card
+
+    return list(selected.values())
+
+
+def _parse_entries(value: str) -> list[str]:
+    entries = []
+    for part in value.split(","):
+        entry = part.strip()
+        if entry in _END_MARKS:
+            break
+        if entry:
+            entries.append(entry)
+    return entries
+
+
+def _mig_device(uuid: str, index: int) -> Card:
+    """Make a card for a slice of an NVIDIA card. The tool lists only whole cards."""
+    return Card(index=index, key=uuid, selector=uuid, name="MIG device", uuid=uuid)
+
+
+def _match_uuid(prefix: str, cards: list[Card]) -> list[Card]:
+    return [card for card in cards if card.uuid and card.uuid.lower().startswith(prefix.lower())]
+
+
+def _match_position(position: int, cards: list[Card]) -> list[Card]:
+    if position >= len(cards):
+        return []
+    return [cards[position]]
+
+
+def _match_number(number: str, cards: list[Card]) -> list[Card]:
+    matches = []
+    for card in cards:
+        runtime_number = card.selector if card.position is None else str(card.position)
+        if runtime_number == number:
+            # A test gets the very number that we were given, so it cannot land outside the grant.
+            matches.append(replace(card, selector=number))
+    return matches
+
+
+def _runtime_position(card: Card) -> int:
+    return card.index if card.position is None else card.position
+
+
+def _numeric_order(selector: str) -> int:
+    return int(selector) if selector.isdecimal() else 0

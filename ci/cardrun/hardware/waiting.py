@@ -1,68 +1,136 @@
-"""One job's place in the queue for cards: what it may take now, and what it has first call on."""
+"""The rules of the queue for cards, as one waiting job sees them.
+
+A job that waits reserves the cards that it could use, and later jobs leave those alone. So a
+stream of small jobs cannot starve a large one. But if programs outside cardrun keep a job from
+fitting, it reserves nothing, since nobody knows when they will end.
+
+The methods take the other jobs' tickets and the time as arguments. `pool.py` supplies both.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from cardrun.base.text import plural
-from cardrun.hardware.cards import Card
+from cardrun.hardware.cards import Card, describe_cards
 from cardrun.hardware.leases import Ticket
 from cardrun.hardware.vendor import Vendor
 
-# Drivers free memory a little after a job ends. Until then its cards keep their queue.
-DRAIN = 15.0
+# Drivers free a job's memory a little after it ends. Only a card that stays busy for this long
+# without a lease is taken to belong to a program outside cardrun.
+DRAIN_SECONDS = 15.0
+# These are the shortest times between two messages, if the obstacles have changed and if not.
+_UPDATE_SECONDS = 10.0
+_REMINDER_SECONDS = 300.0
 
 
 @dataclass
 class Waiter:
     vendor: Vendor
+    # The number of cards that the job needs.
     needs: int
+    # The job's place in the queue.
     number: int
-    # When each card was last seen idle, or held by a job of ours.
-    _last_fine: dict[str, float] = field(default_factory=dict)
+    # The time at which each card was last seen idle or leased, by its key.
+    _last_idle_or_leased: dict[str, float] = field(default_factory=dict)
 
     def unclaimed(self, cards: Sequence[Card], others: Sequence[Ticket], now: float) -> list[Card]:
-        taken = {key for each in others for key in each.cards}
-        taken.update(key for each in self._ahead(others, now) for key in each.wants)
-        return [card for card in cards if card.key not in taken]
+        """List the cards that no job holds, and that no earlier job has reserved."""
+        claimed = _leased_keys(others)
+        for ticket in self._ahead(others, now):
+            claimed.update(ticket.wants)
+
+        return [card for card in cards if card.key not in claimed]
 
     def choose(self, unclaimed: Sequence[Card]) -> list[Card]:
-        """A group of idle cards, if there is one. Cards of unknown memory use come last."""
-        idle = [card for card in unclaimed if not self.vendor.is_busy(card)]
-        known = [card for card in idle if card.used_mib is not None]
-        return self.vendor.pick(self.needs, known) or self.vendor.pick(self.needs, idle)
+        """Choose a group of idle cards, if there is one. Cards of unknown memory use come last."""
+        not_busy = [card for card in unclaimed if not self.vendor.is_busy(card)]
+        surely_idle = [card for card in not_busy if card.used_mib is not None]
 
-    def wants(self, cards: Sequence[Card], others: Sequence[Ticket], now: float) -> list[str]:
-        """None while outsiders keep it from fitting, so that it holds up nobody behind it."""
-        held = {key for each in others for key in each.cards}
-        self._last_fine |= {
-            c.key: now for c in cards if c.key in held or not self.vendor.is_busy(c)
-        }
-        hoped = [card for card in cards if now - self._last_fine.get(card.key, -math.inf) < DRAIN]
-        return [card.key for card in hoped] if self.vendor.pick(self.needs, hoped) else []
+        if group := self.vendor.pick(self.needs, surely_idle):
+            return group
+        return self.vendor.pick(self.needs, not_busy)
+
+    def keys_to_reserve(
+        self, cards: Sequence[Card], others: Sequence[Ticket], now: float
+    ) -> list[str]:
+        """List the cards that later jobs must leave to this one."""
+        leased = _leased_keys(others)
+        for card in cards:
+            if card.key in leased or not self.vendor.is_busy(card):
+                self._last_idle_or_leased[card.key] = now
+
+        obtainable = [card for card in cards if not self._is_used_outside(card, now)]
+        if not self.vendor.pick(self.needs, obtainable):
+            return []
+        return [card.key for card in obtainable]
 
     def obstacles(self, cards: Sequence[Card], others: Sequence[Ticket], now: float) -> list[str]:
-        holders = [(each, [card for card in cards if card.key in each.cards]) for each in others]
-        held = [card for _, theirs in holders for card in theirs]
-        return [
-            *(f"{listed(theirs)}: held by {each}" for each, theirs in holders if theirs),
-            *(
-                f"ahead in the queue, for {plural(each.needs, 'card')}: {each}"
-                for each in self._ahead(others, now)
-                if any(card.key in each.wants for card in cards)
-            ),
-            *(
-                f"{listed([card])}: {card.used_mib:.0f} MiB in use outside cardrun "
-                f"('idle-memory' is {self.vendor.idle_mib})"
-                for card in cards
-                if self.vendor.is_busy(card) and card not in held
-            ),
-        ]
+        """Describe each job and each busy card that is in the way."""
+        lines = []
+
+        for ticket in others:
+            held = [card for card in cards if card.key in ticket.cards]
+            if held:
+                lines.append(f"{describe_cards(held)}: held by {ticket}")
+
+        for ticket in self._ahead(others, now):
+            if any(card.key in ticket.wants for card in cards):
+                lines.append(f"ahead in the queue, for {plural(ticket.needs, 'card')}: {ticket}")
+
+        leased = _leased_keys(others)
+        for card in cards:
+            if self.vendor.is_busy(card) and card.key not in leased:
+                lines.append(
+                    f"{describe_cards([card])}: {card.used_mib:.0f} MiB in use outside cardrun "
+                    f"('idle-memory' is {self.vendor.idle_mib})"
+                )
+
+        return lines
+
+    def _is_used_outside(self, card: Card, now: float) -> bool:
+        last_seen = self._last_idle_or_leased.get(card.key)
+        return last_seen is None or now - last_seen >= DRAIN_SECONDS
 
     def _ahead(self, others: Sequence[Ticket], now: float) -> list[Ticket]:
-        """A suspended job stops renewing its ticket, and so loses its first call."""
-        return [each for each in others if each.number < self.number and now < each.until]
+        """List the earlier jobs. A suspended one stops renewing its ticket, and is left out."""
+        return [ticket for ticket in others if ticket.number < self.number and now < ticket.until]
 
 
-def listed(cards: Sequence[Card]) -> str:
-    return f"card{'s' * (len(cards) > 1)} {','.join(str(card.index) for card in cards)}"
+class WaitMessages:
+    """Tells the user what a job waits for, without filling the log."""
+
+    def __init__(self, wanted: str, say: Callable[[str], None]) -> None:
+        """`wanted` names the cards, as in "4 xpu cards"."""
+        self._wanted = wanted
+        self._say = say
+        self._last_obstacles: list[str] = []
+        self._last_shown = -math.inf
+
+    def show(self, obstacles: list[str], now: float) -> None:
+        if not obstacles:
+            return
+
+        is_repeat = obstacles == self._last_obstacles
+        interval = _REMINDER_SECONDS if is_repeat else _UPDATE_SECONDS
+        if now - self._last_shown <= interval:
+            return
+
+        self._say(f"Waiting for {self._wanted}:{_indented(obstacles)}")
+        self._last_obstacles = obstacles
+        self._last_shown = now
+
+    def timed_out(self, timeout: float, obstacles: list[str]) -> str:
+        heading = f"Gave up waiting for {self._wanted} after {timeout:g} s ('lease-timeout'):"
+        return heading + _indented(obstacles)
+
+
+def _leased_keys(tickets: Sequence[Ticket]) -> set[str]:
+    keys = set()
+    for ticket in tickets:
+        keys.update(ticket.cards)
+    return keys
+
+
+def _indented(lines: list[str]) -> str:
+    return "".join(f"\n  {line}" for line in lines)

@@ -1,25 +1,40 @@
-"""Reading Kunlunxin cards from xpu-smi."""
+"""Kunlunxin's cards, read from xpu-smi.
+
+With -m, the tool prints one line for each card and no header. Spaces separate the columns, and
+the card's name is in quotes.
+"""
 
 import contextlib
 import shlex
 
 from cardrun.base.errors import Unavailable
-from cardrun.hardware.cards import Card, HungTool, Tools, amount, bus_key
+from cardrun.base.tools import ToolTimeout
+from cardrun.hardware.cards import Card, Tools
 from cardrun.hardware.groups import Groups
+from cardrun.hardware.parsing import bus_key, parse_number
 from cardrun.hardware.vendor import CUDA_VARIABLE, Vendor
 
-_BUS, _INDEX, _USED, _TOTAL, _NAME = 0, 1, 17, 18, 21
+_BUS_COLUMN = 0
+_INDEX_COLUMN = 1
+_USED_MIB_COLUMN = 17
+_TOTAL_MIB_COLUMN = 18
+_NAME_COLUMN = 21
 
 
 def probe(tools: Tools) -> list[Card]:
     tool = tools.find("xpu-smi", "xpu_smi")
     try:
         return tools.read([tool, "-m"], parse)
-    except Unavailable as error:
-        if isinstance(error, HungTool) or not _is_intels(tools, tool):
+    except ToolTimeout:
+        raise  # Asking a hung tool who made it would only hang again.
+    except Unavailable:
+        if not _is_intels_tool(tools, tool):
             raise
+
+    # Intel has an xpu-smi too, but only Kunlunxin's tool has a second name.
     with contextlib.suppress(Unavailable):
         return tools.read([tools.find("xpu_smi"), "-m"], parse)
+
     raise Unavailable(
         f"{tool} is Intel's xpu-smi, and the xpu backend needs Kunlunxin's tool of the same name. "
         "Put Kunlunxin's first on PATH."
@@ -27,22 +42,32 @@ def probe(tools: Tools) -> list[Card]:
 
 
 def parse(output: str) -> list[Card]:
-    cards = []
-    for fields in filter(None, map(shlex.split, output.splitlines())):
-        if not (key := bus_key(fields[_BUS])):
-            raise ValueError("no bus id")
-        used, total = amount(fields[_USED]), amount(fields[_TOTAL])
-        cards.append(
-            Card(int(fields[_INDEX]), key, fields[_INDEX], fields[_NAME], None, used, total)
-        )
+    rows = [shlex.split(line) for line in output.splitlines()]
+    cards = [_parse_row(row) for row in rows if row]
     if not cards:
         raise ValueError("no cards")
     return cards
 
 
-def _is_intels(tools: Tools, tool: str) -> bool:
-    _, output, complaint = tools.run([tool])
-    return (output or complaint).lstrip().startswith("Intel")
+def _parse_row(row: list[str]) -> Card:
+    key = bus_key(row[_BUS_COLUMN])
+    if not key:
+        raise ValueError("no bus id")
+
+    return Card(
+        index=int(row[_INDEX_COLUMN]),
+        key=key,
+        selector=row[_INDEX_COLUMN],
+        name=row[_NAME_COLUMN],
+        used_mib=parse_number(row[_USED_MIB_COLUMN]),
+        total_mib=parse_number(row[_TOTAL_MIB_COLUMN]),
+    )
+
+
+def _is_intels_tool(tools: Tools, tool: str) -> bool:
+    _, stdout, stderr = tools.run([tool])
+    usage = stdout or stderr
+    return usage.lstrip().startswith("Intel")
 
 
 XPU = Vendor(
