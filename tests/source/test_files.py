@@ -7,54 +7,74 @@ from cardrun.source.git import find_git
 from throwaway import Project
 
 
-def listed(root, warn=pytest.fail):
+def list_files(root, warn=pytest.fail):
     return project_files(root, find_git(root, os.environ), warn)
 
 
-def test_git_decides_and_submodules_come_along(project, tmp_path):
+def add_submodule(project, tmp_path):
     inner = Project(tmp_path / "inner")
     inner.commit({"kernel.cu": ""})
-    project.commit({".gitignore": "*.log", "kept.py": "", "deleted.py": ""})
     project.git("submodule", "add", str(inner.root), "third/inner")
+
+
+def test_git_decides_and_submodules_come_along(project, tmp_path):
+    project.commit({".gitignore": "*.log", "kept.py": "", "deleted.py": ""})
+    add_submodule(project, tmp_path)
     project.write({"new.py": "", "a.log": "", ".venv/x": "", ".nox/x": "", "p/__pycache__/x": ""})
     (project.root / "deleted.py").unlink()
-    expected = [".gitignore", ".gitmodules", "kept.py", "new.py", "third/inner/kernel.cu"]
-    assert listed(project.root) == expected
 
+    names = list_files(project.root)
+
+    assert names == [".gitignore", ".gitmodules", "kept.py", "new.py", "third/inner/kernel.cu"]
+
+
+def test_a_submodule_that_is_not_checked_out_gives_a_warning(project, tmp_path):
+    project.commit()
+    add_submodule(project, tmp_path)
     project.commit()
     project.git("submodule", "deinit", "--all")
-    listed(project.root, (warnings := []).append)
+    warnings = []
+
+    list_files(project.root, warnings.append)
+
     assert "git submodule update --init" in warnings[0]
 
 
-@pytest.mark.parametrize("inside_a_repository_that_ignores_it", [False, True])
-def test_a_plain_folder_keeps_what_its_gitignore_names(
-    project, inside_a_repository_that_ignores_it
-):
-    if inside_a_repository_that_ignores_it:
+@pytest.mark.parametrize("ignored_by_a_repository", [False, True])
+def test_a_plain_folder_keeps_what_its_gitignore_names(project, ignored_by_a_repository):
+    if ignored_by_a_repository:
         project.commit({".gitignore": "sdist/"})
-    files = {
-        ".gitignore": "_version.py",
-        "_version.py": "",
-        "env/pyvenv.cfg": "",
-        "c/.gitignore": "*",
-    }
-    assert listed(Project(project.root / "sdist").write(files).root) == [
-        ".gitignore",
-        "_version.py",
-    ]
+    sdist = Project(project.root / "sdist")
+    sdist.write({".gitignore": "_version.py", "_version.py": ""})
+    sdist.write({"env/pyvenv.cfg": "", "cache/.gitignore": "*"})
+
+    assert list_files(sdist.root) == [".gitignore", "_version.py"]
 
 
-def test_the_id_follows_content_run_bits_and_links_but_not_times(project):
-    path = project.write({"a": "1"}).root / "a"
-    ids = [content_id(project.root, ["a"])]
-    for change in (
-        lambda: path.write_text("2"),
-        lambda: path.chmod(0o755),
-        lambda: (path.unlink(), path.symlink_to("2")),
-    ):
-        change()
-        ids.append(content_id(project.root, ["a"]))
-    assert len(set(ids)) == 4
-    os.utime(path, (0, 0), follow_symlinks=False)
-    assert content_id(project.root, ["a"]) == ids[-1]
+def test_the_id_follows_content_executable_bits_and_links(tmp_path):
+    path = tmp_path / "a"
+    path.write_text("1")
+    original = content_id(tmp_path, ["a"])
+
+    path.write_text("2")
+    edited = content_id(tmp_path, ["a"])
+
+    path.chmod(0o755)
+    executable = content_id(tmp_path, ["a"])
+
+    path.unlink()
+    path.symlink_to("2")
+    link = content_id(tmp_path, ["a"])
+
+    assert len({original, edited, executable, link}) == 4
+
+
+def test_the_id_ignores_times(tmp_path):
+    (tmp_path / "file").write_text("1")
+    (tmp_path / "link").symlink_to("file")
+    before = content_id(tmp_path, ["file", "link"])
+
+    os.utime(tmp_path / "file", (0, 0))
+    os.utime(tmp_path / "link", (0, 0), follow_symlinks=False)
+
+    assert content_id(tmp_path, ["file", "link"]) == before

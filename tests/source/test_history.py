@@ -15,12 +15,12 @@ QUESTIONS = [
     ("log", "-1", "--format=%H %cI"),
 ]
 STATES = {
-    "clean": lambda p: None,
-    "edited": lambda p: p.write({"sub/a.py": "edited"}),
-    "edited outside the project": lambda p: p.write({"outside": "edited"}),
-    "staged": lambda p: p.write({"sub/new.py": ""}).git("add", "-A"),
-    "untracked": lambda p: p.write({"sub/new.py": ""}),
-    "detached": lambda p: p.git("checkout", "-q", "--detach"),
+    "clean": lambda project: None,
+    "edited": lambda project: project.write({"sub/a.py": "edited"}),
+    "edited outside the project": lambda project: project.write({"outside": "edited"}),
+    "staged": lambda project: project.write({"sub/new.py": ""}).git("add", "-A"),
+    "untracked": lambda project: project.write({"sub/new.py": ""}),
+    "detached": lambda project: project.git("checkout", "-q", "--detach"),
 }
 
 
@@ -32,6 +32,7 @@ def test_git_answers_as_in_the_checkout(project, tmp_path, state):
     project.git("tag", "nightly")
     commit = project.commit()
     STATES[state](project)
+
     git = Git(project.root / "sub", os.environ)
     history = read_history(git)
     copy = Project(tmp_path / "copy")
@@ -39,7 +40,8 @@ def test_git_answers_as_in_the_checkout(project, tmp_path, state):
 
     restore_history(Git(copy.root, os.environ), commit, history, pack_history(git, commit, history))
 
-    assert [copy.git(*each) for each in QUESTIONS] == [project.git(*each) for each in QUESTIONS]
+    for question in QUESTIONS:
+        assert copy.git(*question) == project.git(*question)
     assert Git(copy.root, os.environ).ask("show", "v1.0:sub/a.py") is None
 
 
@@ -47,7 +49,9 @@ def test_a_build_script_may_update_submodules_and_ask_for_their_commits(project,
     inner = Project(tmp_path / "inner").commit({"kernel.cu": ""})
     project.commit()
     project.git("submodule", "add", str(tmp_path / "inner"), "third")
-    commit, git = project.commit(), Git(project.root, os.environ)
+    commit = project.commit()
+    git = Git(project.root, os.environ)
+
     copy = Project(tmp_path / "copy")
     shutil.copytree(
         project.root, copy.root, ignore=shutil.ignore_patterns(".git"), dirs_exist_ok=True

@@ -2,24 +2,32 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from cardrun.base.errors import Unavailable
+from cardrun.base.tools import ToolNotFound, ToolResult, run_tool
 
-# A hook exports the first four, which would point every call at its own repository. The others
-# change what a diff shows.
-_MISLEADING = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX|DIFF_OPTS|\w+_PATHSPECS)")
+_MISLEADING_VARIABLE = re.compile(
+    r"""GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX)   # In a hook, these point at the hook's repository.
+        | GIT_(DIFF_OPTS|\w+_PATHSPECS)         # These change what a diff shows.
+    """,
+    re.VERBOSE,
+)
+# git must answer in English, leave the index alone when it only reads, and never ask a question.
+_FIXED_VARIABLES = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
 
 
 class GitError(Unavailable):
-    pass
+    """git is missing, or one of its commands failed."""
 
 
 def without_repository(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if not _MISLEADING.fullmatch(name)}
+    """Drop the variables that would keep git from working normally in its current folder."""
+    return {
+        name: value for name, value in environ.items() if not _MISLEADING_VARIABLE.fullmatch(name)
+    }
 
 
 @dataclass(frozen=True)
@@ -27,33 +35,31 @@ class Git:
     folder: Path
     environ: Mapping[str, str]
 
-    def raw(self, *args: str, stdin: bytes = b"", **env: str) -> bytes:
+    def run(self, *args: str, stdin: bytes = b"") -> ToolResult:
+        """Run a command. What its exit code means is for the caller to decide."""
+        argv = ["git", "-c", "core.quotepath=false", *args]
+        env = without_repository(self.environ) | _FIXED_VARIABLES
         try:
-            done = subprocess.run(
-                ["git", "-c", "core.quotepath=false", *args],
-                cwd=self.folder,
-                env=without_repository(self.environ)
-                | {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **env},
-                input=stdin,
-                capture_output=True,
-                check=False,
-            )
-        except FileNotFoundError:
-            raise GitError(f"git is needed for {self.folder} and is not on PATH.") from None
-        if done.returncode:
-            cause = done.stderr.decode(errors="replace").strip()
-            raise GitError(f"git {args[0]} failed in {self.folder}: {cause}")
-        return done.stdout
+            return run_tool(argv, env=env, cwd=self.folder, stdin=stdin)
+        except ToolNotFound as error:
+            raise GitError(f"git is needed for {self.folder} and is not on PATH.") from error
+
+    def raw(self, *args: str, stdin: bytes = b"") -> bytes:
+        """Run a command that must succeed, and return its output."""
+        result = self.run(*args, stdin=stdin)
+        if not result.ok:
+            raise _failure(args[0], self.folder, result)
+        return result.stdout
 
     def text(self, *args: str) -> str:
         return os.fsdecode(self.raw(*args)).rstrip("\n")
 
     def names(self, *args: str) -> list[str]:
-        """The output of a command that was given -z."""
+        """Split the output of a command that was given -z, which ends each name with a zero."""
         return os.fsdecode(self.raw(*args)).split("\0")[:-1]
 
     def ask(self, *args: str) -> str | None:
-        """The answer, or None where git has none."""
+        """Return a command's output, or None if it fails."""
         try:
             return self.text(*args)
         except GitError:
@@ -61,15 +67,25 @@ class Git:
 
 
 def find_git(folder: Path, environ: Mapping[str, str]) -> Git | None:
-    """git for a folder, unless no repository holds it or the one around it ignores it."""
+    """Return None if no repository holds the folder, or if the one around it ignores it."""
+    # This check comes first so that a plain folder needs no git.
     if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
         return None
+
     git = Git(folder, environ)
-    try:
-        prefix = git.text("rev-parse", "--show-prefix")
-    except GitError as error:
-        if "not a git repository" in str(error):
+    result = git.run("rev-parse", "--show-prefix")
+    if not result.ok:
+        if b"not a git repository" in result.stderr:
             return None
-        raise
-    ignored = prefix and git.ask("check-ignore", "--quiet", f"../{folder.name}") is not None
-    return None if ignored else git
+        raise _failure("rev-parse", folder, result)
+
+    is_subfolder = result.output.rstrip("\n") != ""
+    if is_subfolder and git.run("check-ignore", "--quiet", f"../{folder.name}").ok:
+        return None
+    return git
+
+
+def _failure(command: str, folder: Path, result: ToolResult) -> GitError:
+    # git's advice often has commands on lines of their own, so the lines are kept.
+    cause = result.stderr.decode(errors="replace").strip()
+    return GitError(f"git {command} failed in {folder}: {cause}")
