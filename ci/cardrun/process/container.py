@@ -4,21 +4,20 @@ Every command gets a container of its own, in which our folders lie at their pat
 """
 
 import os
-import re
 import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
 
 from cardrun.base.errors import Unavailable, UsageError
-from cardrun.base.text import redact
+from cardrun.base.tools import ToolTimeout, run_tool
 
 _ENGINES = ("docker", "podman")
-_PATIENCE = 120.0
-# An option of ours, and the user's options beside which an engine would refuse it.
-_RIVALS = {
+_ENGINE_TIMEOUT = 120.0
+_MAX_ERROR_LENGTH = 400
+# For each default option, these are the user's options beside which an engine would refuse it.
+_CONFLICTS = {
     "--network": ("--network", "--net"),
     "--shm-size": ("--shm-size", "--ipc"),
     "--user": ("--user", "-u", "--userns"),
@@ -34,147 +33,201 @@ class Engine:
     is_rootless: bool = False
 
     def ask(self, *arguments: str) -> str:
-        shown = f"{os.path.basename(self.path)} {arguments[0]}"
+        """Return the output of a short command. An error's message fits inside a sentence."""
+        command = f"{os.path.basename(self.path)} {arguments[0]}"
         try:
-            done = subprocess.run(
-                [self.path, *arguments],
-                env=self.environ,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_PATIENCE,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise Unavailable(f"`{shown}` gave no answer in {_PATIENCE:g} s") from None
-        if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())[-400:]
-            raise Unavailable(f"`{shown}` failed: {redact(said).rstrip('.')}")
-        return os.fsdecode(done.stdout).strip()
+            result = run_tool([self.path, *arguments], env=self.environ, timeout=_ENGINE_TIMEOUT)
+        except ToolTimeout as error:
+            raise ToolTimeout(f"`{command}` gave no answer in {_ENGINE_TIMEOUT:g} s") from error
+
+        if not result.ok:
+            cause = result.error_text[-_MAX_ERROR_LENGTH:].rstrip(".")
+            raise Unavailable(f"`{command}` failed: {cause}")
+        return result.output.strip()
 
     def image_id(self, image: str) -> str | None:
-        """None if the image is not on this machine."""
+        """Return None if the image is not on this machine."""
         try:
-            found = self.ask("image", "inspect", "--format={{.Id}}", "--", image)
+            image_id = self.ask("image", "inspect", "--format={{.Id}}", "--", image)
         except Unavailable:
             return None
-        return found.removeprefix("sha256:")
+        return image_id.removeprefix("sha256:")
 
 
 def find_engine(wanted: str | None, environ: Mapping[str, str]) -> Engine:
-    """The first that works. A docker client without a daemon is common beside podman."""
+    """Find the first engine that works. Hosts with podman often have a docker without a daemon."""
+    names = (wanted,) if wanted else _ENGINES
+
     causes = []
-    for name in [wanted] if wanted else _ENGINES:
-        if not (path := shutil.which(name, path=environ.get("PATH"))):
+    for name in names:
+        path = shutil.which(name, path=environ.get("PATH"))
+        if not path:
             causes.append(f"{name} is not on PATH")
             continue
+
         try:
-            engine = Engine(path, environ)
-            podman = "podman" in engine.ask("--version").lower()  # It may be called docker.
-            fact = "{{.Host.Security.Rootless}}" if podman else "{{.SecurityOptions}}"
-            said = engine.ask("info", f"--format={fact}")
-            return Engine(path, environ, podman, said == "true" or "rootless" in said)
-        except Unavailable as cause:
-            causes.append(str(cause))
+            return _inspect_engine(path, environ)
+        except Unavailable as error:
+            causes.append(str(error))
+
     raise Unavailable(
         f"'image' needs a container engine: {'; '.join(causes)}. Install docker or podman and let "
         "this user use it, or set CARDRUN_IMAGE=none to run on the host."
     )
 
 
+def _inspect_engine(path: str, environ: Mapping[str, str]) -> Engine:
+    engine = Engine(path=path, environ=environ)
+
+    # The name says nothing, since podman may be installed as docker.
+    if "podman" in engine.ask("--version").lower():
+        rootless = engine.ask("info", "--format={{.Host.Security.Rootless}}")
+        return replace(engine, is_podman=True, is_rootless=rootless == "true")
+
+    security_options = engine.ask("info", "--format={{.SecurityOptions}}")
+    return replace(engine, is_rootless="rootless" in security_options)
+
+
 @dataclass(frozen=True)
 class Container:
+    """How to start a container. The methods that add to it return a copy."""
+
     engine: Engine
-    # An id, so that a tag which moves meanwhile changes nothing.
+    # This is an id, so that a tag which moves meanwhile changes nothing.
     image: str
     shm_size: str
-    # The user's own.
+    # The options of `run` that the user's settings give.
     options: Sequence[str] = ()
+    # The options of `run` that cardrun adds.
     ours: Sequence[str] = ()
     # The image's Python, which runs the keeper.
     python: str = ""
 
+    def adding(self, *options: str) -> "Container":
+        return replace(self, ours=[*self.ours, *options])
+
     def mounting(self, *paths: str | Path, read_only: bool = False) -> "Container":
-        return self.adding(*(volume(path, path, "ro" if read_only else "") for path in paths))
+        mode = "ro" if read_only else ""
+        volumes = [volume(path, path, mode) for path in paths]
+        return self.adding(*volumes)
 
     def with_devices(
         self, files: Sequence[str], cdi: str | None, ids: Sequence[str]
     ) -> "Container":
-        """`ids` name the cards to the vendor's container toolkit, whose CDI kind is `cdi`."""
-        options = [f"--device={each}" for each in files]
+        """Pass cards in. `ids` name them to the vendor's toolkit, whose CDI kind is `cdi`."""
+        options = [f"--device={file}" for file in files]
+
         if cdi and self.engine.is_podman:
-            options += [f"--device={cdi}={each}" for each in ids]
+            options += [f"--device={cdi}={card_id}" for card_id in ids]
         elif cdi:
-            options.append(f'--gpus="device={",".join(ids)}"')  # The quotes are docker's, as CSV.
+            # docker reads the value as CSV, so a list with commas needs these quotes.
+            options.append(f'--gpus="device={",".join(ids)}"')
+
         if not self.engine.is_rootless:
-            # By number, since the image's video and render groups need not be the host's.
-            options += [f"--group-add={each}" for each in _groups(files)]
+            # Groups go by number, since the image's video and render groups need not be the host's.
+            options += [f"--group-add={group}" for group in _device_groups(files)]
         elif self.engine.is_podman and files:
             options.append("--group-add=keep-groups")
+
         return self.adding(*options)
 
-    def adding(self, *options: str) -> "Container":
-        return replace(self, ours=[*self.ours, *options])
-
     def arguments(self, program: str, *arguments: str) -> list[str]:
-        """The engine's arguments that run a program."""
+        """Build the engine's arguments that run a program."""
+        words = ["run", "--rm", "--stop-timeout=0", f"--entrypoint={program}"]
+        if self.engine.is_podman:
+            # podman would pass the host's proxy variables on.
+            words.append("--http-proxy=false")
+
+        words += self._default_options()
+        # An engine refuses a folder that is mounted twice, so repeats are dropped.
+        words += dict.fromkeys(self.ours)
+        words += self.options
+        return [*words, self.image, *arguments]
+
+    def _default_options(self) -> list[str]:
+        # A rootless engine maps root to its user. Either way, the files that are written are ours.
+        user = "0:0" if self.engine.is_rootless else f"{os.getuid()}:{os.getgid()}"
         defaults = {
             # Leased ports are the host's, and so are proxies on its loopback.
             "--network": "host",
             "--shm-size": self.shm_size,
-            # A rootless engine maps root to its user. Either way, what is written is ours.
-            "--user": "0:0" if self.engine.is_rootless else f"{os.getuid()}:{os.getgid()}",
+            "--user": user,
         }
-        theirs = {each.partition("=")[0] for each in self.options}
-        return [
-            *("run", "--rm", "--stop-timeout=0", f"--entrypoint={program}"),
-            *["--http-proxy=false"] * self.engine.is_podman,  # It would pass the host's on.
-            *(
-                f"{name}={text}"
-                for name, text in defaults.items()
-                if theirs.isdisjoint(_RIVALS[name])
-            ),
-            *dict.fromkeys(self.ours),
-            *(*self.options, self.image, *arguments),
-        ]
+        set_by_user = {option.partition("=")[0] for option in self.options}
+
+        options = []
+        for name, value in defaults.items():
+            if set_by_user.isdisjoint(_CONFLICTS[name]):
+                options.append(f"{name}={value}")
+        return options
 
 
 def volume(source: str | Path, target: str | Path, options: str = "") -> str:
-    if ":" in f"{source}{target}":
+    """Build the option that mounts `source` at `target`."""
+    if ":" in str(source) or ":" in str(target):
         raise UsageError(
             f"{source} cannot be mounted in a container, because its path has a colon."
         )
-    return f"--volume={source}:{target}:{options}".removesuffix(":")
+
+    if options:
+        return f"--volume={source}:{target}:{options}"
+    return f"--volume={source}:{target}"
 
 
 def declared_volume(mount: str, project: Path, environ: Mapping[str, str], home: Path) -> str:
-    """An item of the setting 'mounts'. In its second part, ~ is the container's `home`."""
-    source, *rest = mount.split(":")
-    target = (
-        re.sub(r"^~(?=/|$)", lambda _: str(home), rest.pop(0))
-        if rest and rest[0][0] in "/~$"
-        else source
-    )
+    """Build the option for an item of the setting 'mounts', which is SOURCE[:TARGET][:OPTIONS].
+
+    In TARGET, ~ is the container's `home`.
+    """
+    source, target, options = _split_mount(mount, home)
     try:
-        here, there = (
-            os.path.normpath(project / os.path.expanduser(Template(each).substitute(environ)))
-            for each in (source, target)
-        )
-    except (KeyError, ValueError):
-        raise UsageError(f"'mounts' names {mount}, with a variable that is not set.") from None
-    options = rest[0].split(",") if rest else []
+        source = _expand_path(source, project, environ)
+        target = _expand_path(target, project, environ)
+    except (KeyError, ValueError) as error:
+        raise UsageError(f"'mounts' names {mount}, with a variable that is not set.") from error
+
     if "create" in options:
-        os.makedirs(here, exist_ok=True)
-    if not os.path.exists(here):  # docker would make it, empty and root's.
+        os.makedirs(source, exist_ok=True)
+
+    # An engine would create a missing source or target as an empty folder that belongs to root.
+    if not os.path.exists(source):
         raise Unavailable(
-            f"'mounts' names {here}, which this machine lacks. Create or mount it; for a cache, "
+            f"'mounts' names {source}, which this machine lacks. Create or mount it; for a cache, "
             "add the option :create."
         )
-    if os.path.isdir(here) and Path(there).is_relative_to(home):
-        os.makedirs(there, exist_ok=True)  # Or the engine would make it, as root.
-    return volume(here, there, ",".join(each for each in options if each != "create"))
+    if os.path.isdir(source) and Path(target).is_relative_to(home):
+        os.makedirs(target, exist_ok=True)
+
+    engine_options = [option for option in options if option != "create"]
+    return volume(source, target, ",".join(engine_options))
 
 
-def _groups(files: Sequence[str]) -> list[int]:
-    paths = [Path(each.partition(":")[0]) for each in files]
-    nodes = [node for path in paths for node in (path, *path.glob("*")) if node.is_char_device()]
-    return sorted({node.stat().st_gid for node in nodes} - {0})
+def _split_mount(mount: str, home: Path) -> tuple[str, str, list[str]]:
+    source, *rest = mount.split(":")
+
+    target = source
+    if rest and rest[0].startswith(("/", "~", "$")):
+        target = rest.pop(0)
+        if target == "~" or target.startswith("~/"):
+            target = str(home) + target.removeprefix("~")
+
+    options = rest[0].split(",") if rest else []
+    return source, target, options
+
+
+def _expand_path(path: str, project: Path, environ: Mapping[str, str]) -> str:
+    expanded = os.path.expanduser(Template(path).substitute(environ))
+    return os.path.normpath(project / expanded)
+
+
+def _device_groups(files: Sequence[str]) -> list[int]:
+    """List the groups, except root's, that own these devices or the devices in these folders."""
+    groups = set()
+    for file in files:
+        host_path = Path(file.partition(":")[0])
+        for path in (host_path, *host_path.glob("*")):
+            if path.is_char_device():
+                groups.add(path.stat().st_gid)
+
+    groups.discard(0)
+    return sorted(groups)

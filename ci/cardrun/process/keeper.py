@@ -2,13 +2,16 @@
 
 It adopts orphans, so no descendant can leave, and it holds the leases' locks until the last one is
 gone. It reads its order as a line of JSON on standard input, and takes the end of that input as
-the word to stop, which also comes when cardrun is killed. It answers with a line of JSON.
+the request to stop, which also comes when cardrun is killed. It answers with a line of JSON.
 
 For a container there are two. The outer one runs the engine's client and holds the locks. The inner
 one is the container's first process, and its input is a FIFO that the outer one keeps open.
 
-It starts once per test process, so it runs as a script and uses the standard library alone.
+It starts once per test process, so it runs as a script, uses the standard library alone, and
+imports slow modules only where it needs them. It is one file, because a container gets only that.
 """
+
+from __future__ import annotations
 
 import contextlib
 import ctypes
@@ -18,23 +21,41 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable
 
 TYPE_CHECKING = False  # typing is slow to import.
 if TYPE_CHECKING:
-    from typing import Any
+    from collections.abc import Callable, Iterable
+    from typing import NoReturn
 
-GRACE = 5.0  # Seconds from TERM to KILL.
-_SETTLE = 0.3  # Helpers that leave once their parent has left are no leaks.
-_STUCK = 2.0  # Seconds after KILL until a survivor counts as stuck in a driver.
-_TERM_PATIENCE = 0.8  # Seconds that a measured process gets to save and end after its SIGTERM.
-_ENGINE_START = 300.0  # Seconds that an engine gets beside the command's own.
-_ENGINE_END = 1.5
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+    from cardrun.process.orders import Answer, EngineOrder, Order
+
+# A process gets this long between SIGTERM and SIGKILL.
+GRACE_SECONDS = 5.0
+# One that survives SIGKILL for this long counts as stuck in a driver.
+_STUCK_SECONDS = 2.0
+# One that ends this soon after the command was only following its parent, and is no leak.
+_LEAK_SECONDS = 0.3
+# A measured process gets this long to save its data and end after a SIGTERM.
+_SAVE_SECONDS = 0.8
+_STACK_DUMP_SECONDS = 0.3
+_POLL_SECONDS = 0.2
+# A container engine gets these times on top of the command's own.
+_ENGINE_START_SECONDS = 300.0
+_ENGINE_END_SECONDS = 1.5
+
+_MAX_COMMAND_LENGTH = 200
+_CANNOT_START_CODE = 127
+# An engine exits with this code if its container was killed, as for lack of memory.
+_CONTAINER_KILLED_CODE = 128 + signal.SIGKILL
+_STDIN = 0
+_STDOUT = 1
+_STDERR = 2
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
 
-def adopt_orphans(on: bool = True) -> None:
-    _prctl(_PR_SET_CHILD_SUBREAPER, int(on))
+def adopt_orphans(enabled: bool = True) -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, int(enabled))
 
 
 def signal_on_parents_death(signum: int) -> None:
@@ -42,25 +63,27 @@ def signal_on_parents_death(signum: int) -> None:
 
 
 def descendants(roots: Iterable[int]) -> list[int]:
-    """The living processes below the given ones. Empty where there is no /proc."""
-    children: dict[int, list[int]] = {}
-    for name in os.listdir("/proc") if sys.platform == "linux" else ():
-        if name.isdecimal() and (stat := _read(f"/proc/{name}/stat")):
-            children.setdefault(int(stat.rpartition(b")")[2].split()[1]), []).append(int(name))
-    found = [child for root in roots for child in children.pop(root, ())]
-    for pid in found:
-        found += children.pop(pid, ())
-    return found
+    """List the processes below the given ones. The list is empty where there is no /proc."""
+    children = _children_by_parent()
+
+    pids: list[int] = []
+    parents = list(roots)
+    while parents:
+        generation = []
+        for parent in parents:
+            generation += children.pop(parent, [])
+        pids += generation
+        parents = generation
+    return pids
 
 
-def send(pids: Iterable[int], *signums: int) -> None:
+def send_signal(pids: Iterable[int], signum: int) -> None:
     for pid in pids:
-        for signum in signums:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signum)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signum)
 
 
-def remove_container(engine: "dict[str, Any]") -> None:
+def remove_container(engine: EngineOrder) -> None:
     import subprocess
 
     with contextlib.suppress(OSError, subprocess.SubprocessError):
@@ -72,7 +95,25 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
+def _children_by_parent() -> dict[int, list[int]]:
+    if sys.platform != "linux":
+        return {}
+
+    children: dict[int, list[int]] = {}
+    for name in os.listdir("/proc"):
+        if not name.isdecimal():
+            continue
+
+        # The file reads "PID (NAME) STATE PARENT ...", and NAME may hold spaces and brackets.
+        fields = _read(f"/proc/{name}/stat").rpartition(b")")[2].split()
+        if fields:
+            parent = int(fields[1])
+            children.setdefault(parent, []).append(int(name))
+    return children
+
+
 def _read(path: str) -> bytes:
+    """Read a file that may vanish at any moment, and then counts as empty."""
     try:
         with open(path, "rb") as file:
             return file.read()
@@ -80,168 +121,286 @@ def _read(path: str) -> bytes:
         return b""
 
 
+def _remove_folder(path: str) -> None:
+    import shutil
+
+    shutil.rmtree(path, ignore_errors=True)
+
+
 def _describe(pid: int) -> str:
-    words = _read(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace")
-    return f"{pid} {' '.join(words.split())[:200]}"
+    words = _read(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace").split()
+    command = " ".join(words)[:_MAX_COMMAND_LENGTH]
+    return f"{pid} {command}"
+
+
+def _exec_command(argv: list[str], env: dict[str, str]) -> NoReturn:
+    """Turn the forked child into the command."""
+    try:
+        os.setsid()
+        signal_on_parents_death(signal.SIGKILL)
+
+        # Python ignores these two, and the command would inherit that.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+
+        # Our input and output lead to cardrun. Our standard error is the log.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
+        os.dup2(_STDERR, _STDOUT)
+        os.execvpe(argv[0], argv, env)
+    except OSError as error:
+        print(f"{argv[0]} cannot be started: {error.strerror}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(_CANNOT_START_CODE)
 
 
 class _Tree:
+    """A running command and all of its descendants."""
+
     def __init__(self, argv: list[str], env: dict[str, str], notes: str | None) -> None:
+        # The command's exit code, once it has ended.
         self.code: int | None = None
-        self.stopped = False
+        self.stop_requested = False
         self._notes = notes
-        self._termed: dict[int, float] = {}
-        self._wakeup, writer = os.pipe()
-        os.set_blocking(writer, False)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._sigterm_seen_at: dict[int, float] = {}
+
+        # Every signal that has a handler writes to this pipe, and so ends a `select`.
+        self._wakeup, wakeup_writer = os.pipe()
+        os.set_blocking(wakeup_writer, False)
+        signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda signum, frame: None)
         for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(signum, lambda *_: setattr(self, "stopped", True))
+            signal.signal(signum, self._on_stop_signal)
+
         adopt_orphans()
         self.pid = os.fork()
         if self.pid == 0:
-            self._become(argv, env)
+            _exec_command(argv, env)
 
-    def _become(self, argv: list[str], env: dict[str, str]) -> None:
-        try:
-            os.setsid()
-            signal_on_parents_death(signal.SIGKILL)
-            for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-                signal.signal(ignored_by_python, signal.SIG_DFL)
-            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            os.dup2(2, 1)
-            os.execvpe(argv[0], argv, env)
-        except OSError as error:
-            print(f"{argv[0]} cannot be started: {error.strerror}", file=sys.stderr, flush=True)
-        finally:
-            os._exit(127)
+    def has_exited(self) -> bool:
+        return self.code is not None
 
-    def gone(self) -> bool:
-        """Collect what has ended. Orphans come to us, so no child means no descendant."""
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.pid:
-                    self.code = os.waitstatus_to_exitcode(ended[1])
-        except ChildProcessError:
-            return True
-        return False
+    def has_exited_or_must_stop(self) -> bool:
+        return self.has_exited() or self.stop_requested
 
     def members(self) -> list[int]:
-        # Without /proc, the process group is the best that can be had.
-        return descendants([os.getpid()]) if sys.platform == "linux" else [-self.pid]
+        if sys.platform != "linux":
+            # Without /proc, the command's process group is all that can be reached.
+            return [-self.pid]
+        return descendants([os.getpid()])
 
     def wait(self, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
-        """Wait for `until`, or for the whole tree to be gone; tell whether it is gone."""
+        """Wait for `until`, or for the whole tree to be gone. Tell whether it is gone."""
         deadline = time.monotonic() + seconds
-        while not (gone := self.gone()) and not until():
-            if (left := deadline - time.monotonic()) <= 0:
-                break
-            watched = [self._wakeup] if self.stopped else [self._wakeup, 0]
-            for ready in select.select(watched, [], [], min(left, 0.2))[0]:
-                self.stopped |= not os.read(ready, 4096)
-            self._repeat_terms()
-        return gone
+        while not self._reap():
+            seconds_left = deadline - time.monotonic()
+            if until() or seconds_left <= 0:
+                return False
 
-    def _repeat_terms(self) -> None:
-        """End measured processes that cannot act on their SIGTERM (see guest/sigterm.py)."""
-        for name in os.listdir(self._notes) if self._notes and os.path.isdir(self._notes) else ():
-            if signal.SIGTERM in _read(note := f"{self._notes}/{name}"):
-                since = self._termed.setdefault(pid := int(name), time.monotonic())
-                if time.monotonic() - since > _TERM_PATIENCE and pid in self.members():
-                    send([pid], signal.SIGTERM)
-                    with contextlib.suppress(OSError):
-                        os.unlink(note)
-
-    def stacks(self) -> str:
-        """The stacks of the tree's measured Python processes, which dump them on SIGURG."""
-        pids = [pid for pid in self.members() if os.path.exists(f"{self._notes}/{pid}")]
-        send(pids, signal.SIGURG)
-        time.sleep(0.3 if pids else 0)
-        return "".join(
-            f"\nPython stacks of process {_describe(pid)}\n"
-            + _read(f"{self._notes}/{pid}").decode(errors="replace")
-            for pid in pids
-        )
+            self._sleep(min(seconds_left, _POLL_SECONDS))
+            self._repeat_sigterms()
+        return True
 
     def end(self) -> bool:
-        """TERM, a grace period, KILL. Tell whether the tree is gone."""
-        warned: set[int] = set()
-        deadline = time.monotonic() + GRACE
-        while not self.gone() and time.monotonic() < deadline + _STUCK:
-            if time.monotonic() < deadline:
-                send(fresh := set(self.members()) - warned, signal.SIGTERM, signal.SIGCONT)
-                warned |= fresh
+        """Send SIGTERM, and after a grace period SIGKILL. Tell whether the tree is gone."""
+        kill_time = time.monotonic() + GRACE_SECONDS
+        signalled: set[int] = set()
+
+        while not self._reap():
+            now = time.monotonic()
+            if now >= kill_time + _STUCK_SECONDS:
+                return False
+
+            if now < kill_time:
+                newcomers = set(self.members()) - signalled
+                send_signal(newcomers, signal.SIGTERM)
+                # A suspended process acts on its SIGTERM only once it runs again.
+                send_signal(newcomers, signal.SIGCONT)
+                signalled |= newcomers
             else:
-                send(self.members(), signal.SIGKILL)
+                send_signal(self.members(), signal.SIGKILL)
             self.wait(0.1)
-        return self.gone()
+        return True
+
+    def python_stacks(self) -> str:
+        """Get the stacks of the measured processes, which dump them into their notes on SIGURG."""
+        pids = [pid for pid in self.members() if os.path.exists(self._note(pid))]
+        if not pids:
+            return ""
+
+        send_signal(pids, signal.SIGURG)
+        time.sleep(_STACK_DUMP_SECONDS)
+
+        text = ""
+        for pid in pids:
+            text += f"\nPython stacks of process {_describe(pid)}\n"
+            text += _read(self._note(pid)).decode(errors="replace")
+        return text
+
+    def _on_stop_signal(self, signum: int, frame: object) -> None:
+        self.stop_requested = True
+
+    def _note(self, pid: int) -> str:
+        return f"{self._notes}/{pid}"
+
+    def _reap(self) -> bool:
+        """Collect the children that have ended, and tell whether the tree is gone."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                # Orphans become our children, so having no child means having no descendant.
+                return True
+
+            if pid == 0:
+                return False
+            if pid == self.pid:
+                self.code = os.waitstatus_to_exitcode(status)
+
+    def _sleep(self, seconds: float) -> None:
+        """Sleep, but wake up at a signal and at the end of our input."""
+        watched = [self._wakeup]
+        if not self.stop_requested:
+            watched.append(_STDIN)
+
+        readable, _, _ = select.select(watched, [], [], seconds)
+        for fd in readable:
+            if os.read(fd, 4096) == b"":
+                self.stop_requested = True
+
+    def _repeat_sigterms(self) -> None:
+        """End measured processes that cannot act on their SIGTERM (see guest/sigterm.py)."""
+        if not self._notes or not os.path.isdir(self._notes):
+            return
+
+        for name in os.listdir(self._notes):
+            # A process that gets a signal writes its number into the note, as one byte.
+            note = f"{self._notes}/{name}"
+            if signal.SIGTERM not in _read(note):
+                continue
+
+            pid = int(name)
+            seen_at = self._sigterm_seen_at.setdefault(pid, time.monotonic())
+            if time.monotonic() - seen_at > _SAVE_SECONDS and pid in self.members():
+                send_signal([pid], signal.SIGTERM)
+                with contextlib.suppress(OSError):
+                    os.unlink(note)
 
 
-def _keep(order: "dict[str, Any]") -> "tuple[_Tree, dict[str, Any]]":
+def _new_answer(code: int | None) -> Answer:
+    return {
+        "code": code,
+        "timed_out": False,
+        "stacks": "",
+        "leaked": [],
+        "stuck": [],
+        "engine_failed": False,
+    }
+
+
+def _run_command(order: Order) -> tuple[_Tree, Answer]:
     tree = _Tree(order["argv"], order["env"], order["notes"])
-    tree.wait(order["timeout"], until=lambda: tree.code is not None or tree.stopped)
-    timed_out = tree.code is None and not tree.stopped
-    stacks = tree.stacks() if timed_out else ""
-    sys.stderr.write(stacks)
-    leaked = [] if tree.code is None or tree.wait(_SETTLE) else list(map(_describe, tree.members()))
-    stuck = [] if tree.end() else list(map(_describe, tree.members()))
-    answer = {"code": tree.code, "timed_out": timed_out, "stacks": stacks}
-    return tree, answer | {"leaked": leaked, "stuck": stuck}
+    tree.wait(order["timeout"], until=tree.has_exited_or_must_stop)
+    answer = _new_answer(code=None)
 
+    if tree.has_exited():
+        if not tree.wait(_LEAK_SECONDS):
+            answer["leaked"] = [_describe(pid) for pid in tree.members()]
+    elif not tree.stop_requested:
+        answer["timed_out"] = True
+        answer["stacks"] = tree.python_stacks()
+        sys.stderr.write(answer["stacks"])
 
-def _keep_container(order: "dict[str, Any]") -> "tuple[_Tree, dict[str, Any]]":
-    import shutil
+    if not tree.end():
+        answer["stuck"] = [_describe(pid) for pid in tree.members()]
 
-    engine = order.pop("engine")
-    os.mkfifo(fifo := f"{engine['control']}/input")
-    leash = os.open(fifo, os.O_RDWR)
-    with open(f"{engine['control']}/order", "w") as file:
-        json.dump(order, file)
-    tree = _Tree(engine["run"], engine["env"], None)
-    tree.wait(order["timeout"] + _ENGINE_START, lambda: tree.code is not None or tree.stopped)
-    os.close(leash)
-    tree.wait(GRACE + _ENGINE_END, until=lambda: tree.code is not None)
-    if tree.code != 0:
-        send([tree.pid] * (tree.code is None), signal.SIGKILL)
-        remove_container(engine)
-    tree.wait(_ENGINE_END)  # podman's helpers are our descendants, and still tidy up.
-    tree.end()
-    try:
-        answer = json.loads(_read(f"{engine['control']}/answer"))
-    except ValueError:
-        # 137 is SIGKILL, as for a container that is out of memory.
-        killed = tree.stopped or tree.code == 137
-        answer = {"code": -signal.SIGKILL if killed else tree.code, "engine_failed": not killed}
-    shutil.rmtree(engine["control"], ignore_errors=True)
+    answer["code"] = tree.code
     return tree, answer
 
 
-def _inside(control: str) -> None:
-    os.dup2(os.open(f"{control}/input", os.O_RDONLY | os.O_NONBLOCK), 0)
+def _run_container(order: Order, engine: EngineOrder) -> tuple[_Tree, Answer]:
+    """Act as the outer keeper."""
+    control = engine["control"]
+    os.mkfifo(f"{control}/input")
+    inner_input = os.open(f"{control}/input", os.O_RDWR)
+    with open(f"{control}/order", "w") as file:
+        # The client's variables are the host's, and must stay out of the container.
+        json.dump({**order, "engine": None}, file)
+
+    client = _Tree(engine["run"], engine["env"], notes=None)
+    client.wait(order["timeout"] + _ENGINE_START_SECONDS, until=client.has_exited_or_must_stop)
+
+    # This asks the inner keeper to stop, if it is still there.
+    os.close(inner_input)
+    client.wait(GRACE_SECONDS + _ENGINE_END_SECONDS, until=client.has_exited)
+    if not client.has_exited():
+        send_signal([client.pid], signal.SIGKILL)
+    if client.code != 0:
+        remove_container(engine)
+
+    # podman's helpers are our descendants, and are still tidying up.
+    client.wait(_ENGINE_END_SECONDS)
+    client.end()
+
+    answer = _read_inner_answer(control, client)
+    _remove_folder(control)
+    return client, answer
+
+
+def _read_inner_answer(control: str, client: _Tree) -> Answer:
+    with contextlib.suppress(ValueError):
+        answer: Answer = json.loads(_read(f"{control}/answer"))
+        return answer
+
+    # The inner keeper left no answer, so it was killed or it never started.
+    if client.stop_requested or client.code == _CONTAINER_KILLED_CODE:
+        return _new_answer(-signal.SIGKILL)
+
+    answer = _new_answer(client.code)
+    answer["engine_failed"] = True
+    return answer
+
+
+def _main_in_container(control: str) -> None:
+    """Act as the inner keeper."""
+    os.dup2(os.open(f"{control}/input", os.O_RDONLY | os.O_NONBLOCK), _STDIN)
+    # Nothing is ever written to the FIFO, so a read succeeds only if we must already stop.
     with contextlib.suppress(BlockingIOError):
-        os.read(0, 1)
-        return  # Its other end is closed already.
-    order = json.loads(_read(f"{control}/order"))
+        os.read(_STDIN, 1)
+        return
+
+    order: Order = json.loads(_read(f"{control}/order"))
     os.chdir(order["env"]["PWD"])
-    _, answer = _keep(order)
+    _, answer = _run_command(order)
+
     with contextlib.suppress(FileNotFoundError), open(f"{control}/answer", "w") as file:
         json.dump(answer, file)
 
 
 def main() -> None:
-    if not (line := sys.stdin.buffer.readline()).endswith(b"\n"):
-        return
-    order = json.loads(line)
-    tree, answer = (_keep_container if "engine" in order else _keep)(order)
-    with contextlib.suppress(BrokenPipeError), open(1, "w") as output:
-        json.dump(answer, output)
-    while not tree.wait(1):
-        send(tree.members(), signal.SIGKILL)
-    if order["temporary"] and os.getppid() != order["parent"]:
-        import shutil
+    line = sys.stdin.buffer.readline()
+    if not line.endswith(b"\n"):
+        return  # cardrun died before it had sent the whole order.
 
-        shutil.rmtree(order["temporary"], ignore_errors=True)  # Nobody else is left to do it.
+    order: Order = json.loads(line)
+    if order["engine"]:
+        tree, answer = _run_container(order, order["engine"])
+    else:
+        tree, answer = _run_command(order)
+
+    with contextlib.suppress(BrokenPipeError), open(_STDOUT, "w") as output:
+        json.dump(answer, output)
+
+    # A stuck process may still use its cards, so we stay and hold their locks.
+    while not tree.wait(1):
+        send_signal(tree.members(), signal.SIGKILL)
+
+    cardrun_is_gone = os.getppid() != order["parent"]
+    if cardrun_is_gone and order["temporary"]:
+        _remove_folder(order["temporary"])
 
 
 if __name__ == "__main__":
-    _inside(sys.argv[1]) if sys.argv[1:] else main()
+    if len(sys.argv) > 1:
+        _main_in_container(sys.argv[1])
+    else:
+        main()

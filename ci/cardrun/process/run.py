@@ -11,28 +11,39 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from cardrun.base.debug import log_command
 from cardrun.base.errors import Unavailable
 from cardrun.base.text import redact
 from cardrun.process import keeper
 from cardrun.process.container import Container, volume
 from cardrun.process.masking import Secrets
+from cardrun.process.orders import Answer, EngineOrder, Order
 
+# In a log, each command's output follows a line that starts with this.
 _PROMPT = "cardrun$"
+# `Shell.tail` reads this much of a log for each line that it is asked for.
+_BYTES_PER_LINE = 400
+# The options keep the project's variables and packages out of the keeper, and speed up its start.
+_KEEPER_ARGUMENTS = ("-I", "-S", keeper.__file__)
 
 
 @dataclass(frozen=True)
 class ProcessResult:
-    # Negative for a signal; None if the process would not end.
+    # The code is negative for a signal, and None if the process would not end.
     code: int | None
     timed_out: bool = False
+    # The Python stacks of the measured processes, after a timeout.
     stacks: str = ""
+    # The processes that outlived the command, and those that even SIGKILL did not end.
     leaked: list[str] = field(default_factory=list)
     stuck: list[str] = field(default_factory=list)
+    # Something killed the keeper, so nothing is known about the command.
     keeper_lost: bool = False
+    # The container did not start.
     engine_failed: bool = False
 
     @property
@@ -40,7 +51,7 @@ class ProcessResult:
         return self.code == 0 and not self.timed_out
 
     def cause(self, timeout: float) -> str:
-        """How it ended, to follow the process's name in a sentence."""
+        """Say how the process ended, in words that follow its name in a sentence."""
         if self.keeper_lost:
             return "was ended because something killed cardrun's keeper process"
         if self.engine_failed:
@@ -49,8 +60,9 @@ class ProcessResult:
             return f"timed out after {timeout:g} s"
         if self.code >= 0:
             return f"exited with code {self.code}"
-        name = next((s.name for s in signal.Signals if s == -self.code), f"signal {-self.code}")
-        return f"was killed by {name}" + (" (out of memory?)" if name == "SIGKILL" else "")
+        if self.code == -signal.SIGKILL:
+            return "was killed by SIGKILL (out of memory?)"
+        return f"was killed by {_signal_name(-self.code)}"
 
 
 @dataclass(frozen=True)
@@ -61,16 +73,17 @@ class Shell:
     env: Mapping[str, str]
     log: Path
     timeout: float
-    # Descriptors of leases, which must outlive the command's whole tree.
+    # The descriptors of leases, which must outlive the command's whole tree.
     locks: Sequence[int] = ()
-    # Where measured processes leave notes for their keeper.
+    # The folder in which measured processes leave notes for their keeper.
     notes: Path | None = None
-    # A folder to remove if we are killed.
+    # A folder that the keeper removes if we are killed.
     temporary: str | None = None
     container: Container | None = None
     secrets: Secrets = field(default_factory=Secrets)
 
     def run(self, *argv: str | Path) -> ProcessResult:
+        """Run a command to its end. Its tree is gone afterwards, even if we are cancelled."""
         process = Process(self, argv)
         try:
             return self.judged(process.wait(), os.path.basename(argv[0]))
@@ -78,119 +91,182 @@ class Shell:
             process.stop()
             process.wait()
 
-    def judged(self, ended: ProcessResult, name: str) -> ProcessResult:
-        """An end that says nothing about the command is an error."""
-        if ended.keeper_lost or ended.engine_failed:
-            said = f":\n{self.tail(8)}\nLog: {self.log}" if ended.engine_failed else "."
-            raise Unavailable(f"{name} {ended.cause(self.timeout)}{said}")
-        return ended
+    def judged(self, result: ProcessResult, name: str) -> ProcessResult:
+        """Return the result, or raise Unavailable if it says nothing about the command itself."""
+        cause = f"{name} {result.cause(self.timeout)}"
+        if result.engine_failed:
+            raise Unavailable(f"{cause}:\n{self.tail(8)}\nLog: {self.log}")
+        if result.keeper_lost:
+            raise Unavailable(f"{cause}.")
+        return result
 
     def tail(self, lines: int = 30) -> str:
-        """The end of the last command's output."""
+        """Return the end of the last command's output."""
+        start = max(0, self.log.stat().st_size - _BYTES_PER_LINE * lines)
         with self.log.open("rb") as file:
-            file.seek(max(0, self.log.stat().st_size - 400 * lines))
-            text = file.read().decode(errors="replace").rpartition(f"\n{_PROMPT} ")[2]
-        return redact("\n".join(text.rstrip().splitlines()[-lines:]))
+            file.seek(start)
+            text = file.read().decode(errors="replace")
+
+        last_output = text.rpartition(f"\n{_PROMPT} ")[2]
+        last_lines = last_output.rstrip().splitlines()[-lines:]
+        return redact("\n".join(last_lines))
 
 
 class Process:
     """A started command. It is ready for `select` once its whole tree has ended."""
 
-    _keepers: ClassVar[set[int]] = set()
+    # The process ids of all keepers that we have started and not yet waited for.
+    _running_keepers: ClassVar[set[int]] = set()
 
     def __init__(self, shell: Shell, argv: Sequence[str | Path]) -> None:
-        words = list(map(str, argv))
         self._shell = shell
-        self._ended: ProcessResult | None = None
-        self._bystanders = set(keeper.descendants([os.getpid()]))
+        self._result: ProcessResult | None = None
+
+        # If the keeper is killed, its tree comes to us. Earlier descendants are no part of that.
+        self._earlier_descendants = set(keeper.descendants([os.getpid()]))
         keeper.adopt_orphans()
-        shell.log.parent.mkdir(parents=True, exist_ok=True)
-        with shell.log.open("a", errors="replace") as log:
-            print(_PROMPT, redact(shlex.join(words)), file=log, flush=True)
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", keeper.__file__],
-                cwd=shell.cwd,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                pass_fds=shell.locks,
-                # Out of our group, so that it lives to clean up when the group is killed.
-                start_new_session=True,
-            )
-        self._keepers.add(self._keeper.pid)
+
+        words = [str(word) for word in argv]
+        self._keeper = _start_keeper(shell, words)
+        self._running_keepers.add(self._keeper.pid)
         assert self._keeper.stdin and self._keeper.stdout
-        self._orders, self._answers = self._keeper.stdin, self._keeper.stdout
-        order = {"argv": words, "env": {**shell.env, "PWD": str(shell.cwd)}}
-        limits = {"timeout": shell.timeout, "notes": shell.notes and str(shell.notes)}
-        orphaned = {"parent": os.getpid(), "temporary": shell.temporary}
-        self._engine = _engine_order(shell, shell.container) if shell.container else None
-        engine = {"engine": self._engine} if self._engine else {}
+        self._to_keeper = self._keeper.stdin
+        self._from_keeper = self._keeper.stdout
+
+        order = _make_order(shell, words)
+        self._engine = order["engine"]
+        _log_order(order, shell)
         with contextlib.suppress(BrokenPipeError):
-            self._orders.write(
-                json.dumps({**order, **limits, **orphaned, **engine}).encode() + b"\n"
-            )
-            self._orders.flush()
+            self._to_keeper.write(json.dumps(order).encode() + b"\n")
+            self._to_keeper.flush()
 
     def fileno(self) -> int:
-        return self._answers.fileno()
+        return self._from_keeper.fileno()
 
     def stop(self) -> None:
         """Ask for the tree to be ended, without waiting."""
         with contextlib.suppress(BrokenPipeError):
-            self._orders.close()
+            self._to_keeper.close()
 
     def wait(self) -> ProcessResult:
-        if self._ended is None:
-            answer = self._answers.read()
-            self._ended = _read(answer, self._shell.secrets) if answer else self._end_orphans()
-            self._shell.secrets.mask_file(self._shell.log)
-            self.stop()
-            self._answers.close()
-            if not self._ended.stuck:
-                self._keeper.wait()
-                self._keepers.discard(self._keeper.pid)
-            keeper.adopt_orphans(bool(self._keepers))
-        return self._ended
+        """Wait until the tree has ended. Later calls return the same result."""
+        if self._result is not None:
+            return self._result
 
-    def _end_orphans(self) -> ProcessResult:
-        """The keeper itself was killed, so its tree has come to us."""
+        if answer := self._from_keeper.read():
+            self._result = _masked_result(json.loads(answer), self._shell.secrets)
+        else:
+            self._clean_up_for_killed_keeper()
+            self._result = ProcessResult(code=None, keeper_lost=True)
+
+        self._shell.secrets.mask_file(self._shell.log)
+        self.stop()
+        self._from_keeper.close()
+
+        # The keeper of a stuck process lives on, since it must hold the locks.
+        if not self._result.stuck:
+            self._keeper.wait()
+            self._running_keepers.discard(self._keeper.pid)
+        keeper.adopt_orphans(enabled=bool(self._running_keepers))
+        return self._result
+
+    def _clean_up_for_killed_keeper(self) -> None:
         self._keeper.wait()
         if self._engine:
             keeper.remove_container(self._engine)
             shutil.rmtree(self._engine["control"], ignore_errors=True)
-        deadline = time.monotonic() + keeper.GRACE
+
+        deadline = time.monotonic() + keeper.GRACE_SECONDS
         while time.monotonic() < deadline:
-            others = self._keepers | self._bystanders
-            orphans = set(keeper.descendants([os.getpid()])) - others
-            if not (orphans := orphans - set(keeper.descendants(others))):
-                break
-            keeper.send(orphans, signal.SIGKILL)
+            orphans = self._find_orphans()
+            if not orphans:
+                return
+
+            keeper.send_signal(orphans, signal.SIGKILL)
             for pid in orphans:
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
-        return ProcessResult(None, keeper_lost=True)
+
+    def _find_orphans(self) -> set[int]:
+        """Find those of our descendants that belonged to the killed keeper."""
+        all_descendants = set(keeper.descendants([os.getpid()]))
+        unrelated = self._running_keepers | self._earlier_descendants
+        return all_descendants - unrelated - set(keeper.descendants(unrelated))
 
 
-def _engine_order(shell: Shell, container: Container) -> dict[str, Any]:
+def _start_keeper(shell: Shell, argv: list[str]) -> "subprocess.Popen[bytes]":
+    shell.log.parent.mkdir(parents=True, exist_ok=True)
+    with shell.log.open("a", errors="replace") as log:
+        print(_PROMPT, redact(shlex.join(argv)), file=log, flush=True)
+        return subprocess.Popen(
+            [sys.executable, *_KEEPER_ARGUMENTS],
+            cwd=shell.cwd,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=shell.locks,
+            # Outside our process group, the keeper lives to clean up when the group is killed.
+            start_new_session=True,
+        )
+
+
+def _make_order(shell: Shell, argv: list[str]) -> Order:
+    return Order(
+        argv=argv,
+        env={**shell.env, "PWD": str(shell.cwd)},
+        timeout=shell.timeout,
+        notes=str(shell.notes) if shell.notes else None,
+        parent=os.getpid(),
+        temporary=shell.temporary,
+        engine=_make_engine_order(shell, shell.container) if shell.container else None,
+    )
+
+
+def _make_engine_order(shell: Shell, container: Container) -> EngineOrder:
     control = tempfile.mkdtemp(prefix="cardrun-")
     name = f"cardrun-{os.urandom(8).hex()}"
-    container = container.mounting(control, *filter(None, [shell.temporary]))
-    container = container.mounting(keeper.__file__, read_only=True).adding(f"--name={name}")
+
+    container = container.mounting(control)
+    if shell.temporary:
+        container = container.mounting(shell.temporary)
+    container = container.mounting(keeper.__file__, read_only=True)
+    container = container.adding(f"--name={name}")
+
     if shell.notes:
-        # Notes go by process id, and every container counts from 1.
-        os.mkdir(own := f"{control}/notes")
-        container = container.adding(volume(own, shell.notes))
-    run = container.arguments(container.python, "-I", "-S", keeper.__file__, control)
-    return {
-        "control": control,
-        "env": dict(container.engine.environ),
-        "run": [container.engine.path, *run],
-        "remove": [container.engine.path, "rm", "--force", name],
-    }
+        # Notes are named by process id, and every container counts from 1. So each needs a folder.
+        private_notes = f"{control}/notes"
+        os.mkdir(private_notes)
+        container = container.adding(volume(private_notes, shell.notes))
+
+    engine = container.engine
+    return EngineOrder(
+        control=control,
+        env=dict(engine.environ),
+        run=[engine.path, *container.arguments(container.python, *_KEEPER_ARGUMENTS, control)],
+        remove=[engine.path, "rm", "--force", name],
+    )
 
 
-def _read(answer: bytes, secrets: Secrets) -> ProcessResult:
-    """Command lines may hold secrets, and these go into published results."""
-    ended = ProcessResult(**json.loads(answer))
-    leaked, stuck = (list(map(secrets.masked, each)) for each in (ended.leaked, ended.stuck))
-    return replace(ended, stacks=secrets.masked(ended.stacks), leaked=leaked, stuck=stuck)
+def _log_order(order: Order, shell: Shell) -> None:
+    if order["engine"]:
+        log_command([shell.secrets.masked(word) for word in order["engine"]["run"]], cwd=None)
+    log_command([shell.secrets.masked(word) for word in order["argv"]], shell.cwd)
+
+
+def _masked_result(answer: Answer, secrets: Secrets) -> ProcessResult:
+    """Read an answer. Its command lines may hold secrets, and they go into published results."""
+    return ProcessResult(
+        code=answer["code"],
+        timed_out=answer["timed_out"],
+        stacks=secrets.masked(answer["stacks"]),
+        leaked=[secrets.masked(command) for command in answer["leaked"]],
+        stuck=[secrets.masked(command) for command in answer["stuck"]],
+        engine_failed=answer["engine_failed"],
+    )
+
+
+def _signal_name(signum: int) -> str:
+    try:
+        return signal.Signals(signum).name
+    except ValueError:
+        return f"signal {signum}"

@@ -1,0 +1,41 @@
+"""The JSON that `run.py` and the keeper exchange. The keeper imports this only for type checks."""
+
+from typing import TypedDict
+
+
+class EngineOrder(TypedDict):
+    """How to start and remove the container in which a command runs."""
+
+    # A folder that is mounted in the container, through which the two keepers talk.
+    control: str
+    # The variables of the engine's client.
+    env: dict[str, str]
+    # The client's command lines.
+    run: list[str]
+    remove: list[str]
+
+
+class Order(TypedDict):
+    """What the keeper is to run."""
+
+    argv: list[str]
+    env: dict[str, str]
+    timeout: float
+    # The folder in which each measured process has a note, named by its process id.
+    notes: str | None
+    # cardrun's process id. If that process is gone at the end, the keeper removes `temporary`.
+    parent: int
+    temporary: str | None
+    # None means that the command runs where the keeper does.
+    engine: EngineOrder | None
+
+
+class Answer(TypedDict):
+    """How the command ended. `run.ProcessResult` has the same fields, and explains them."""
+
+    code: int | None
+    timed_out: bool
+    stacks: str
+    leaked: list[str]
+    stuck: list[str]
+    engine_failed: bool
