@@ -11,16 +11,18 @@ from cardrun.store.stores import Store
 
 
 @dataclass(frozen=True)
-class _Record:
+class _DurationsRecord:
     FORMAT: ClassVar[int] = 1
 
+    # How long each batch of tests took, by its name.
     seconds: dict[str, float]
+    # The Unix time of each of those measurements.
     measured: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Durations:
-    # All are read, and the first is written.
+    # All of these are read, and the first is written.
     stores: Sequence[Store]
     records: Records
     backend: str
@@ -31,19 +33,38 @@ class Durations:
         return durations_prefix(self.backend, simulated=self.simulated)
 
     def read(self) -> dict[str, float]:
-        """The newest time of each piece."""
-        keys = ((store, key) for store in self.stores for key in store.keys(self.prefix))
-        found = (self.records.get(_Record, store, key) for store, key in keys)
-        times = [(each.measured.get(n, 0), n, s) for each in found for n, s in each.seconds.items()]
-        return {name: seconds for _, name, seconds in sorted(times)}
+        """Return the newest duration of each batch, whichever job measured it."""
+        measurements = []
+        for record in self._read_records():
+            for name, seconds in record.seconds.items():
+                measurements.append((record.measured.get(name, 0), name, seconds))
+
+        # The newest come last, and so replace the others.
+        return {name: seconds for _, name, seconds in sorted(measurements)}
 
     def pinned(self, key: str) -> dict[str, float]:
-        """The durations as the first to ask under `key` found them, so that all shards agree."""
-        self.records.put(self.stores[0], key, _Record(self.read(), {}), replace=False)
-        return self.records.get(_Record, self.stores[0], key).seconds
+        """Return the durations that the first caller with this key saw, so that shards agree."""
+        store = self.stores[0]
+        snapshot = _DurationsRecord(seconds=self.read(), measured={})
+        self.records.put(store, key, snapshot, replace=False)
+
+        return self.records.get(_DurationsRecord, store, key).seconds
 
     def record(self, job: str, seconds: dict[str, float]) -> None:
-        own, key = self.stores[0], f"{self.prefix}/{job}.json"
-        old = self.records.find(_Record, own, key) or _Record({}, {})
-        now = dict.fromkeys(seconds, time.time())
-        self.records.put(own, key, _Record(old.seconds | seconds, old.measured | now))
+        """Add new measurements to a job's file."""
+        store = self.stores[0]
+        key = f"{self.prefix}/{job}.json"
+        measured = dict.fromkeys(seconds, time.time())
+
+        if old := self.records.find(_DurationsRecord, store, key):
+            seconds = old.seconds | seconds
+            measured = old.measured | measured
+
+        self.records.put(store, key, _DurationsRecord(seconds=seconds, measured=measured))
+
+    def _read_records(self) -> list[_DurationsRecord]:
+        records = []
+        for store in self.stores:
+            for key in store.keys(self.prefix):
+                records.append(self.records.get(_DurationsRecord, store, key))
+        return records

@@ -9,20 +9,27 @@ from cardrun.store.download import fetch
 from cardrun.store.remote import Access
 from cardrun.store.stores import Store
 
-T = TypeVar("T", bound=Record)
+R = TypeVar("R", bound=Record)
 
 
 @dataclass(frozen=True)
 class Records:
     access: Access
+    # Stores move whole files, so each record passes through this one.
     scratch: Path
 
-    def get(self, kind: type[T], store: Store, key: str) -> T:
-        file = fetch(url := store.url(key), self.scratch, self.access)
+    def get(self, kind: type[R], store: Store, key: str) -> R:
+        """Read a record that must exist."""
+        url = store.url(key)
+        file = fetch(url, self.scratch, self.access)
         return loads(kind, file.read_bytes(), url)
 
-    def find(self, kind: type[T], store: Store, key: str) -> T | None:
-        return self.get(kind, store, key) if key in store.keys(key.rpartition("/")[0]) else None
+    def find(self, kind: type[R], store: Store, key: str) -> R | None:
+        """Read a record, or return None if the store has none under this key."""
+        prefix = key.rpartition("/")[0]
+        if key not in store.keys(prefix):
+            return None
+        return self.get(kind, store, key)
 
     def put(self, store: Store, key: str, record: Record, *, replace: bool = True) -> None:
         self.scratch.write_text(dumps(record))

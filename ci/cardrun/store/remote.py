@@ -1,13 +1,13 @@
 """What every kind of remote file has in common."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from cardrun.config.schema import Limits
 
 ATTEMPTS = 5
-BLOCK = 1 << 18
+BLOCK_SIZE = 1 << 18
+BYTES_PER_MIB = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -15,40 +15,39 @@ class Access:
     """What a transfer may need besides its URL."""
 
     limits: Limits = field(default_factory=Limits)
-    # Of S3. With none, boto3 looks in its own variables and files.
+    # The address of the S3 service. Without it, boto3 looks in its own variables and files.
     endpoint: str | None = None
     token: str | None = field(default=None, repr=False)
-    # Who gets the token. With none, all but the public store do.
+    # The hosts that get the token. If none is listed, all do except the public store.
     token_hosts: tuple[str, ...] = ()
-    # Where the store can be read without keys.
+    # The address at which the store can be read without keys.
     public_url: str | None = None
 
 
 @dataclass(frozen=True)
 class Body:
+    """A remote file that is being read, with its size and checksum if the server gives them."""
+
     blocks: Iterable[bytes]
     size: int | None
     sha256: str | None
 
 
-class Transient(Exception):
-    """A fault that may be gone at the next attempt, which is to wait at least `pause` seconds."""
+class TransientError(Exception):
+    """A fault that may be gone at the next attempt, which must wait at least `pause` seconds."""
 
     def __init__(self, cause: str, pause: float = 0.0) -> None:
         super().__init__(cause)
         self.pause = pause
 
 
-def recorded_sha256(headers: Mapping[str, str]) -> str | None:
-    """An S3 store's objects carry their checksum as metadata, which plain HTTP shows too."""
-    found = [text for name, text in headers.items() if re.fullmatch(r"(?i)x-\w+-meta-sha256", name)]
-    return found[0].lower() if found and re.fullmatch(r"[0-9a-fA-F]{64}", found[0]) else None
-
-
 def root_cause(error: BaseException, limits: Limits) -> str:
-    """The libraries' own texts repeat the URL with its query, which may be a signature."""
+    """Describe a network error without the library's text, whose URL may hold a signature."""
     while deeper := error.__cause__ or error.__context__:
         error = deeper
+
     if isinstance(error, TimeoutError):
         return f"no answer for {limits.stall_seconds:g} s"
-    return getattr(error, "strerror", None) or "the connection was closed"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return "the connection was closed"

@@ -1,17 +1,26 @@
-"""S3 and its clones, through boto3."""
+"""S3 and S3-compatible services, through boto3."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from cardrun.base.errors import Unavailable, UsageError
 from cardrun.base.hashing import sha256_of
 from cardrun.base.text import redact
-from cardrun.store.remote import ATTEMPTS, BLOCK, Access, Body, Transient, root_cause
+from cardrun.store.remote import (
+    ATTEMPTS,
+    BLOCK_SIZE,
+    BYTES_PER_MIB,
+    Access,
+    Body,
+    TransientError,
+    root_cause,
+)
 
 try:
     import boto3
@@ -19,100 +28,149 @@ try:
     from boto3.s3.transfer import TransferConfig
     from botocore import exceptions
     from botocore.config import Config
-except ImportError:
+except ImportError as error:
     raise Unavailable(
         "s3:// needs boto3. Install cardrun with its extra 's3', or run: pip install boto3"
-    ) from None
+    ) from error
 
-_PART = 16 << 20
-_KEYS = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-_ALREADY_THERE = ("PreconditionFailed", "ConditionalRequestConflict")
-_making = threading.Lock()
+_PART_SIZE = 16 * BYTES_PER_MIB
+_UPLOAD_THREADS = 8
+_KEY_VARIABLES = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_ALREADY_EXISTS_CODES = ("PreconditionFailed", "ConditionalRequestConflict")
+# Threads may share a client, but must not create one at the same time.
+_connect_lock = threading.Lock()
+
+
+class _RequestFailed(Unavailable):
+    """The message is only the cause. The caller says what could not be done."""
 
 
 @dataclass(frozen=True)
 class S3Store:
+    # This is s3://bucket/prefix, without a slash at the end.
     location: str
     access: Access
 
     def below(self, prefix: str) -> "S3Store":
-        return replace(self, location=self.url(prefix))
+        return S3Store(location=self.url(prefix), access=self.access)
 
     def put(self, key: str, file: Path, *, replace: bool = True) -> str:
-        bucket, name = _split(url := self.url(key))
-        metadata = {"sha256": sha256_of(file)}
-        with self._explained("written") as client:
+        url = self.url(key)
+        prefix = key.rpartition("/")[0]
+
+        with self._client("written") as client:
             if replace:
-                # An object appears only once its last part has come.
-                how = TransferConfig(_PART, 8, _PART, use_threads=file.stat().st_size > _PART)
-                client.upload_file(str(file), bucket, name, {"Metadata": metadata}, Config=how)
-            elif key not in self.keys(key.rpartition("/")[0]):  # Some clones ignore conditions.
-                _put_first(
-                    client, Bucket=bucket, Key=name, Body=file.read_bytes(), Metadata=metadata
-                )
+                _upload(client, url, file)
+            elif key not in self.keys(prefix):
+                # We look first, because some services ignore the condition in the request.
+                _upload_if_absent(client, url, file)
         return url
 
     def url(self, key: str) -> str:
         return f"{self.location}/{key}"
 
     def keys(self, prefix: str) -> list[str]:
-        (bucket, name), top = _split(self.url(f"{prefix}/")), _split(self.url(""))[1]
-        with self._explained("read") as client:
-            pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=name)
-            found = [each for page in pages for each in page.get("Contents", ())]
-        found.sort(key=lambda each: each["LastModified"], reverse=True)
-        return [each["Key"].removeprefix(top) for each in found if not each["Key"].endswith("/")]
+        bucket, store_path = _split_url(self.url(""))
+
+        objects = []
+        with self._client("read") as client:
+            paginator = client.get_paginator("list_objects_v2")
+            for page in paginator.paginate(Bucket=bucket, Prefix=f"{store_path}{prefix}/"):
+                objects += page.get("Contents", [])
+
+        objects.sort(key=lambda entry: entry["LastModified"], reverse=True)
+        paths = [entry["Key"] for entry in objects]
+        # Some tools make empty objects that stand for folders.
+        return [path.removeprefix(store_path) for path in paths if not path.endswith("/")]
 
     @contextmanager
-    def _explained(self, verb: str) -> Iterator[Any]:
+    def _client(self, verb: str) -> Iterator[Any]:
         try:
-            with _client(self.access) as client:
+            with _open_client(self.access) as client:
                 yield client
-        except _Refused as cause:
-            raise Unavailable(f"The store {self.location} cannot be {verb}: {cause}.") from None
+        except _RequestFailed as cause:
+            raise Unavailable(f"The store {self.location} cannot be {verb}: {cause}.") from cause
 
 
 @contextmanager
-def opened(url: str, access: Access) -> Iterator[Body]:
-    bucket, key = _split(url)
-    with _client(access) as client:
-        answer = client.get_object(Bucket=bucket, Key=key)
-        metadata = {name.lower(): text for name, text in answer["Metadata"].items()}
+def open_url(url: str, access: Access) -> Iterator[Body]:
+    """Start a download. An error's message is only the cause, without the URL."""
+    bucket, path = _split_url(url)
+    with _open_client(access) as client:
+        response = client.get_object(Bucket=bucket, Key=path)
+        metadata = {name.lower(): value for name, value in response["Metadata"].items()}
+
         try:
-            with closing(answer["Body"]) as stream:
+            with closing(response["Body"]) as stream:
                 yield Body(
-                    stream.iter_chunks(BLOCK), answer.get("ContentLength"), metadata.get("sha256")
+                    blocks=stream.iter_chunks(BLOCK_SIZE),
+                    size=response.get("ContentLength"),
+                    sha256=metadata.get("sha256"),
                 )
-        except exceptions.BotoCoreError:
-            # boto3 repeats a request, but not the reading of its answer.
-            raise Transient("the body was cut short") from None
+        except exceptions.BotoCoreError as error:
+            # boto3 repeats a request, but not the reading of its response.
+            raise TransientError("the body was cut short") from error
 
 
 def signed(url: str, access: Access, seconds: int) -> str:
-    bucket, key = _split(url)
+    """Make an HTTP URL with which anybody can read an object for a while."""
+    bucket, path = _split_url(url)
     try:
-        with _client(access) as client:
-            client.head_object(Bucket=bucket, Key=key)
-            return str(
-                client.generate_presigned_url("get_object", {"Bucket": bucket, "Key": key}, seconds)
+        with _open_client(access) as client:
+            # Signing alone would not notice that the object is missing.
+            client.head_object(Bucket=bucket, Key=path)
+            signed_url: str = client.generate_presigned_url(
+                "get_object", Params={"Bucket": bucket, "Key": path}, ExpiresIn=seconds
             )
-    except _Refused as cause:
-        raise Unavailable(f"{redact(url)} cannot be signed: {cause}.") from None
+    except _RequestFailed as cause:
+        raise Unavailable(f"{redact(url)} cannot be signed: {cause}.") from cause
+    return signed_url
 
 
-class _Refused(Unavailable):
-    """The cause alone, to end a sentence."""
+def _split_url(url: str) -> tuple[str, str]:
+    """Return the bucket and the path in it. The path is literal, as it is for the aws command."""
+    bucket, _, path = url.partition("://")[2].partition("/")
+    return bucket, path
+
+
+def _upload(client: Any, url: str, file: Path) -> None:
+    """Upload in parts. The object appears only once its last part has arrived."""
+    bucket, path = _split_url(url)
+    metadata = {"sha256": sha256_of(file)}
+    config = TransferConfig(
+        multipart_threshold=_PART_SIZE,
+        multipart_chunksize=_PART_SIZE,
+        max_concurrency=_UPLOAD_THREADS,
+        use_threads=file.stat().st_size > _PART_SIZE,
+    )
+    client.upload_file(str(file), bucket, path, ExtraArgs={"Metadata": metadata}, Config=config)
+
+
+def _upload_if_absent(client: Any, url: str, file: Path) -> None:
+    bucket, path = _split_url(url)
+    metadata = {"sha256": sha256_of(file)}
+    request = {"Bucket": bucket, "Key": path, "Body": file.read_bytes(), "Metadata": metadata}
+
+    try:
+        client.put_object(**request, IfNoneMatch="*")
+    except exceptions.ClientError as error:
+        code = error.response["Error"].get("Code")
+        if code == "NotImplemented":
+            client.put_object(**request)
+        elif code not in _ALREADY_EXISTS_CODES:
+            raise
 
 
 @contextmanager
-def _client(access: Access) -> Iterator[Any]:
+def _open_client(access: Access) -> Iterator[Any]:
+    """Yield a client, and turn the errors of its requests into _RequestFailed."""
     client = None
     try:
-        with _making:
+        with _connect_lock:
             client = _connect(access)
         yield client
     except (exceptions.BotoCoreError, exceptions.ClientError, Boto3Error) as error:
-        raise _Refused(_cause(error, client, access)) from None
+        raise _RequestFailed(_describe_error(error, client, access)) from error
 
 
 @cache
@@ -122,44 +180,43 @@ def _connect(access: Access) -> Any:
         retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
         connect_timeout=access.limits.stall_seconds,
         read_timeout=access.limits.stall_seconds,
-        # Many clones refuse the checksums that boto3 would add. Ours is in the metadata.
+        # Many services refuse the checksums that boto3 would add. Ours is in the metadata.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
     try:
         return boto3.Session().client("s3", endpoint_url=access.endpoint, config=config)
     except ValueError:
+        # The cause repeats the endpoint, and `redact` finds a password only in a proper URL.
         raise UsageError("The S3 endpoint is no URL. Check AWS_ENDPOINT_URL.") from None
 
 
-def _put_first(client: Any, **request: object) -> None:
-    try:
-        client.put_object(**request, IfNoneMatch="*")
-    except exceptions.ClientError as error:
-        if (code := error.response["Error"].get("Code")) == "NotImplemented":
-            client.put_object(**request)
-        elif code not in _ALREADY_THERE:
-            raise
-
-
-def _cause(error: BaseException, client: Any, access: Access) -> str:
+def _describe_error(error: BaseException, client: Any, access: Access) -> str:
+    # A failed upload wraps the error of the request that failed.
     if isinstance(error, Boto3Error) and error.__context__:
         error = error.__context__
+
     if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
-        return f"there are no keys. Set {_KEYS}"
+        return f"there are no keys. Set {_KEY_VARIABLES}"
+
     if isinstance(error, exceptions.ClientError):
-        said, status = error.response["Error"], error.response["ResponseMetadata"]["HTTPStatusCode"]
-        advice = f". Check {_KEYS}, and the bucket's policy" if status in (401, 403) else ""
-        return f"{said.get('Code') or status} ({said.get('Message', '').rstrip('.')}){advice}"
-    if isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError) and client:
+        return _describe_refusal(error.response)
+
+    if client and isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError):
         if isinstance(error, exceptions.SSLError) and "CERTIFICATE" in str(error).upper():
             return "its TLS certificate is not trusted; see AWS_CA_BUNDLE"
-        where = redact(client.meta.endpoint_url)
-        return f"{root_cause(error, access.limits)} at {where} (tried {ATTEMPTS} times)"
-    return redact(" ".join(str(error).split())).rstrip(".")
+        endpoint = redact(client.meta.endpoint_url)
+        return f"{root_cause(error, access.limits)} at {endpoint} (tried {ATTEMPTS} times)"
+
+    one_line = " ".join(str(error).split())
+    return redact(one_line).rstrip(".")
 
 
-def _split(url: str) -> tuple[str, str]:
-    """A key is literal, as it is for the aws command."""
-    bucket, _, key = url.partition("://")[2].partition("/")
-    return bucket, key
+def _describe_refusal(response: dict[str, Any]) -> str:
+    status = response["ResponseMetadata"]["HTTPStatusCode"]
+    code = response["Error"].get("Code") or status
+    message = response["Error"].get("Message", "").rstrip(".")
+
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return f"{code} ({message}). Check {_KEY_VARIABLES}, and the bucket's policy"
+    return f"{code} ({message})"

@@ -1,4 +1,4 @@
-"""Where archives, wheels, bundles and durations are kept, and under which keys."""
+"""Where archives, wheels, bundles and durations are kept. `model/keys.py` names the keys."""
 
 import os
 import shutil
@@ -12,21 +12,23 @@ from cardrun.base.errors import Unavailable, UsageError
 from cardrun.base.files import atomic_write, draft_of, make_ignored
 from cardrun.base.text import redact
 from cardrun.model.keys import pull_request_prefix
-from cardrun.store.checksums import forget_old, vouch_for
+from cardrun.store.checksums import record_checksum, remove_old_checksums
 from cardrun.store.download import local_path
 from cardrun.store.remote import Access
 
 
 class Store(Protocol):
-    def below(self, prefix: str) -> "Store": ...
+    def below(self, prefix: str) -> "Store":
+        """Return the part of the store under a prefix, as a store of its own."""
 
     def put(self, key: str, file: Path, *, replace: bool = True) -> str:
         """Store a file whole and return its URL. Without `replace`, the first one stays."""
 
-    def url(self, key: str) -> str: ...
+    def url(self, key: str) -> str:
+        """Return the URL that `download.fetch` reads, whether or not the key exists."""
 
     def keys(self, prefix: str) -> list[str]:
-        """The keys below a folder-like prefix, newest first."""
+        """List the keys below a folder-like prefix, newest first."""
 
 
 class FolderStore:
@@ -38,39 +40,52 @@ class FolderStore:
 
     def put(self, key: str, file: Path, *, replace: bool = True) -> str:
         path = self.folder / key
-        with self._explained("written"):
-            if not self.folder.is_dir() or not any(self.folder.iterdir()):
+        with self._explain_errors("written"):
+            # A folder that already holds files is the user's, and gets no .gitignore.
+            is_new = not self.folder.is_dir() or not any(self.folder.iterdir())
+            if is_new:
                 make_ignored(self.folder)
-            vouch_for(path, file)
+
+            record_checksum(path, file)
             if replace:
                 with atomic_write(path) as draft:
                     shutil.copyfile(file, draft)
-                forget_old(path)
+                remove_old_checksums(path)
             else:
-                draft = shutil.copyfile(file, draft_of(path))
-                with suppress(FileExistsError):
-                    os.link(draft, path)
-                draft.unlink()
+                _copy_if_absent(file, path)
+
         return self.url(key)
 
     def url(self, key: str) -> str:
         return (self.folder / key).as_uri()
 
     def keys(self, prefix: str) -> list[str]:
-        with self._explained("read"):
+        with self._explain_errors("read"):
+            # Hidden files are checksums and drafts.
             files = [path for path in (self.folder / prefix).rglob("[!.]*") if path.is_file()]
             files.sort(key=lambda path: (-path.stat().st_mtime_ns, path))
+
         return [path.relative_to(self.folder).as_posix() for path in files]
 
     @contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def _explain_errors(self, verb: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise Unavailable(
                 f"The store {self.folder} cannot be {verb}: {error.strerror}. "
-                "Mend it, or name another in 'store' or CARDRUN_STORE."
-            ) from None
+                "Fix it, or name another in 'store' or CARDRUN_STORE."
+            ) from error
+
+
+def _copy_if_absent(source: Path, target: Path) -> None:
+    draft = draft_of(target)
+    shutil.copyfile(source, draft)
+
+    # Unlike a rename, a link fails if the name is taken. So the first of several writers wins.
+    with suppress(FileExistsError):
+        os.link(draft, target)
+    draft.unlink()
 
 
 @dataclass(frozen=True)
@@ -93,18 +108,21 @@ def open_stores(location: str, root: Path, access: Access, pull_request: str | N
     """`location` is a folder, relative to `root`, or an s3:// URL."""
     main = _open_store(location, root, access)
     if pull_request:
-        return Stores(main, own=main.below(pull_request_prefix(pull_request)))
-    return Stores(main, own=main)
+        return Stores(main=main, own=main.below(pull_request_prefix(pull_request)))
+    return Stores(main=main, own=main)
 
 
 def _open_store(location: str, root: Path, access: Access) -> Store:
     if folder := local_path(location):
         return FolderStore(Path(os.path.normpath(root / folder)))
+
     if not location.startswith("s3://"):
         raise UsageError(
             f"The store {redact(location)} is neither a folder nor s3://bucket/prefix. For a clone "
             "of S3, put its address in 'store-endpoint'."
         )
+
+    # boto3 is optional, and slow to import.
     from cardrun.store.s3 import S3Store
 
-    return S3Store(location.rstrip("/"), access)
+    return S3Store(location=location.rstrip("/"), access=access)

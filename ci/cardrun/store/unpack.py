@@ -1,4 +1,7 @@
-"""Reading archives of any kind, recognised by content, within limits and inside their folder."""
+"""Reading archives of any kind, recognised by content, within limits and inside their folder.
+
+An error's message speaks of the archive as "it". The caller says which archive that is.
+"""
 
 import bz2
 import lzma
@@ -20,23 +23,37 @@ from isal import igzip, isal_zlib
 
 from cardrun.base.errors import Unavailable
 from cardrun.config.schema import Limits
+from cardrun.store.remote import BLOCK_SIZE, BYTES_PER_MIB
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-HEAD = 512  # Enough of a file to recognise it.
-_OPENERS: dict[bytes, Callable[..., Any]] = {
+# This many bytes from the start of a file, its head, are enough to recognise it.
+HEAD = 512
+# Each kind of compression has its own first bytes.
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": igzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
     b"\xfd7zXZ\0": lzma.open,
     b"BZh": bz2.open,
 }
-_ZIP = (b"PK\3\4", b"PK\5\6")
-_DAMAGE: tuple[Any, ...] = (
-    *(OSError, EOFError, zlib.error, isal_zlib.error, lzma.LZMAError, zstd.ZstdError),
-    *(tarfile.TarError, zipfile.BadZipFile, NotImplementedError),
+_ZIP_SIGNATURES = (b"PK\3\4", b"PK\5\6")
+_ZIP_ENCRYPTED_FLAG = 1
+_TAR_SIGNATURE_OFFSET = 257
+_BYTE_ORDER_MARK_AND_SPACE = b"\xef\xbb\xbf \t\r\n"
+_DEFAULT_MODE = 0o644
+_DAMAGE_ERRORS: tuple[Any, ...] = (
+    OSError,
+    EOFError,
+    NotImplementedError,
+    zlib.error,
+    isal_zlib.error,
+    lzma.LZMAError,
+    zstd.ZstdError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
 )
 
 
@@ -44,37 +61,42 @@ _DAMAGE: tuple[Any, ...] = (
 class Member:
     name: str
     kind: Literal["file", "folder", "symlink", "hardlink"]
-    mode: int = 0o644
+    mode: int = _DEFAULT_MODE
     mtime: float = 0.0
+    # Where a link leads.
     target: str = ""
-    # Readable until the next member is asked for.
+    # A file's content, which can be read until the next member is asked for.
     stream: IO[bytes] | None = None
 
 
 class Budget:
-    """What is left of the limits. Archives inside an archive share one."""
+    """Counts what is unpacked against the limits. Archives inside an archive share one."""
 
     def __init__(self, limits: Limits) -> None:
-        self.limits, self.size, self.members = limits, 0, 0
+        self._limits = limits
+        self._size = 0
+        self._members = 0
 
     def spend(self, size: int, members: int = 1) -> None:
-        self.size += size
-        self.members += members
-        if self.members > self.limits.members:
-            raise Unavailable(f"it has more members than limits.members = {self.limits.members}")
-        if self.size > (most := self.limits.unpacked_mib) << 20:
-            raise Unavailable(f"it unpacks to more than limits.unpacked-mib = {most}")
+        self._members += members
+        if self._members > self._limits.members:
+            raise Unavailable(f"it has more members than limits.members = {self._limits.members}")
+
+        self._size += size
+        max_mib = self._limits.unpacked_mib
+        if self._size > max_mib * BYTES_PER_MIB:
+            raise Unavailable(f"it unpacks to more than limits.unpacked-mib = {max_mib}")
 
 
 def is_archive(head: bytes) -> bool:
-    return head.startswith((*_OPENERS, *_ZIP)) or _is_tar(head)
+    return _is_tar(head) or head.startswith(_ZIP_SIGNATURES) or _decompressor(head) is not None
 
 
 def describe(head: bytes) -> str:
-    """What a file that is not what was wanted seems to be."""
+    """Say what a file seems to be, when it is not what was wanted."""
     if not head:
         return "it is empty"
-    if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+    if head.lstrip(_BYTE_ORDER_MARK_AND_SPACE).startswith(b"<"):
         return "it is an HTML or XML page, perhaps a login or error page"
     return "it is of an unknown kind"
 
@@ -85,69 +107,108 @@ def members(path: Path, budget: Budget, *, or_one_file: bool = False) -> Iterato
 
     With `or_one_file`, a compressed file that is no tar counts as an archive of that file.
     """
-    try:
-        with path.open("rb") as file:
-            head = file.read(HEAD)
-            file.seek(0)
-            if not is_archive(head):
-                raise Unavailable(f"{describe(head)}, not a tar or zip archive")
-            if head.startswith(_ZIP):
-                yield _zip(file, budget)
-                return
-            opener = next(
-                (each for magic, each in _OPENERS.items() if head.startswith(magic)), None
-            )
-            if not opener or _is_tar(head):
-                yield _tar(file, budget)
-                return
-            with opener(path, "rb") as stream:
-                is_tar = _is_tar(stream.read(HEAD))
-            with opener(file, "rb") as stream:
-                yield (_one_file if or_one_file and not is_tar else _tar)(stream, budget)
-    except _DAMAGE as error:
-        if isinstance(error, OSError) and error.errno:
-            raise  # The disk's fault. Decompressors raise OSError without a number.
-        raise Unavailable(f"the archive is cut short or damaged ({error})") from None
+    with _explain_damage(), path.open("rb") as file:
+        head = file.read(HEAD)
+        file.seek(0)
+
+        if head.startswith(_ZIP_SIGNATURES):
+            yield _zip_members(file, budget)
+        elif _is_tar(head):
+            yield _tar_members(file, budget)
+        elif decompress := _decompressor(head):
+            with decompress(path, "rb") as stream:
+                holds_tar = _is_tar(stream.read(HEAD))
+
+            with decompress(file, "rb") as stream:
+                if or_one_file and not holds_tar:
+                    yield _single_member(stream, budget)
+                else:
+                    yield _tar_members(stream, budget)
+        else:
+            raise Unavailable(f"{describe(head)}, not a tar or zip archive")
 
 
 def unpack(path: Path, to: Path, limits: Limits) -> None:
     """Unpack into an empty folder. Links come last, so that nothing is written through one."""
-    symlinks, budget = {}, Budget(limits)
-    with members(path, budget) as found:
-        for member in found:
-            target = to / member.name
-            (target if member.kind == "folder" else target.parent).mkdir(
-                parents=True, exist_ok=True
-            )
+    budget = Budget(limits)
+    symlinks = {}
+
+    with members(path, budget) as archive:
+        for member in archive:
+            destination = to / member.name
+            if member.kind == "folder":
+                destination.mkdir(parents=True, exist_ok=True)
+                continue
+
+            destination.parent.mkdir(parents=True, exist_ok=True)
             if member.kind == "symlink":
-                symlinks[target] = member.target
+                symlinks[destination] = member.target
             elif member.kind == "hardlink":
-                budget.spend((to / member.target).stat().st_size, members=0)
-                shutil.copy2(to / member.target, target)
-            elif member.stream:
-                with target.open("wb") as file:
-                    shutil.copyfileobj(member.stream, file, 1 << 18)
-                target.chmod(member.mode & 0o777 | 0o600)
-                os.utime(target, (member.mtime, member.mtime))
-    for link, destination in symlinks.items():
+                original = to / member.target
+                budget.spend(original.stat().st_size, members=0)
+                shutil.copy2(original, destination)
+            else:
+                _write_file(member, destination)
+
+    for link, target in symlinks.items():
         # Every parent exists as a real folder by now, so a link in a parent's place fails here.
         if os.path.lexists(link):
             raise Unavailable(f"its member {link.relative_to(to)} is both a link and a path")
-        link.symlink_to(destination)
+        link.symlink_to(target)
+
+
+def _write_file(member: Member, destination: Path) -> None:
+    assert member.stream is not None
+    with destination.open("wb") as file:
+        shutil.copyfileobj(member.stream, file, BLOCK_SIZE)
+
+    # Special bits such as setuid are dropped, and the owner can always read and write.
+    destination.chmod((member.mode & 0o777) | 0o600)
+    os.utime(destination, (member.mtime, member.mtime))
+
+
+@contextmanager
+def _explain_damage() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE_ERRORS as error:
+        # An OSError with a number is the disk's fault. Decompressors raise it without one.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise Unavailable(f"the archive is cut short or damaged ({error})") from error
 
 
 def _is_tar(head: bytes) -> bool:
-    return head[257:262] == b"ustar"
+    return head.startswith(b"ustar", _TAR_SIGNATURE_OFFSET)
 
 
-def _inside(name: str) -> str:
+def _decompressor(head: bytes) -> Callable[..., Any] | None:
+    for signature, decompress in _DECOMPRESSORS.items():
+        if head.startswith(signature):
+            return decompress
+    return None
+
+
+def _safe_name(name: str) -> str:
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts:
         raise Unavailable(f"its member {name} would land outside its folder")
     return "/".join(parts)
 
 
-class _StrictInfo(tarfile.TarInfo):
+def _read_to_end(stream: IO[bytes], budget: Budget) -> None:
+    while block := stream.read(BYTES_PER_MIB):
+        budget.spend(len(block), members=0)
+
+
+def _single_member(stream: IO[bytes], budget: Budget) -> Iterator[Member]:
+    # Its size is not written anywhere, so it is measured before anyone stores it.
+    _read_to_end(stream, budget)
+    stream.seek(0)
+    yield Member(name="unpacked", kind="file", stream=stream)
+
+
+class _StrictTarInfo(tarfile.TarInfo):
     """tarfile takes a missing or damaged header for the archive's end. Only zeros are that."""
 
     @classmethod
@@ -155,53 +216,52 @@ class _StrictInfo(tarfile.TarInfo):
         try:
             return super().fromtarfile(tar)
         except tarfile.HeaderError as error:
+            # tarfile does not export the class with which it reports a block of zeros.
             if type(error).__name__ == "EOFHeaderError":
                 raise
-            raise EOFError(error) from None
+            raise EOFError(error) from error
 
 
-def _one_file(stream: IO[bytes], budget: Budget) -> Iterator[Member]:
-    # Its size is not written anywhere, so it is measured before anyone stores it.
-    _drain(stream, budget)
-    stream.seek(0)
-    yield Member("unpacked", "file", stream=stream)
-
-
-def _drain(stream: IO[bytes], budget: Budget) -> None:
-    while block := stream.read(1 << 20):
-        budget.spend(len(block), members=0)
-
-
-def _tar(stream: IO[bytes], budget: Budget) -> Iterator[Member]:
-    with tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictInfo) as tar:
+def _tar_members(stream: IO[bytes], budget: Budget) -> Iterator[Member]:
+    with tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictTarInfo) as tar:
         while info := tar.next():
             budget.spend(info.size)
-            name = _inside(info.name)
+            name = _safe_name(info.name)
+
             if info.isreg():
-                yield Member(name, "file", info.mode, info.mtime, stream=tar.extractfile(info))
+                content = tar.extractfile(info)
+                yield Member(name, kind="file", mode=info.mode, mtime=info.mtime, stream=content)
             elif info.isdir():
-                yield Member(name, "folder")
+                yield Member(name, kind="folder")
             elif info.issym():
-                yield Member(name, "symlink", target=info.linkname)
+                yield Member(name, kind="symlink", target=info.linkname)
             elif info.islnk():
-                yield Member(name, "hardlink", target=_inside(info.linkname))
-        # The checksum is in the trailer, which tar has no reason to read.
-        _drain(stream, budget)
+                yield Member(name, kind="hardlink", target=_safe_name(info.linkname))
+
+        # The compression's checksum is in its trailer, which tar has no reason to read.
+        _read_to_end(stream, budget)
 
 
-def _zip(file: IO[bytes], budget: Budget) -> Iterator[Member]:
+def _zip_members(file: IO[bytes], budget: Budget) -> Iterator[Member]:
     with zipfile.ZipFile(file) as archive:
         infos = archive.infolist()
-        budget.spend(sum(info.file_size for info in infos), len(infos))
+        budget.spend(sum(info.file_size for info in infos), members=len(infos))
+
         for info in infos:
-            name, mode = _inside(info.filename.replace("\\", "/")), info.external_attr >> 16
-            if info.flag_bits & 1:
+            # Some Windows tools write backslashes.
+            path = info.filename.replace("\\", "/")
+            name = _safe_name(path)
+            if info.flag_bits & _ZIP_ENCRYPTED_FLAG:
                 raise Unavailable(f"its member {name} is encrypted")
-            if info.filename.endswith(("/", "\\")):
-                yield Member(name, "folder")
+
+            # The upper half of the attributes is the Unix mode, if the tool recorded one.
+            mode = (info.external_attr >> 16) or _DEFAULT_MODE
+            if path.endswith("/"):
+                yield Member(name, kind="folder")
             elif stat.S_ISLNK(mode):
-                yield Member(name, "symlink", target=os.fsdecode(archive.read(info)))
+                yield Member(name, kind="symlink", target=os.fsdecode(archive.read(info)))
             else:
-                with archive.open(info) as stream:
-                    mtime = time.mktime((*info.date_time, 0, 0, -1))
-                    yield Member(name, "file", mode or 0o644, mtime, stream=stream)
+                # A zip has local times, and -1 leaves daylight saving time to the system.
+                mtime = time.mktime((*info.date_time, 0, 0, -1))
+                with archive.open(info) as content:
+                    yield Member(name, kind="file", mode=mode, mtime=mtime, stream=content)

@@ -3,76 +3,123 @@
 import email.utils
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import requests
 
 from cardrun.base.errors import Unavailable
-from cardrun.store.remote import BLOCK, Access, Body, Transient, recorded_sha256, root_cause
+from cardrun.store.remote import BLOCK_SIZE, Access, Body, TransientError, root_cause
 
-_SIGNED = re.compile(r"(?i)(^|&)(sig|[\w-]*signature|authorization)=")
+_SIGNATURE_PARAMETER = re.compile(r"(^|&)(sig|[\w-]*signature|authorization)=", re.IGNORECASE)
+# Amazon calls this header x-amz-meta-sha256, and other services put their own word for "amz".
+_CHECKSUM_HEADER = re.compile(r"x-\w+-meta-sha256", re.IGNORECASE)
+_SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 
 
 @contextmanager
-def opened(url: str, access: Access) -> Iterator[Body]:
+def open_url(url: str, access: Access) -> Iterator[Body]:
+    """Start a download. An error's message is only the cause, without the URL."""
     try:
-        with requests.get(
-            url,
-            stream=True,
-            timeout=access.limits.stall_seconds,
-            headers={"Accept-Encoding": "identity"},
-            # requests drops it when a redirect leads to another host.
-            auth=partial(_bearer, access) if _gets_token(url, access) else None,
-        ) as response:
+        with _request(url, access) as response:
             _check_status(response)
+
             length = response.headers.get("Content-Length", "")
-            size = int(length) if length.isdecimal() else None
-            yield Body(response.iter_content(BLOCK), size, recorded_sha256(response.headers))
-    except requests.exceptions.SSLError as error:
-        if "CERTIFICATE" not in str(error).upper():
-            raise Transient("the TLS connection broke") from None
-        raise Unavailable("its TLS certificate is not trusted; see REQUESTS_CA_BUNDLE") from None
-    except requests.exceptions.ChunkedEncodingError:
-        raise Transient("the body was cut short") from None
-    except (requests.ConnectionError, requests.Timeout) as error:
-        raise Transient(root_cause(error, access.limits)) from None
+            yield Body(
+                blocks=response.iter_content(BLOCK_SIZE),
+                size=int(length) if length.isdecimal() else None,
+                sha256=_recorded_sha256(response.headers),
+            )
     except (requests.RequestException, ValueError) as error:
-        raise Unavailable(type(error).__name__) from None
+        # The cause is hidden even from --debug. Its text may hold the token, or the URL's query
+        # without a scheme, and `redact` would find neither.
+        raise _translate(error, access) from None
+
+
+def _request(url: str, access: Access) -> requests.Response:
+    # When the token is given as `auth`, requests drops it if a redirect leads to another host.
+    auth = partial(_add_token, access) if _gets_token(url, access) else None
+    return requests.get(
+        url,
+        stream=True,
+        timeout=access.limits.stall_seconds,
+        headers={"Accept-Encoding": "identity"},
+        auth=auth,
+    )
 
 
 def _gets_token(url: str, access: Access) -> bool:
-    parts = urlsplit(url)
-    # Object stores refuse a request that has a second credential.
-    if not access.token or parts.username or _SIGNED.search(parts.query):
+    if not access.token:
         return False
+
+    # Object stores refuse a request that has a second credential.
+    parts = urlsplit(url)
+    if parts.username or _SIGNATURE_PARAMETER.search(parts.query):
+        return False
+
     if access.token_hosts:
         return parts.hostname in access.token_hosts or parts.netloc.lower() in access.token_hosts
-    return not (access.public_url and url.startswith(access.public_url))
+    if access.public_url:
+        return not url.startswith(access.public_url)
+    return True
 
 
-def _bearer(access: Access, request: requests.PreparedRequest) -> requests.PreparedRequest:
+def _add_token(access: Access, request: requests.PreparedRequest) -> requests.PreparedRequest:
     request.headers["Authorization"] = f"Bearer {access.token}"
     return request
 
 
 def _check_status(response: requests.Response) -> None:
-    status = f"HTTP {response.status_code} {response.reason or ''}".strip()
-    if response.status_code in (408, 429) or response.status_code >= 500:
-        pause = _retry_after(response.headers.get("Retry-After", ""))
-        raise Transient(status + (f", retry after {pause:.0f} s" if pause else ""), pause)
-    if response.status_code == 401:
+    code = response.status_code
+    if code == HTTPStatus.OK:
+        return
+
+    status = f"HTTP {code} {response.reason or ''}".strip()
+    if code == HTTPStatus.UNAUTHORIZED:
         raise Unavailable(f"{status}; see CARDRUN_HTTP_TOKEN")
-    if response.status_code != 200:
-        raise Unavailable(status)
+
+    is_server_error = code >= HTTPStatus.INTERNAL_SERVER_ERROR
+    if is_server_error or code in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
+        pause = _parse_retry_after(response.headers.get("Retry-After", ""))
+        if pause:
+            status += f", retry after {pause:.0f} s"
+        raise TransientError(status, pause)
+
+    raise Unavailable(status)
 
 
-def _retry_after(header: str) -> float:
+def _parse_retry_after(header: str) -> float:
+    """Return the seconds to wait. The header holds either that number or a date."""
     if header.strip().isdecimal():
         return float(header)
+
     try:
-        return max(0.0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
+        retry_time = email.utils.parsedate_to_datetime(header).timestamp()
     except (ValueError, OverflowError):
         return 0.0
+    return max(0.0, retry_time - time.time())
+
+
+def _recorded_sha256(headers: Mapping[str, str]) -> str | None:
+    """Find the checksum that an S3 store's objects carry, which plain HTTP shows too."""
+    for name, value in headers.items():
+        if _CHECKSUM_HEADER.fullmatch(name):
+            return value.lower() if _SHA256.fullmatch(value) else None
+    return None
+
+
+def _translate(error: Exception, access: Access) -> Exception:
+    """Turn an error of requests into one that says whether to try again."""
+    if isinstance(error, requests.exceptions.SSLError):
+        if "CERTIFICATE" in str(error).upper():
+            return Unavailable("its TLS certificate is not trusted; see REQUESTS_CA_BUNDLE")
+        return TransientError("the TLS connection broke")
+
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        return TransientError("the body was cut short")
+    if isinstance(error, requests.ConnectionError | requests.Timeout):
+        return TransientError(root_cause(error, access.limits))
+    return Unavailable(type(error).__name__)
