@@ -1,11 +1,9 @@
 import os
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from throwaway import ROOT, Project
+from throwaway import ROOT, Project, web_server
 
 _OUTSIDE = r"(AWS|CARDRUN|GITHUB|COVERAGE|SLURM|CI|SYSTEM|BUILD)_\w+|\w+_VISIBLE_DEVICES|TF_BUILD|GITLAB_CI"
 _SLOW_FOLDERS = (ROOT / "tests/integration", ROOT / "tests/release")
@@ -59,35 +57,5 @@ def new_project(tmp_path_factory):
 
 @pytest.fixture
 def web():
-    """web(*answers) gives a URL. An answer is a body or a function of the handler; the last stays."""
-    routes = {}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            answers = routes[self.path.split("/")[1]]
-            answer = answers.pop(0) if len(answers) > 1 else answers[0]
-            if callable(answer):
-                answer(self)
-            else:
-                self.reply(200, answer)
-
-        def reply(self, status, body=b"", **headers):
-            self.send_response(status)
-            for name, value in ({"Content_Length": len(body)} | headers).items():
-                if value is not None:
-                    self.send_header(name.replace("_", "-"), str(value))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    def add(*answers, name="file"):
-        key = str(len(routes))
-        routes[key] = list(answers)
-        return f"http://127.0.0.1:{server.server_port}/{key}/{name}"
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    with web_server() as add:
         yield add
-        server.shutdown()

@@ -27,7 +27,8 @@ def test_sleeps():
 
 
 def program(name):
-    if not (path := shutil.which(name)):
+    path = shutil.which(name)
+    if not path:
         pytest.fail(f"{name} is not on PATH. .ci/run installs it.", pytrace=False)
     return path
 
@@ -54,9 +55,9 @@ def free_ports(number):
     found = []
     for port in random.SystemRandom().sample(range(2000, 10000), 200):
         try:
-            for each in (port, port + 10000):
+            for candidate in (port, port + 10000):
                 with socket.socket() as probe:
-                    probe.bind(("127.0.0.1", each))
+                    probe.bind(("127.0.0.1", candidate))
         except OSError:
             continue
         found.append(port)

@@ -10,10 +10,7 @@ import pytest
 
 from cardrun.config import schema
 from cardrun.config.load import load_settings
-from throwaway import PYPROJECT, ROOT, Project
-
-pytestmark = pytest.mark.slow
-
+from throwaway import PYPROJECT, ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
 pages = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda p: str(p.relative_to(ROOT)))
@@ -36,36 +33,50 @@ def adopter(project):
     return project
 
 
-def test_the_readmes_commands(adopter, tmp_path):
-    adopt, example = (text for _, text in blocks("README.md"))
-    # The environment that runs this test has come about through the two lines that are left out.
-    shell(adopter, re.sub(r"(?m)^pip install .*", "", adopt))
+@pytest.mark.slow
+def test_the_readmes_commands_adopt_cardrun(adopter):
+    (_, commands), _ = blocks("README.md")
+
+    # The environment that runs this test has cardrun installed.
+    shell(adopter, re.sub(r"(?m)^pip install .*", "", commands))
+
     assert adopter.summary["total"]["percent"] == 100
 
-    clone = Project(tmp_path / "clone")
-    shutil.copytree(ROOT / "examples/tinyserve", clone.root / "examples/tinyserve")
+
+@pytest.mark.slow
+def test_the_readmes_commands_run_the_example(project):
+    shutil.copytree(ROOT / "examples/tinyserve", project.root / "examples/tinyserve")
     for name in ("pyproject.toml", "noxfile.py"):
-        shutil.copy(ROOT / name, clone.root)
-    said = shell(clone, re.sub(r"(?m)^ci/nox -s tests .*", "", example).replace("ci/nox", "nox"))
-    assert clone.summary["complete"] and "hidden=64" in said
+        shutil.copy(ROOT / name, project.root)
+    _, (_, commands) = blocks("README.md")
+    without_these_tests = re.sub(r"(?m)^ci/nox -s (tests|fast) .*", "", commands)
+
+    printed = shell(project, without_these_tests.replace("ci/nox", "nox"))
+
+    assert project.summary["complete"]
+    assert "hidden=64" in printed
 
 
-def test_the_tutorial(adopter):
+@pytest.mark.slow
+def test_the_tutorial_works_from_start_to_end(adopter):
     for kind, text in blocks("docs/tutorial.md"):
         if kind == "sh":
             shell(adopter, text)
         else:
-            adopter.write({text.splitlines()[0].removeprefix("# "): text})
+            file_name = text.splitlines()[0].removeprefix("# ")
+            adopter.write({file_name: text})
+
     assert adopter.summary["jobs"]["xpu_4cards"]["tests"]["passed"] == 1
     assert "xpu_4cards:" in (adopter.root / ".github/workflows/cardrun.yml").read_text()
 
 
 @pages
 def test_settings_in_the_manual_load(page, tmp_path):
-    for text in (text for kind, text in blocks(page) if kind == "toml"):
-        (tmp_path / "cardrun.toml").write_text(
-            re.sub(r"tool\.cardrun\.|\[tool\.cardrun\]", "", text)
-        )
+    examples = [text for kind, text in blocks(page) if kind == "toml"]
+
+    for example in examples:
+        settings = re.sub(r"tool\.cardrun\.|\[tool\.cardrun\]", "", example)
+        (tmp_path / "cardrun.toml").write_text(settings)
         assert load_settings(tmp_path, {}).file
 
 
@@ -89,4 +100,4 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
-            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in titles]
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]

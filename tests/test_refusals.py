@@ -1,16 +1,14 @@
-"""Wrong settings and usage get one message that names the cause."""
+"""Wrong settings and usage get one message that names the cause, and the right exit code."""
 
 import pytest
 
 from cardrun.base.errors import UsageError
 from cardrun.config.load import load_settings
-from throwaway import stand_in
-
-pytestmark = pytest.mark.slow
+from throwaway import FAILED, UNAVAILABLE, USAGE, mock_program
 
 
 @pytest.mark.parametrize(
-    ("settings", "assignment", "said"),
+    ("settings", "assignment", "message"),
     [
         ("[backends.xpu]\n[jobs.xpu]", "", "Did you mean 'backends.xpu'"),
         ("[tool.cardrun]", "", "Remove 'tool.cardrun'"),
@@ -24,58 +22,58 @@ pytestmark = pytest.mark.slow
         ("", "retires=1", "Did you mean 'retries'"),
     ],
 )
-def test_of_settings(tmp_path, settings, assignment, said):
+def test_a_wrong_setting_is_refused(tmp_path, settings, assignment, message):
     (tmp_path / "cardrun.toml").write_text(settings)
-    with pytest.raises(UsageError, match=said):
+
+    with pytest.raises(UsageError, match=message):
         load_settings(tmp_path, {}, assignment.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("settings", "command", "code", "said"),
+    ("settings", "session", "code", "message"),
     [
-        ("", "nox -s fetch", 1, "Give the archive"),
-        ("", "nox -s archive -- --base main", 1, "needs a git repository"),
-        ("store = 'ftp://a.example'", "nox -s archive", 1, "neither a folder nor s3://"),
-        ("project = 'empty'", "nox -s archive", 1, "holds no files"),
-        ("build-dir = 'python'", "nox -s cpu_build", 1, "which the source lacks"),
-        ("artifacts = ['bin/*']", "nox -s cpu_build", 1, "nothing that matches 'bin/*'"),
-        ("unit = ['src']", "nox -s cpu_unit -- --wheel-url empty", 1, "exactly one wheel"),
-        ("cases = ['{backend}']", "nox -s cpu_1card", 1, "cpu does not exist"),
-        ("image = 'i'\ncontainer-engine = 'engine'", "nox -s cpu_build", 1, "i cannot be pulled"),
-        ("", "cardrun cards --backend xpi", 2, "Did you mean 'xpu'"),
-        ("", "cardrun cards --backend cpu", 2, "has no card"),
-        ("backends.xpu.probe = 'false'", "cardrun cards", 3, "failed with exit code 1"),
-        ("", "cardrun matrix --format xml", 2, "is unknown"),
+        ("", "fetch", USAGE, "Give the archive"),
+        ("", "archive --base main", USAGE, "needs a git repository"),
+        ("store = 'ftp://a.example'", "archive", USAGE, "neither a folder nor s3://"),
+        ("project = 'empty'", "archive", USAGE, "holds no files"),
+        ("build-dir = 'python'", "cpu_build", USAGE, "which the source lacks"),
+        ("artifacts = ['bin/*']", "cpu_build", FAILED, "nothing that matches 'bin/*'"),
+        ("unit = ['src']", "cpu_unit --wheel-url empty", UNAVAILABLE, "exactly one wheel"),
+        ("cases = ['{backend}']", "cpu_1card", FAILED, "cpu does not exist"),
+        (
+            "image = 'i'\ncontainer-engine = 'engine'",
+            "cpu_build",
+            UNAVAILABLE,
+            "i cannot be pulled",
+        ),
     ],
 )
-def test_of_commands(project, tmp_path, settings, command, code, said):
-    path = stand_in(tmp_path, "engine", '[ "$1" != image ] && [ "$1" != pull ]')
-    (project.package(settings).root / "empty").mkdir()
-    assert said in project.run(*command.split(), PATH=path, code=code).text
+def test_a_session_refuses(project, tmp_path, settings, session, code, message):
+    path = mock_program(tmp_path, "engine", '[ "$1" != image ] && [ "$1" != pull ]')
+    project.package(settings)
+    (project.root / "empty").mkdir()
+
+    assert message in project.nox(*session.split(), PATH=path, code=code).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("task", "code", "said"),
+    ("settings", "task", "code", "message"),
     [
-        ("matrix", 2, "no cardrun settings"),
-        ("config", 2, "Run: cardrun init"),
-        ("doctor", 0, "No backend was checked"),
+        ("", "cards --backend xpi", USAGE, "Did you mean 'xpu'"),
+        ("", "cards --backend cpu", USAGE, "has no card"),
+        ("backends.xpu.probe = 'false'", "cards", UNAVAILABLE, "failed with exit code 1"),
+        ("", "matrix --format xml", USAGE, "is unknown"),
     ],
 )
-def test_outside_a_project(project, task, code, said):
-    assert said in project.run("cardrun", task, code=code).text
+def test_a_task_refuses(project, settings, task, code, message):
+    assert message in project.package(settings).run("cardrun", *task.split(), code=code).text
 
 
-def test_doctor_misses_git_and_sees_a_closed_lock_folder(project, tmp_path):
-    (locks := tmp_path / "locks").mkdir(0o700)
-    ran = project.package("").run("cardrun", "doctor", PATH=locks, CARDRUN_LOCK_DIR=locks, code=3)
-    assert "Install git" in ran.text and "chmod 1777" in ran.text and "needs no cards" in ran.text
-
-
-def test_a_job_says_what_its_tests_cannot_have_and_when_it_tested_nothing(project):
-    project.package("unit = ['tests']", {"tests/test_a.py": "import cardrun"})
-    said = project.nox("cpu_unit", "--last-failed", code=1, PYTHONPATH="").text
-    assert "all of them run" in said and "cannot import cardrun" in said
-    assert "add the plugin" in project.nox("cpu_unit", "--of-a-plugin", code=1).text
-    project.write({"tests/test_a.py": "import pytest\ndef test(): pytest.skip('no')"})
-    assert "has tested nothing" in project.nox("cpu_unit").text
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("task", "message"), [("matrix", "no cardrun settings"), ("config", "Run: cardrun init")]
+)
+def test_a_task_that_needs_settings_refuses_outside_a_project(project, task, message):
+    assert message in project.run("cardrun", task, code=USAGE).text

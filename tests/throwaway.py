@@ -2,13 +2,17 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import textwrap
+import threading
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -34,6 +38,9 @@ description = ""
 FAILED = 1
 USAGE = 2
 UNAVAILABLE = 3
+
+# Every command passes through one of these two files.
+_TRACEBACK = re.compile(r"/cardrun/(sessions|tasks)\.py\", line")
 
 
 @dataclass
@@ -120,7 +127,7 @@ class Project:
 
         assert code is None or process.returncode == code, text
         if not env.get("CARDRUN_DEBUG"):
-            assert "cardrun/doors.py" not in text, f"cardrun showed a traceback:\n{text}"
+            assert not _TRACEBACK.search(text), f"cardrun showed a traceback:\n{text}"
         return Ran(process.returncode, text)
 
     def nox(self, session, *args, code=0, **env):
@@ -196,7 +203,45 @@ def mock_program(folder, name, script):
     return f"{folder}{os.pathsep}{os.environ['PATH']}"
 
 
-stand_in = mock_program
+@contextmanager
+def web_server():
+    """A server on loopback. It yields a function that takes answers and returns their URL.
+
+    An answer is a body, or a function of the request handler. The last one is repeated.
+    """
+    routes = {}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            answers = routes[self.path.split("/")[1]]
+            answer = answers.pop(0) if len(answers) > 1 else answers[0]
+            if callable(answer):
+                answer(self)
+            else:
+                self.reply(200, answer)
+
+        def reply(self, status, body=b"", **headers):
+            self.send_response(status)
+            for name, value in ({"Content_Length": len(body)} | headers).items():
+                if value is not None:
+                    self.send_header(name.replace("_", "-"), str(value))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    def add(*answers, name="file"):
+        key = str(len(routes))
+        routes[key] = list(answers)
+        return f"http://127.0.0.1:{server.server_port}/{key}/{name}"
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield add
+        finally:
+            server.shutdown()
 
 
 def eventually(condition, seconds=120):

@@ -2,23 +2,28 @@
 
 import pytest
 
-from throwaway import Project
-
 pytestmark = pytest.mark.slow
 
 
 NAMES = [
-    *("child", "spawn", "fork", "exit", "exec", "session", "by_path", "cleared", "term", "kill"),
-    *(
-        "left",
-        "in_c",
-        "holding_gil",
-        "own_handler",
-        "in_asyncio",
-        "self_kill",
-        "thread_fork",
-        "sigwait",
-    ),
+    "child",
+    "spawn",
+    "fork",
+    "exit",
+    "exec",
+    "session",
+    "by_path",
+    "cleared",
+    "term",
+    "kill",
+    "left",
+    "in_c",
+    "holding_gil",
+    "own_handler",
+    "in_asyncio",
+    "self_kill",
+    "thread_fork",
+    "sigwait",
 ]
 WAYS = "".join(f"def {name}():\n    return 'ran'\n" for name in NAMES)
 PROGRAMS = """
@@ -84,13 +89,16 @@ TESTS = """
         ("own_handler", "own_handler", 7), ("in_asyncio", "in_asyncio", -15), ("sigwait", "sigwait", 15),
     ])
     def test_terminated(how, name, code):
-        (child := start(how, name)).stdout.readline()
-        time.sleep(0.3 * (name in ("in_c", "holding_gil")))
+        child = start(how, name)
+        child.stdout.readline()
+        if name in ("in_c", "holding_gil"):
+            time.sleep(0.3)
         child.terminate()
         assert child.wait() == code
 
     def test_killed():
-        (child := start("sleep", "kill")).stdout.readline()
+        child = start("sleep", "kill")
+        child.stdout.readline()
         time.sleep(2)
         child.kill()
 
@@ -104,13 +112,15 @@ TESTS = """
     def test_multiprocessing(method):
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
-            (process := multiprocessing.get_context(method).Process(target=programs.plain, args=[method])).start()
+            process = multiprocessing.get_context(method).Process(target=programs.plain, args=[method])
+            process.start()
         process.join()
         assert not warned
 
     def test_a_term_right_after_a_fork_reaches_the_child():
         for _ in range(30):
-            if not (pid := os.fork()):
+            pid = os.fork()
+            if pid == 0:
                 time.sleep(20)
                 os._exit(0)
             os.kill(pid, signal.SIGTERM)
@@ -120,7 +130,7 @@ TESTS = """
         assert threading.active_count() == 1
         assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
         assert signal.set_wakeup_fd(-1) == -1
-        assert all(pickle.loads(pickle.dumps(each)) is each for each in (os._exit, signal.signal))
+        assert all(pickle.loads(pickle.dumps(function)) is function for function in (os._exit, signal.signal))
         gc.collect()
         gc.disable()
         counts = [time.sleep(0.03) or len(gc.get_objects()) for _ in range(25)]
@@ -131,19 +141,27 @@ TESTS = """
 NEED_THE_JOURNAL = {"kill", "holding_gil"}
 
 
-@pytest.mark.parametrize("public_api", ["", "1"])
-def test_no_way_of_starting_or_ending_loses_coverage(tmp_path, public_api):
-    files = {"src/pkg/ways.py": WAYS, "src/pkg/programs.py": PROGRAMS, "tests/test_ways.py": TESTS}
-    settings = "[run]\nbranch = true\nconcurrency = multiprocessing, thread\nsigterm = true"
-    project = Project(tmp_path).package(
-        'unit = ["tests"]\ntimeout = 150', files | {".coveragerc": settings}
-    )
-
-    project.nox("cpu_unit", CARDRUN_PUBLIC_COVERAGE_API=public_api)
+def lost_ways(project, **env):
+    """Run the tests above as a job. Return the ways whose function is missing from its data."""
+    files = {
+        ".coveragerc": "[run]\nbranch = true\nconcurrency = multiprocessing, thread\nsigterm = true",
+        "src/pkg/ways.py": WAYS,
+        "src/pkg/programs.py": PROGRAMS,
+        "tests/test_ways.py": TESTS,
+    }
+    project.package('unit = ["tests"]\ntimeout = 150', files).nox("cpu_unit", **env)
 
     lines = project.lines("jobs/cpu_unit/.coverage.cardrun")["src/pkg/ways.py"]
-    lost = {name for n, name in enumerate(NAMES, 1) if 2 * n not in lines}
-    assert lost == (NEED_THE_JOURNAL if public_api else set())
+    body_lines = {name: 2 * number for number, name in enumerate(NAMES, 1)}
+    return {name for name, line in body_lines.items() if line not in lines}
+
+
+def test_no_way_of_starting_or_ending_loses_coverage(project):
+    assert lost_ways(project) == set()
+
+
+def test_the_public_api_loses_only_processes_that_get_no_chance_to_save(project):
+    assert lost_ways(project, CARDRUN_PUBLIC_COVERAGE_API=1) == NEED_THE_JOURNAL
 
 
 def test_dynamic_contexts_are_kept_apart(project):
@@ -153,8 +171,9 @@ def test_dynamic_contexts_are_kept_apart(project):
         "tests/test_a.py": "import pkg\ndef test_x(): pkg.f(0)\ndef test_y(): pkg.f(1)",
     }
     project.package('unit = ["tests"]', files).run("nox", "-t", "cpu")
+
     contexts = project.json("report/coverage.json")["files"]["src/pkg/__init__.py"]["contexts"]
-    assert {line: sorted(each) for line, each in contexts.items()} == {
+    assert {line: sorted(names) for line, names in contexts.items()} == {
         "1": [""],
         "2": ["test_a.test_x", "test_a.test_y"],
         "3": ["test_a.test_y"],

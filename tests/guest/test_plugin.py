@@ -7,9 +7,6 @@ import pytest
 
 from throwaway import is_alive
 
-pytestmark = pytest.mark.slow
-
-
 SERVER = """
 import http.server, os, subprocess, sys
 print(subprocess.Popen(["sleep", "600"]).pid, flush=True)
@@ -28,12 +25,20 @@ def test_cards_follow_the_marker(cards):
     assert cards == [0, 1, 2, 3]
 
 
-def test_serve_waits_for_health_and_stops_the_workers(serve, port):
+def test_serve_waits_until_the_server_is_healthy(serve, port):
     server = serve([sys.executable, "-c", SERVER, "{port}"], health="/ready")
+
     assert server.url == f"http://127.0.0.1:{port}"
     assert server.tail().count("GET /ready") == 3
+
+
+def test_stopping_a_server_ends_its_workers(serve):
+    server = serve([sys.executable, "-c", SERVER, "{port}"], health="/ready")
+    worker = server.log.read_text().split()[0]
+
     server.stop()
-    assert not is_alive(server.log.read_text().split()[0])
+
+    assert not is_alive(worker)
 
 
 def test_serve_fails_at_once_with_the_logs_tail(serve):
@@ -46,7 +51,8 @@ def test_serve_gives_up_on_a_server_that_never_answers(serve):
         serve(["sleep", "600"], timeout=0.2)
 
 
-def test_backend_markers_apply_where_a_backend_is_named(project):
+@pytest.fixture
+def marked(project):
     tests = """
         import pytest
         @pytest.mark.backends("cuda")
@@ -54,7 +60,15 @@ def test_backend_markers_apply_where_a_backend_is_named(project):
         @pytest.mark.skip_backend("rocm", reason="no kernel")
         def test_b(): pass
     """
-    project.write({"test_a.py": tests})
+    return project.write({"test_a.py": tests})
+
+
+@pytest.mark.slow
+def test_backend_markers_skip_nothing_where_no_backend_is_named(marked):
     assert "CARDRUN_BACKEND" not in os.environ
-    assert "2 passed" in project.run("pytest", "--strict-markers").text
-    assert "no kernel" in project.run("pytest", "-rs", CARDRUN_BACKEND="rocm").text
+    assert "2 passed" in marked.run("pytest", "--strict-markers").text
+
+
+@pytest.mark.slow
+def test_backend_markers_apply_where_a_backend_is_named(marked):
+    assert "no kernel" in marked.run("pytest", "-rs", CARDRUN_BACKEND="rocm").text

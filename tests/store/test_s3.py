@@ -35,9 +35,3 @@ def test_a_refusal_names_the_keys(web, tmp_path):
     with pytest.raises(Unavailable, match="cannot be written: 501"):
         (file := tmp_path / "f").touch()
         S3Store(location, access).put("file", file)  # The server knows no PUT.
-
-
-@pytest.mark.parametrize("words", [["s3://b/k", "--hours", "169"], ["/a/file"]])
-@pytest.mark.slow
-def test_what_cannot_be_signed_is_refused(project, words):
-    assert "error:" in project.run("cardrun", "sign", *words, code=2).text

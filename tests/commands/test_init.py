@@ -1,9 +1,10 @@
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from cardrun.base.toml import read_toml
-from throwaway import PYPROJECT, stand_in
+from throwaway import PYPROJECT, USAGE, mock_program
 
 pytestmark = pytest.mark.slow
 
@@ -28,6 +29,7 @@ def test_a_new_project_needs_no_edit(project):
     }
     project.write(BASE | IN_TESTS | files)
     assert "come from imports: pyyaml" in project.run("cardrun", "init").text
+
     project.run("nox", "-t", "cpu")
     assert project.result("cpu_unit")["tests"]["passed"] == 2
     assert "100" in project.run("invoke", "coverage-report").text
@@ -100,49 +102,88 @@ def test_a_new_project_needs_no_edit(project):
 )
 def test_settings_follow_the_layout(project, no_cards, files, expected):
     project.write(BASE | files).run("cardrun", "init", PATH=no_cards)
+
     assert read_toml(project.root / "cardrun.toml") == {"backends": {"cpu": {}}} | expected
 
 
 def test_the_cards_of_this_host_get_a_backend(project, tmp_path):
     cards = "\n".join(f"{n}, GPU-{n}, H100, 0, 81559" for n in range(2))
-    path = stand_in(tmp_path / "bin", "nvidia-smi", f"echo '{cards}'")
-    stand_in(tmp_path / "bin", "rocm-smi", "exit 1")
+    path = mock_program(tmp_path / "bin", "nvidia-smi", f"echo '{cards}'")
     files = {f"tests/cases/test_{n}.py": MARKED.format(n) for n in (2, 8)}
-    said = project.write(BASE | files).run("cardrun", "init", PATH=path).text
-    assert "2 cuda cards" in said and "rocm is left out" in said
+    mock_program(tmp_path / "bin", "rocm-smi", "exit 1")
+
+    ran = project.write(BASE | files).run("cardrun", "init", PATH=path)
+
+    assert "2 cuda cards" in ran.text
+    assert "rocm is left out" in ran.text
     backends = read_toml(project.root / "cardrun.toml")["backends"]
     assert backends == {"cpu": {"cards": [8]}, "cuda": {"cards": [2]}}
 
 
-@pytest.mark.parametrize("own", ["", "ns = invoke.Collection(mine)\n"])
-def test_what_exists_is_kept_and_the_printed_lines_work(project, own):
-    files = {
+@pytest.fixture(
+    scope="module",
+    params=["", "ns = invoke.Collection(mine)\n"],
+    ids=["plain tasks", "own collection"],
+)
+def adopted(request, new_project):
+    """A project with a noxfile and tasks of its own, to which the lines that init prints are added."""
+    own = {
         "noxfile.py": "import nox\n@nox.session\ndef mine(session): pass\n",
-        "tasks.py": f"import invoke\n@invoke.task\ndef mine(c): pass\n{own}",
+        "tasks.py": f"import invoke\n@invoke.task\ndef mine(c): pass\n{request.param}",
     }
-    said = project.write(BASE | IN_TESTS | files).run("cardrun", "init").text
-    _, for_nox, for_invoke = said.partition("Next:")[0].split(
-        " exists. Add these lines at its end:"
-    )
-    for name, lines in {
-        "noxfile.py": for_nox.removesuffix("tasks.py"),
-        "tasks.py": for_invoke,
-    }.items():
-        assert (project.root / name).read_text() == files[name]
-        project.write({name: files[name] + lines})
-    assert {"mine", "cpu_unit"} <= set(project.run("nox", "--list").text.split())
-    assert {"mine", "coverage-report"} <= set(project.run("invoke", "--list").text.split())
-    again = project.run("cardrun", "init").text
-    assert again.count("uses cardrun already") == 2 and "left alone" in again
+    project = new_project().write(BASE | IN_TESTS | own)
+
+    printed = project.run("cardrun", "init").text
+    after_init = {name: project.read(name) for name in own}
+
+    advice = printed.partition("Next:")[0]
+    _, for_nox, for_invoke = advice.split(" exists. Add these lines at its end:")
+    project.write({"noxfile.py": own["noxfile.py"] + for_nox.removesuffix("tasks.py")})
+    project.write({"tasks.py": own["tasks.py"] + for_invoke})
+    return SimpleNamespace(project=project, own=own, after_init=after_init)
 
 
-def test_the_trunk_is_named_and_a_broken_list_is_refused(project):
-    project.commit(BASE | {"pyproject.toml": f"{PYPROJECT}[dependency-groups]\ntest = [3]"})
-    assert "not well formed" in project.run("cardrun", "init", code=2).text
-    project.write(BASE).git("branch", "-m", "master")
+def test_an_existing_noxfile_and_tasks_file_are_not_changed(adopted):
+    assert adopted.after_init == adopted.own
+
+
+def test_the_printed_lines_add_the_sessions(adopted):
+    listed = adopted.project.run("nox", "--list").text.split()
+
+    assert "mine" in listed
+    assert "cpu_unit" in listed
+
+
+def test_the_printed_lines_add_the_tasks(adopted):
+    listed = adopted.project.run("invoke", "--list").text.split()
+
+    assert "mine" in listed
+    assert "coverage-report" in listed
+
+
+def test_a_second_init_leaves_everything_alone(adopted):
+    ran = adopted.project.run("cardrun", "init")
+
+    assert ran.text.count("uses cardrun already") == 2
+    assert "left alone" in ran.text
+
+
+def test_a_main_branch_with_another_name_is_written_down(project):
+    project.commit(BASE)
+    project.git("branch", "-m", "master")
+
     assert 'branches = ["master"]' in project.run("cardrun", "init").text
 
 
+def test_a_broken_dependency_group_is_refused(project):
+    project.commit(BASE | {"pyproject.toml": f"{PYPROJECT}[dependency-groups]\ntest = [3]"})
+
+    assert "not well formed" in project.run("cardrun", "init", code=USAGE).text
+    assert not (project.root / "cardrun.toml").exists()
+
+
 def test_a_folder_with_no_package_gets_no_files(project):
-    assert "no package to build" in project.write(IN_TESTS).run("cardrun", "init", code=2).text
-    assert [each.name for each in project.root.iterdir()] == ["tests"]
+    ran = project.write(IN_TESTS).run("cardrun", "init", code=USAGE)
+
+    assert "no package to build" in ran.text
+    assert [path.name for path in project.root.iterdir()] == ["tests"]

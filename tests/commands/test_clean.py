@@ -1,0 +1,90 @@
+import fcntl
+import os
+
+import pytest
+
+from cardrun.store.stores import FolderStore
+from throwaway import USAGE
+
+pytestmark = pytest.mark.slow
+
+OLD_FOLDERS = ["envs/old", "work/old", "envs/busy", "home"]
+OLD_KEYS = ["wheels/cpu/source/key", "runs/1/source", "pr/7", "durations/real", "baselines/real"]
+
+
+def make_old(folder):
+    for path in folder.rglob("*"):
+        os.utime(path, (0, 0))
+
+
+def folders(project):
+    state = project.root / ".cardrun"
+    return {str(path.parent.relative_to(state)) for path in state.rglob("file")}
+
+
+@pytest.fixture
+def used(project):
+    """A project whose state folder holds old things of every kind, and one new environment."""
+    project.package("", {f".cardrun/{name}/file": "x" for name in OLD_FOLDERS})
+    store = FolderStore(project.root / ".cardrun/store")
+    for key in OLD_KEYS:
+        store.put(f"{key}/file", project.root / "noxfile.py")
+    project.write({".cardrun/store/runs/someone/else/file": "x", ".cardrun/locks/busy": ""})
+
+    make_old(project.root / ".cardrun")
+    return project.write({".cardrun/envs/new/file": "x"})
+
+
+def test_old_things_go_except_durations_baselines_and_other_peoples_files(used):
+    used.run("cardrun", "clean")
+
+    assert folders(used) == {
+        "envs/new",
+        "store/durations/real",
+        "store/baselines/real",
+        "store/runs/someone/else",
+    }
+
+
+def test_a_dry_run_counts_and_removes_nothing(used):
+    before = folders(used)
+
+    ran = used.run("cardrun", "clean", "--dry-run")
+
+    assert "Would remove 7 folders" in ran.text
+    assert folders(used) == before
+
+
+def test_what_a_running_job_may_use_stays(used):
+    before = folders(used)
+
+    with (used.root / ".cardrun/locks/busy").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        used.run("cardrun", "clean")
+
+    assert folders(used) == before - {"envs/old", "work/old"}
+
+
+def test_days_must_be_a_number(project):
+    ran = project.package("").run("cardrun", "clean", "--days", "soon", code=USAGE)
+
+    assert "--days" in ran.text
+
+
+def test_a_wheel_that_was_just_reused_stays(project):
+    project.package("").nox("cpu_build")
+    make_old(project.root / ".cardrun/store")
+    project.nox("cpu_build")
+
+    project.run("cardrun", "clean")
+
+    assert "Reusing" in project.nox("cpu_build").text
+
+
+def test_a_folder_with_other_files_is_not_taken_for_a_state_folder(project):
+    project.package("", {"scratch/work/thesis/file": "x"})
+
+    ran = project.run("cardrun", "clean", "--days", "0", CARDRUN_STATE_DIR="scratch", code=USAGE)
+
+    assert "holds other files" in ran.text
+    assert (project.root / "scratch/work/thesis/file").exists()

@@ -1,0 +1,135 @@
+"""The build session: when it reuses a wheel, and how it fails."""
+
+import codecs
+from collections import namedtuple
+
+import pytest
+
+from throwaway import FAILED, PYPROJECT, UNAVAILABLE, USAGE
+
+pytestmark = pytest.mark.slow
+
+MOCK_BUILD = (
+    'echo "$PWD $VIRTUAL_ENV $A $(echo $MODE)" >> "$CALLS"; touch dist/pkg-1-py3-none-any.whl'
+)
+Call = namedtuple("Call", "folder environment a")
+
+
+@pytest.fixture(scope="module")
+def calls_after(new_project):
+    """For each change in turn, the calls of the build command that the next session made."""
+    settings = "build = 'sh build.sh'\nbackends.cpu.env.A = 'one'"
+    project = new_project().package(settings, {"build.sh": MOCK_BUILD})
+    log = project.root.parent / "calls"
+
+    def build(*args, **env):
+        log.write_text("")
+        project.nox("cpu_build", *args, CALLS=log, **env)
+        return [Call(*line.split()[:3]) for line in log.read_text().splitlines()]
+
+    calls = {
+        "the start": build(),
+        "an unrelated variable": build(UNRELATED="x"),
+        "a compiler flag": build(CFLAGS="-O3"),
+        "a variable that the script names": build(MODE="debug"),
+        "the setting env": build("--set", "env={A = 'two'}"),
+        "the build command": build("--set", "build=sh ./build.sh"),
+        "--fresh": build("--fresh"),
+    }
+    project.write({"src/pkg/new.py": ""})
+    calls["a new source file"] = build()
+    calls["no change"] = build()
+    return calls
+
+
+@pytest.mark.parametrize("change", ["no change", "an unrelated variable"])
+def test_the_wheel_is_reused_after(calls_after, change):
+    assert calls_after[change] == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "the start",
+        "a compiler flag",
+        "a variable that the script names",
+        "the setting env",
+        "the build command",
+        "--fresh",
+        "a new source file",
+    ],
+)
+def test_the_wheel_is_built_once_after(calls_after, change):
+    assert len(calls_after[change]) == 1
+
+
+def test_the_build_gets_the_variables_of_the_setting_env(calls_after):
+    assert calls_after["a variable that the script names"][0].a == "one"
+    assert calls_after["the setting env"][0].a == "two"
+    assert calls_after["the build command"][0].a == "one"
+
+
+def test_every_build_has_the_same_paths_for_the_sake_of_compiler_caches(calls_after):
+    paths = {(call.folder, call.environment) for calls in calls_after.values() for call in calls}
+    assert len(paths) == 1
+
+
+def test_a_commit_does_not_rebuild_a_fixed_version_even_with_a_byte_order_mark(project):
+    project.package("", {"pyproject.toml": codecs.BOM_UTF8 + PYPROJECT.encode()}).commit()
+    assert "Built pkg-1.0" in project.nox("cpu_build").text
+
+    project.commit()
+    assert "Reusing the wheel" in project.nox("cpu_build").text
+
+
+@pytest.mark.parametrize(
+    ("settings", "code", "status", "message"),
+    [
+        ("build = 'echo no compiler; exit 7'", FAILED, "failed", "exited with code 7:"),
+        ("build = 'true'", FAILED, "failed", "left 0 wheels"),
+        ("build = 'touch dist/a.whl dist/b.whl'", FAILED, "failed", "left 2 wheels: a.whl, b.whl"),
+        ("build-dir = 'src'", USAGE, "error", "no pyproject.toml or setup.py in 'src'"),
+        (
+            "python = 'python2.99'",
+            UNAVAILABLE,
+            "error",
+            "The interpreter 'python2.99' was not found",
+        ),
+        ("python = '3.99'", UNAVAILABLE, "error", "The interpreter '3.99' was not found"),
+        (
+            "image = 'vendor/ci'\ncontainer-engine = 'nothing'",
+            UNAVAILABLE,
+            "error",
+            "nothing is not on PATH",
+        ),
+    ],
+)
+def test_a_build_that_fails_gives_one_message(project, settings, code, status, message):
+    project.package(settings, {"dist/stale-0-py3-none-any.whl": ""})
+
+    ran = project.nox("cpu_build", code=code)
+
+    assert ran.text.count(message) == 1
+    assert project.result("cpu_build")["status"] == status
+
+
+@pytest.fixture(scope="module")
+def failed_pipeline(new_project):
+    """A project after `nox -t cpu` with a build that fails. Each try adds a line to ../calls."""
+    project = new_project()
+    settings = f"build = 'echo >> {project.root.parent}/calls; false'\nunit = ['tests']"
+    project.package(settings, {"tests/test_a.py": "def test(): pass"})
+    project.run("nox", "-t", "cpu", code=1)
+    return project
+
+
+def test_one_nox_run_tries_a_failing_build_once(failed_pipeline):
+    assert failed_pipeline.read("../calls") == "\n"
+
+
+def test_a_job_whose_build_failed_is_a_failure_in_junit(failed_pipeline):
+    assert failed_pipeline.junit("cpu_unit")["cpu_unit"][0] == "failure"
+
+
+def test_a_job_whose_build_failed_is_absent_from_the_report(failed_pipeline):
+    assert failed_pipeline.summary["inputs"][0]["status"] == "absent"
