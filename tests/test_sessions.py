@@ -51,6 +51,6 @@ def test_bad_settings_give_one_message(project):
 
 @pytest.mark.parametrize("shard", ["0/2", "3/2", "two"])
 def test_a_wrong_shard_is_refused(project, shard):
-    ran = project.package(SETTINGS).run("nox", "-s", "xpu_unit", "--", "--shard", shard, code=1)
+    ran = project.package(SETTINGS).nox("xpu_unit", "--shard", shard, code=USAGE)
 
     assert "I from 1 to N" in ran.text

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from throwaway import FAILED
+from throwaway import FAILED, UNAVAILABLE
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +49,7 @@ def test_a_failed_build_does_not_show_the_signature_of_a_dependencys_url(project
     url = web(lambda handler: handler.reply(404), name="a-1-py3-none-any.whl?sig=hush")
     project.package(f"build-dependencies = ['a @ {url}']")
 
-    ran = project.nox("cpu_build", code=FAILED)
+    ran = project.nox("cpu_build", UV_HTTP_RETRIES=0, code=UNAVAILABLE)
 
     assert "hush" not in ran.text
     assert files_with_the_secret(project) == []

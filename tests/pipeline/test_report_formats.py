@@ -96,6 +96,9 @@ def read_formats(folder):
 
 
 def test_every_format_equals_coverage_pys_own(measured, ours, api, printed):
+    paths_taken = re.findall(r"(?m)^debug: The report uses coverage.py's (\w+) API\.$", printed)
+
+    assert paths_taken == [api]
     assert read_formats(ours) == read_formats(measured.root / "stock")
 
 
