@@ -47,6 +47,7 @@ def survivors(folder):
     return [pid for pid in read_pids(folder / "pids") if is_alive(pid)]
 
 
+@pytest.mark.slow
 def test_every_descendant_is_ended_and_named_and_no_other_process(tmp_path):
     with subprocess.Popen(["sleep", "300"]) as bystander:
         result = shell(tmp_path).run("sh", "-c", ESCAPES)
@@ -85,6 +86,7 @@ def test_a_killed_keepers_tree_is_ended_too(tmp_path):
     assert survivors(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_a_lock_outlives_a_killed_cardrun_until_the_tree_is_gone(tmp_path):
     argv = [sys.executable, "-c", LOCK_AND_RUN, f"{ESCAPES}sleep 300"]
     with subprocess.Popen(argv, cwd=tmp_path, start_new_session=True) as cardrun:
