@@ -1,4 +1,4 @@
-"""Reading and signing, against a loopback server. The integration tests have a real S3 server."""
+"""Reading and writing, against a loopback server. The integration tests have a real S3 server."""
 
 import hashlib
 
@@ -10,28 +10,37 @@ from cardrun.store.remote import Access
 from cardrun.store.s3 import S3Store
 
 
-def bucket(url):
+def as_bucket(url):
+    """Turn the URL of a served file into the location of its bucket, and the way to reach it."""
     endpoint, name, _ = url.rsplit("/", 2)
     return f"s3://{name}", Access(endpoint=endpoint)
 
 
 def test_a_cut_or_damaged_object_is_read_again(web, tmp_path):
-    checksum = {"x_amz_meta_sha256": hashlib.sha256(b"data").hexdigest()}
-    location, access = bucket(
-        web(
-            lambda h: h.reply(200, b"da", Content_Length=4),
-            lambda h: h.reply(200, b"dada", **checksum),
-            lambda h: h.reply(200, b"data", **checksum),
-        )
+    checksum = hashlib.sha256(b"data").hexdigest()
+    url = web(
+        lambda request: request.reply(200, b"da", Content_Length=4),
+        lambda request: request.reply(200, b"dada", x_amz_meta_sha256=checksum),
+        lambda request: request.reply(200, b"data", x_amz_meta_sha256=checksum),
     )
-    assert fetch(f"{location}/file", tmp_path / "f", access).read_bytes() == b"data"
+    location, access = as_bucket(url)
+
+    assert fetch(f"{location}/file", tmp_path / "file", access).read_bytes() == b"data"
 
 
 def test_a_refusal_names_the_keys(web, tmp_path):
     refusal = b"<Error><Code>AccessDenied</Code><Message>No.</Message></Error>"
-    location, access = bucket(web(lambda h: h.reply(403, refusal)))
+    location, access = as_bucket(web(lambda request: request.reply(403, refusal)))
+
     with pytest.raises(Unavailable, match=r"AccessDenied \(No\). Check AWS_ACCESS_KEY_ID"):
-        fetch(f"{location}/file", tmp_path / "f", access)
+        fetch(f"{location}/file", tmp_path / "file", access)
+
+
+def test_a_failed_upload_names_the_status(web, tmp_path):
+    location, access = as_bucket(web(b""))
+    file = tmp_path / "file"
+    file.touch()
+
+    # The server does not implement PUT.
     with pytest.raises(Unavailable, match="cannot be written: 501"):
-        (file := tmp_path / "f").touch()
-        S3Store(location, access).put("file", file)  # The server knows no PUT.
+        S3Store(location, access).put("file", file)

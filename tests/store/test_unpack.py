@@ -12,86 +12,108 @@ from cardrun.store.pack import pack
 from cardrun.store.unpack import unpack
 
 
-def tar(*members):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
-        for name, content, *kind in members:
-            info = tarfile.TarInfo(name)
-            if kind:
-                info.type, info.linkname = kind[0], content
-            else:
-                info.size = len(content)
-            archive.addfile(info, None if kind else io.BytesIO(content))
+def file(name, content=b"x"):
+    info = tarfile.TarInfo(name)
+    info.size = len(content)
+    return info, content
+
+
+def link(name, target, kind=tarfile.SYMTYPE):
+    info = tarfile.TarInfo(name)
+    info.type = kind
+    info.linkname = str(target)
+    return info, b""
+
+
+def tar_of(*members):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for info, content in members:
+            archive.addfile(info, io.BytesIO(content))
     return buffer.getvalue()
 
 
-def zipped(name):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+def zip_of(name):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(name, "x")
     return buffer.getvalue()
 
 
-def unpacked(tmp_path, content, **limits):
-    (tmp_path / "archive").write_bytes(content)
-    (to := tmp_path / "deep/to").mkdir(parents=True)
-    unpack(tmp_path / "archive", to, Limits(**limits))
-    return to
+def unpack_bytes(tmp_path, content, **limits):
+    archive = tmp_path / "archive"
+    archive.write_bytes(content)
+    folder = tmp_path / "deep/to"
+    folder.mkdir(parents=True)
+
+    unpack(archive, folder, Limits(**limits))
+    return folder
 
 
-def test_modes_and_links_survive(project, tmp_path):
-    project.write({"run.sh": "echo"})
-    (project.root / "run.sh").chmod(0o755)
-    (project.root / "models").symlink_to("/data/models")
-    pack(
-        tmp_path / "a.tgz",
-        {"d/" * 80 + "run.sh": project.root / "run.sh", "m": project.root / "models"},
-    )
-    to = unpacked(tmp_path, (tmp_path / "a.tgz").read_bytes())
-    assert (to / ("d/" * 80 + "run.sh")).stat().st_mode & 0o777 == 0o755
-    assert os.readlink(to / "m") == "/data/models"
+def test_modes_links_and_long_names_survive(tmp_path):
+    script = tmp_path / "run.sh"
+    script.write_text("echo")
+    script.chmod(0o755)
+    models = tmp_path / "models"
+    models.symlink_to("/data/models")
+    long_name = "d/" * 80 + "run.sh"
+
+    pack(tmp_path / "a.tgz", {long_name: script, "models": models})
+    folder = unpack_bytes(tmp_path, (tmp_path / "a.tgz").read_bytes())
+
+    assert (folder / long_name).stat().st_mode & 0o777 == 0o755
+    assert os.readlink(folder / "models") == "/data/models"
 
 
 @pytest.mark.parametrize(
-    "make",
+    "make_archive",
     [
-        lambda outside: tar(("../escaped", b"x")),
-        lambda outside: tar((f"{outside}/escaped", b"x")),
-        lambda outside: tar(("link", str(outside), tarfile.SYMTYPE), ("link/escaped", b"x")),
-        lambda outside: tar(("a", "..", tarfile.SYMTYPE), ("a/escaped", "x", tarfile.SYMTYPE)),
-        lambda outside: tar(("escaped", "../../archive", tarfile.LNKTYPE)),
-        lambda outside: zipped("../escaped"),
-        lambda outside: zipped("..\\escaped"),
+        lambda outside: tar_of(file("../escaped")),
+        lambda outside: tar_of(file(f"{outside}/escaped")),
+        lambda outside: tar_of(link("link", outside), file("link/escaped")),
+        lambda outside: tar_of(link("a", ".."), link("a/escaped", "x")),
+        lambda outside: tar_of(link("escaped", "../../archive", tarfile.LNKTYPE)),
+        lambda outside: zip_of("../escaped"),
+        lambda outside: zip_of("..\\escaped"),
     ],
 )
-def test_no_member_lands_outside(tmp_path, make):
+def test_no_member_lands_outside(tmp_path, make_archive):
     with pytest.raises(Unavailable, match="its member"):
-        unpacked(tmp_path, make(tmp_path))
-    assert not any(os.path.lexists(each / "escaped") for each in (tmp_path, tmp_path / "deep"))
+        unpack_bytes(tmp_path, make_archive(tmp_path))
+
+    assert not os.path.lexists(tmp_path / "escaped")
+    assert not os.path.lexists(tmp_path / "deep/escaped")
 
 
-TWO = tar(("a", b"a" * 512), ("b", b"b" * 512))
+TWO_FILES = tar_of(file("a", b"a" * 512), file("b", b"b" * 512))
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (gzip.compress(TWO)[:-4], "cut short"),
-        (gzip.compress(TWO)[:-8] + bytes(8), "damaged"),
-        (TWO[:1024], "cut short"),
-        (TWO[:1100], "cut short"),
-        (TWO[:1800], "cut short"),
-        (zipped("a")[:-10], "cut short"),
-        (b"<!doctype html><form>", "login"),
-        (b"", "empty"),
+        pytest.param(gzip.compress(TWO_FILES)[:-4], "cut short", id="cut in gzip's trailer"),
+        pytest.param(gzip.compress(TWO_FILES)[:-8] + bytes(8), "damaged", id="wrong checksum"),
+        pytest.param(TWO_FILES[:1024], "cut short", id="cut between members"),
+        pytest.param(TWO_FILES[:1100], "cut short", id="cut in a header"),
+        pytest.param(TWO_FILES[:1800], "cut short", id="cut in a file"),
+        pytest.param(zip_of("a")[:-10], "cut short", id="cut zip"),
+        pytest.param(b"<!doctype html><form>", "login", id="web page"),
+        pytest.param(b"", "empty", id="empty"),
     ],
-    ids=range(8),
 )
 def test_damage_is_never_taken_for_the_end(tmp_path, content, cause):
     with pytest.raises(Unavailable, match=cause):
-        unpacked(tmp_path, content)
+        unpack_bytes(tmp_path, content)
 
 
-@pytest.mark.parametrize("limit", ["members", "unpacked_mib"])
-def test_limits_refuse_before_the_member_is_written(tmp_path, limit):
-    with pytest.raises(Unavailable, match=f"limits.{limit.replace('_', '-')}"):
-        unpacked(tmp_path, gzip.compress(tar(("a", b"a"), ("big", bytes(2 << 20)))), **{limit: 1})
+@pytest.mark.parametrize(
+    ("limits", "setting"),
+    [({"members": 1}, "limits.members"), ({"unpacked_mib": 1}, "limits.unpacked-mib")],
+)
+def test_limits_refuse_before_the_member_is_written(tmp_path, limits, setting):
+    archive = gzip.compress(tar_of(file("a"), file("big", bytes(2 << 20))))
+
+    with pytest.raises(Unavailable, match=setting):
+        unpack_bytes(tmp_path, archive, **limits)
+
     assert not (tmp_path / "deep/to/big").exists()
