@@ -5,7 +5,6 @@ import pytest
 from cardrun.base.errors import UsageError
 from cardrun.config.load import find_root, load_settings
 from cardrun.model.jobs import job_graph
-from cardrun.services.detect import detect_run
 
 LAYERS = """
 timeout = 1
@@ -22,17 +21,40 @@ env = { C = "job" }
 """
 
 
-def test_the_later_layer_wins_and_env_merges(project):
+def xpu_pipeline(project, environ=None, assignments=()):
     project.write({"cardrun.toml": LAYERS})
-    four, eight = job_graph(load_settings(project.root, {}))["xpu"].cases
-    assert (four.settings.timeout, eight.settings.timeout) == (2, 3)
-    assert eight.settings.env == {"A": "top", "B": "backend", "C": "job"}
+    return job_graph(load_settings(project.root, environ or {}, assignments))["xpu"]
 
-    environ = {"CARDRUN_TIMEOUT": "4", "CARDRUN_RETRIES": "4", "CARDRUN_PYTHON": "3.10"}
-    pipeline = job_graph(load_settings(project.root, environ, ["retries=5"]))["xpu"]
-    settings = pipeline.cases[1].settings
-    assert (settings.timeout, settings.retries, settings.python) == (4, 5, "3.10")
-    assert pipeline.unit.paths == ("tests/xpu",)
+
+def test_the_later_layer_wins(project):
+    four_cards, eight_cards = xpu_pipeline(project).cases
+
+    assert four_cards.settings.timeout == 2
+    assert eight_cards.settings.timeout == 3
+
+
+def test_the_layers_of_env_merge(project):
+    _, eight_cards = xpu_pipeline(project).cases
+
+    assert eight_cards.settings.env == {"A": "top", "B": "backend", "C": "job"}
+
+
+def test_a_variable_wins_over_the_file_and_set_wins_over_a_variable(project):
+    environ = {"CARDRUN_TIMEOUT": "4", "CARDRUN_RETRIES": "4"}
+    _, eight_cards = xpu_pipeline(project, environ, ["retries=5"]).cases
+
+    assert eight_cards.settings.timeout == 4
+    assert eight_cards.settings.retries == 5
+
+
+def test_a_variable_for_a_text_setting_stays_text(project):
+    _, eight_cards = xpu_pipeline(project, {"CARDRUN_PYTHON": "3.10"}).cases
+
+    assert eight_cards.settings.python == "3.10"
+
+
+def test_the_backends_name_expands_in_a_path(project):
+    assert xpu_pipeline(project).unit.paths == ("tests/xpu",)
 
 
 @pytest.mark.parametrize(
@@ -45,8 +67,12 @@ def test_the_later_layer_wins_and_env_merges(project):
 )
 def test_byte_order_marks_and_line_ends_change_nothing(project, encode):
     text = f'build = """a\nb"""{LAYERS}'
-    clean = load_settings(project.write({"cardrun.toml": text.encode()}).root, {})
-    assert load_settings(project.write({"cardrun.toml": encode(text)}).root, {}) == clean
+    project.write({"cardrun.toml": text.encode()})
+    expected = load_settings(project.root, {})
+
+    project.write({"cardrun.toml": encode(text)})
+
+    assert load_settings(project.root, {}) == expected
 
 
 @pytest.mark.parametrize(
@@ -90,15 +116,3 @@ def test_settings_are_found_above_but_not_beyond_the_repository(project):
     project.write({"cardrun.toml": "", "a/b/x": "", "other/.git/x": ""})
     assert find_root(project.root / "a/b") == project.root
     assert find_root(project.root / "other") == project.root / "other"
-
-
-def test_the_host_knows_its_run_and_its_pull_request():
-    azure = {
-        "TF_BUILD": "True",
-        "BUILD_BUILDID": "7",
-        "SYSTEM_PULLREQUEST_TARGETBRANCH": "refs/heads/dev",
-    }
-    host = detect_run(azure)
-    assert (host.service.name, host.id, host.target) == ("azure", "7", "dev")
-    assert detect_run(azure | {"CARDRUN_RUN": "mine"}).id == "mine"
-    assert detect_run({"GITHUB_BASE_REF": ""}).target is None

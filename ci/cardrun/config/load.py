@@ -1,14 +1,13 @@
-"""Finding the settings file, and checking it key by key."""
+"""Finding and reading the settings file, and applying variables and --set to it."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cardrun.base.errors import UsageError
-from cardrun.base.text import redact, suggest
+from cardrun.base.text import suggest
 from cardrun.base.toml import parse_value, read_toml
 from cardrun.config.schema import (
     BackendSettings,
@@ -19,19 +18,19 @@ from cardrun.config.schema import (
     TopSettings,
     WorkflowSettings,
 )
-from cardrun.hardware.vendors import VENDORS
+from cardrun.config.setting import Setting, settings_in
+from cardrun.config.tables import check_table, check_value, require_table
+from cardrun.hardware.vendors import VENDORS, cpu
 
-_TABLES = ("backends", "jobs", "coverage", "workflow", "limits")
-_HOMES = {
-    TopSettings: "at the top level",
-    JobSettings: "at the top level, or in a backend's or a job's table",
-    BackendSettings: "in a backend's table",
-    CoverageSettings: "in the 'coverage' table",
-    WorkflowSettings: "in the 'workflow' table",
-    Limits: "in the 'limits' table",
-}
-# Each of these is also read from CARDRUN_<KEY>.
-_FROM_VARIABLES = (
+Section = TypeVar("Section")
+
+BACKEND_NAME = r"[a-z][a-z0-9_]*"
+# A settings file that names no backend has this one.
+DEFAULT_BACKEND = cpu.CPU.name
+
+_SUBTABLES = ("backends", "jobs", "coverage", "workflow", "limits")
+# Each of these job settings is also read from CARDRUN_<KEY>.
+_KEYS_WITH_VARIABLES = (
     "simulate",
     "python",
     "timeout",
@@ -42,10 +41,30 @@ _FROM_VARIABLES = (
 )
 
 
+@dataclass
+class _Overrides:
+    """The values that variables and --set give, and the name of each giver, by field name."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+
+    def add(self, setting: Setting, text: str, *, source: str, where: str) -> None:
+        # A text setting keeps its text: python=3.10 is not the number 3.1.
+        value = text if setting.is_text else parse_value(text)
+        self.values[setting.name] = check_value(setting, value, where)
+        self.sources[setting.name] = source
+
+    def add_variable(self, setting: Setting, environ: Mapping[str, str]) -> None:
+        variable = "CARDRUN_" + setting.name.upper()
+        if text := environ.get(variable):
+            self.add(setting, text, source=variable, where=f"The variable {variable}")
+
+
 def find_root(start: Path) -> Path:
     """The nearest folder with settings, at or above `start` within its repository; else `start`."""
     for folder in (start, *start.parents):
-        if _read(folder)[0]:
+        file, _ = _read_settings_file(folder)
+        if file:
             return folder
         if (folder / ".git").exists():
             break
@@ -56,127 +75,133 @@ def load_settings(
     root: Path, environ: Mapping[str, str], assignments: Sequence[str] = ()
 ) -> Settings:
     """The settings in `root`, under the environment and the command line's KEY=VALUE pairs."""
-    file, raw = _read(root)
-    at = f"{file}: " + ("tool.cardrun." if file and file.name == "pyproject.toml" else "")
-    top, shared = _check(raw, at, TopSettings, JobSettings, tables=_TABLES)
-    layers, backends = {"": shared}, {}
-    listed = _table(raw.get("backends", {}), f"{at}backends") or ({"cpu": {}} if file else {})
-    for name, table in listed.items():
-        where = f"{at}backends.{name}."
-        own, layers[name] = _check(table, where, BackendSettings, JobSettings)
-        backends[name] = _backend(name, BackendSettings(**own), where)
-    for name, table in _table(raw.get("jobs", {}), f"{at}jobs").items():
+    file, document = _read_settings_file(root)
+
+    # In messages, this comes before a key.
+    prefix = f"{file}: "
+    if file and file.name == "pyproject.toml":
+        prefix += "tool.cardrun."
+
+    top_level = check_table(document, prefix, [TopSettings, JobSettings], subtables=_SUBTABLES)
+    layers = {"": top_level[JobSettings]}
+
+    backend_tables = require_table(document.get("backends", {}), f"{prefix}backends")
+    if file and not backend_tables:
+        backend_tables = {DEFAULT_BACKEND: {}}
+
+    backends = {}
+    for name, table in backend_tables.items():
+        backends[name], layers[name] = _check_backend(name, table, f"{prefix}backends.{name}")
+
+    for name, table in require_table(document.get("jobs", {}), f"{prefix}jobs").items():
         if name in layers:
-            raise UsageError(f"{at}jobs.{name} is no job. Did you mean 'backends.{name}'?")
-        (layers[name],) = _check(table, f"{at}jobs.{name}.", JobSettings)
-    (coverage,) = _check(raw.get("coverage", {}), f"{at}coverage.", CoverageSettings)
-    (limits,) = _check(raw.get("limits", {}), f"{at}limits.", Limits)
-    (workflow,) = _check(raw.get("workflow", {}), f"{at}workflow.", WorkflowSettings)
-    overrides, overridden = _overrides(environ, assignments)
-    if (store := environ.get(name := "CARDRUN_STORE")) and store != top.get("store"):
-        top |= {"store": store, "store_public_url": None}  # That was the other store's address.
-        overridden["store"] = name
-    if public := environ.get(name := "CARDRUN_STORE_PUBLIC_URL"):
-        field = _keys(TopSettings)["store-public-url"]
-        top[field.name] = _value(field, public, f"The variable {name}")
-        overridden[field.name] = name
+            raise UsageError(f"{prefix}jobs.{name} is no job. Did you mean 'backends.{name}'?")
+        layers[name] = check_table(table, f"{prefix}jobs.{name}.", [JobSettings])[JobSettings]
+
+    coverage = _check_section(CoverageSettings, document, "coverage", prefix)
+    limits = _check_section(Limits, document, "limits", prefix)
+    workflow = _check_section(WorkflowSettings, document, "workflow", prefix)
+
+    job_overrides = _read_job_overrides(environ, assignments)
+    store_overrides = _read_store_overrides(environ, top_level[TopSettings].get("store"))
+    top_values = top_level[TopSettings] | store_overrides.values
+
     settings = Settings(
         root=root,
         file=file,
-        top=TopSettings(**top),
+        top=TopSettings(**top_values),
         backends=backends,
-        coverage=CoverageSettings(**coverage),
-        workflow=WorkflowSettings(**workflow),
-        limits=Limits(**limits),
+        coverage=coverage,
+        workflow=workflow,
+        limits=limits,
         layers=layers,
-        overrides=overrides,
-        overridden=overridden,
+        overrides=job_overrides.values,
+        overridden=job_overrides.sources | store_overrides.sources,
     )
     if not settings.project.is_dir():
-        raise UsageError(f"{at}project names {settings.project}, which is not a folder.")
+        raise UsageError(f"{prefix}project names {settings.project}, which is not a folder.")
     return settings
 
 
-def _read(folder: Path) -> tuple[Path | None, Any]:
-    own, shared = folder / "cardrun.toml", folder / "pyproject.toml"
-    tools = _table(read_toml(shared).get("tool", {}), f"{shared}: tool") if shared.is_file() else {}
-    if not own.is_file():
-        return (shared, tools["cardrun"]) if "cardrun" in tools else (None, {})
+def _read_settings_file(folder: Path) -> tuple[Path | None, Any]:
+    """The folder's settings file, if it has one, and the unchecked settings in it."""
+    cardrun_toml = folder / "cardrun.toml"
+    pyproject = folder / "pyproject.toml"
+
+    tools = {}
+    if pyproject.is_file():
+        tools = require_table(read_toml(pyproject).get("tool", {}), f"{pyproject}: tool")
+
     if "cardrun" in tools:
-        raise UsageError(f"Both {own} and {shared} hold cardrun settings. Keep one of them.")
-    if "tool" in (raw := read_toml(own)):
-        raise UsageError(f"{own}: keys stand at the top of this file. Remove 'tool.cardrun'.")
-    return own, raw
+        if cardrun_toml.is_file():
+            raise UsageError(
+                f"Both {cardrun_toml} and {pyproject} hold cardrun settings. Keep one of them."
+            )
+        return pyproject, tools["cardrun"]
 
+    if not cardrun_toml.is_file():
+        return None, {}
 
-def _table(value: object, where: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise UsageError(f"{where} must be a table, not {_show(value)}.")
-    return value
-
-
-def _keys(kind: Any) -> dict[str, Any]:
-    return {field.name.replace("_", "-"): field for field in fields(kind)}
-
-
-def _check(
-    table: object, at: str, *kinds: type, tables: Sequence[str] = ()
-) -> list[dict[str, Any]]:
-    """Split a table into checked values for each of the dataclasses that share it."""
-    found: dict[type, dict[str, Any]] = {kind: {} for kind in kinds}
-    known = {key: (kind, field) for kind in kinds for key, field in _keys(kind).items()}
-    for key, value in _table(table, at.rstrip(".")).items():
-        if key in known:
-            kind, field = known[key]
-            found[kind][field.name] = _value(field, value, at + key)
-        elif key not in tables:
-            home = next((text for kind, text in _HOMES.items() if key in _keys(kind)), None)
-            hint = f"It belongs {home}." if home else suggest(key, [*known, *tables])
-            raise UsageError(f"{at}{key} is an unknown key. {hint}")
-    return list(found.values())
-
-
-def _value(field: Any, value: object, where: str) -> object:
-    try:
-        return field.metadata["check"](value)
-    except ValueError as wish:
-        raise UsageError(f"{where} must be {wish}, not {_show(value)}.") from None
-
-
-def _show(value: object) -> str:
-    return redact(json.dumps(value, default=str, ensure_ascii=False))
-
-
-def _backend(name: str, backend: BackendSettings, at: str) -> BackendSettings:
-    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-        hint = suggest(name, VENDORS)
-        raise UsageError(f"{at[:-1]}: a backend's name is lower-case letters and digits. {hint}")
-    if name not in VENDORS and not (backend.variable and backend.probe):
+    document = read_toml(cardrun_toml)
+    if "tool" in document:
         raise UsageError(
-            f"{at[:-1]} is an unknown backend. {suggest(name, VENDORS)} "
+            f"{cardrun_toml}: keys stand at the top of this file. Remove 'tool.cardrun'."
+        )
+    return cardrun_toml, document
+
+
+def _check_section(
+    section: type[Section], document: Mapping[str, Any], key: str, prefix: str
+) -> Section:
+    checked = check_table(document.get(key, {}), f"{prefix}{key}.", [section])
+    return section(**checked[section])
+
+
+def _check_backend(name: str, table: object, where: str) -> tuple[BackendSettings, dict[str, Any]]:
+    """Split a backend's table into its own settings and those for its jobs."""
+    checked = check_table(table, f"{where}.", [BackendSettings, JobSettings])
+    backend = BackendSettings(**checked[BackendSettings])
+
+    if not re.fullmatch(BACKEND_NAME, name):
+        hint = suggest(name, VENDORS)
+        raise UsageError(f"{where}: a backend's name is lower-case letters and digits. {hint}")
+
+    describes_a_vendor = backend.variable is not None and backend.probe is not None
+    if name not in VENDORS and not describes_a_vendor:
+        raise UsageError(
+            f"{where} is an unknown backend. {suggest(name, VENDORS)} "
             "To add a vendor, give it a 'variable' and a 'probe'."
         )
-    return backend
+
+    return backend, checked[JobSettings]
 
 
-def _overrides(
-    environ: Mapping[str, str], assignments: Sequence[str]
-) -> tuple[dict[str, Any], dict[str, str]]:
-    """The values, and where each was given."""
-    given = []
-    for key in _FROM_VARIABLES:
-        name = "CARDRUN_" + key.upper().replace("-", "_")
-        if text := environ.get(name):
-            given.append((key, text, f"The variable {name}"))
+def _read_job_overrides(environ: Mapping[str, str], assignments: Sequence[str]) -> _Overrides:
+    job_settings = settings_in(JobSettings)
+    overrides = _Overrides()
+
+    for key in _KEYS_WITH_VARIABLES:
+        overrides.add_variable(job_settings[key], environ)
+
     for assignment in assignments:
         key, _, text = assignment.partition("=")
-        given.append((key, text, f"--set {key}"))
-    known, found, sources = _keys(JobSettings), {}, {}
-    for key, text, where in given:
-        if key not in known:
-            raise UsageError(f"{where} names an unknown key. {suggest(key, known)}")
-        # A text setting keeps its text: python=3.10 is not the number 3.1.
-        value = text if known[key].type in (str, str | None) else parse_value(text)
-        found[known[key].name] = _value(known[key], value, where)
-        sources[known[key].name] = where.removeprefix("The variable ")
-    return found, sources
+        option = f"--set {key}"
+        if key not in job_settings:
+            raise UsageError(f"{option} names an unknown key. {suggest(key, job_settings)}")
+        overrides.add(job_settings[key], text, source=option, where=option)
+
+    return overrides
+
+
+def _read_store_overrides(environ: Mapping[str, str], store_in_file: str | None) -> _Overrides:
+    overrides = _Overrides()
+
+    store = environ.get("CARDRUN_STORE")
+    if store and store != store_in_file:
+        overrides.values["store"] = store
+        overrides.sources["store"] = "CARDRUN_STORE"
+        # The file's public URL is the address of the file's store.
+        overrides.values["store_public_url"] = None
+
+    overrides.add_variable(settings_in(TopSettings)["store-public-url"], environ)
+    return overrides

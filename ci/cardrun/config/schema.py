@@ -1,143 +1,230 @@
-"""Every setting, with its default and its check. A key is its field's name with dashes."""
+"""Every setting, with its default, its type and its description.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+A key is its field's name with dashes. After a change here, write the editors' schema again:
+`cardrun schema > ci/cardrun/config/cardrun.schema.json`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from cardrun.config import values
-from cardrun.config.values import list_of, whole
+from cardrun.config.setting import setting
+from cardrun.config.values import flag, list_of, percent, seconds, text, texts, whole
 
 _EMPTY: Mapping[str, str] = MappingProxyType({})
-
-
-def _setting(default: object, check: Callable[[object], object]) -> Any:
-    return field(default_factory=lambda: default, metadata={"check": check})
 
 
 @dataclass(frozen=True)
 class JobSettings:
     """Settings that the top level, a backend and a job may each set. The later wins."""
 
-    build_dir: str = _setting(".", values.path)
-    build: str | None = _setting(None, values.text)
-    build_dependencies: tuple[str, ...] = _setting((), list_of(values.text))
-    artifacts: tuple[str, ...] = _setting((), list_of(values.path))
-    build_timeout: float = _setting(4 * 3600.0, values.seconds)
+    build_dir: str = setting(".", values.path, "The folder in which the package is built.")
+    build: str | None = setting(
+        None, text, "A shell command that leaves one wheel in dist/. Default: a standard build."
+    )
+    build_dependencies: tuple[str, ...] = setting((), texts, "Packages that the build needs.")
+    artifacts: tuple[str, ...] = setting(
+        (), values.paths, "Patterns of built files, in build-dir, that test jobs also get."
+    )
+    build_timeout: float = setting(4 * 3600.0, seconds, "Seconds for one build or install command.")
 
-    python: str | None = _setting(None, values.text)
-    indexes: tuple[str, ...] = _setting((), list_of(values.text))
-    system_site_packages: bool = _setting(False, values.flag)
-    dependencies: tuple[str, ...] = _setting((), list_of(values.text))
-    requirements: tuple[str, ...] = _setting((), list_of(values.path))
-    extras: tuple[str, ...] = _setting((), list_of(values.text))
-    env: Mapping[str, str] = _setting(_EMPTY, values.variables)
-    pass_env: tuple[str, ...] = _setting((), list_of(values.text))
+    python: str | None = setting(
+        None, text, 'A path, a command or a version such as "3.12". Default: cardrun\'s Python.'
+    )
+    indexes: tuple[str, ...] = setting((), texts, "Extra package indexes.")
+    system_site_packages: bool = setting(
+        False, flag, "Let the job import the packages that its Python already has."
+    )
+    dependencies: tuple[str, ...] = setting((), texts, "Packages to install with the wheel.")
+    requirements: tuple[str, ...] = setting(
+        (), values.paths, "Requirement files to install before the wheel."
+    )
+    extras: tuple[str, ...] = setting((), texts, "The wheel's extras to install.")
+    env: Mapping[str, str] = setting(
+        _EMPTY, values.variables, "Variables for the build and the tests. Values are literal."
+    )
+    pass_env: tuple[str, ...] = setting(
+        (), texts, "Patterns of host variables to pass on, also secret ones and into a container."
+    )
 
-    image: str | None = _setting(None, values.text)
-    always_pull: bool = _setting(False, values.flag)
-    container_engine: str | None = _setting(None, values.text)
-    container_options: tuple[str, ...] = _setting((), list_of(values.text, repeats=True))
-    mounts: tuple[str, ...] = _setting((), list_of(values.mount))
-    shm_size: str = _setting("16g", values.size)
+    image: str | None = setting(
+        None, text, 'The container image to build, install and test in. "none" turns it off.'
+    )
+    always_pull: bool = setting(False, flag, "Pull the image even if this host has it.")
+    container_engine: str | None = setting(
+        None, text, "The container engine's command. Default: docker, else podman."
+    )
+    container_options: tuple[str, ...] = setting(
+        (), values.arguments, "More options for the container engine's run command."
+    )
+    mounts: tuple[str, ...] = setting(
+        (), list_of(values.mount), "Folders to mount in the container, as FOLDER[:PATH][:OPTIONS]."
+    )
+    shm_size: str = setting("16g", values.size, "The size of the container's shared memory.")
 
-    unit: tuple[str, ...] = _setting((), list_of(values.job_path))
-    cases: tuple[str, ...] = _setting((), list_of(values.job_path))
-    case_cards: int | None = _setting(None, whole(1))
-    unit_cards: int = _setting(1, whole(1))
-    bench: tuple[str, ...] = _setting((), list_of(values.job_path))
-    bench_cards: int = _setting(1, whole(1))
-    bench_threshold: float = _setting(15.0, values.percent)
-    commands: Mapping[str, str] = _setting(_EMPTY, values.table('{ kernels = "bin/test_all" }'))
-    exclude: Mapping[str, str] = _setting(_EMPTY, values.table('{ "tests/test_a.py" = "why" }'))
-    timeout: float = _setting(1800.0, values.seconds)
-    retries: int = _setting(0, whole(0))
-    shards: int = _setting(1, whole(1))
-    fail_fast: bool = _setting(False, values.flag)
-    allow_failure: bool = _setting(False, values.flag)
+    unit: tuple[str, ...] = setting(
+        (), values.job_paths, "Folders or files of unit tests. {backend} expands."
+    )
+    cases: tuple[str, ...] = setting(
+        (), values.job_paths, "Folders or files of cases. {backend} and {cards} expand."
+    )
+    case_cards: int | None = setting(
+        None, whole(1), "How many cards an unmarked case or a command gets. Default: all the job's."
+    )
+    unit_cards: int = setting(1, whole(1), "How many cards the unit job spreads its files over.")
+    bench: tuple[str, ...] = setting(
+        (), values.job_paths, "Folders or files of microbenchmarks. {backend} expands."
+    )
+    bench_cards: int = setting(1, whole(1), "How many cards the microbenchmarks get.")
+    bench_threshold: float = setting(
+        15.0, percent, "How many percent slower than its baseline, plus noise, a benchmark may be."
+    )
+    commands: Mapping[str, str] = setting(
+        _EMPTY,
+        values.table_of_text('{ kernels = "bin/test_all" }'),
+        "Test programs other than pytest, each as a name and a shell command.",
+    )
+    exclude: Mapping[str, str] = setting(
+        _EMPTY,
+        values.table_of_text('{ "tests/test_a.py" = "why" }'),
+        "Tests to skip, each with its reason.",
+    )
+    timeout: float = setting(1800.0, seconds, "Seconds for one test process.")
+    retries: int = setting(0, whole(0), "How many times a failed test runs again.")
+    shards: int = setting(1, whole(1), "Into how many shards workflows and submit split the job.")
+    fail_fast: bool = setting(False, flag, "Stop at the first failure.")
+    allow_failure: bool = setting(False, flag, "Let the session pass even if the job fails.")
 
-    simulate: int = _setting(0, whole(0))
-    lease_timeout: float = _setting(3600.0, values.seconds)
-    reset: bool = _setting(False, values.flag)
+    simulate: int = setting(0, whole(0), "Use this many simulated cards. 0 means real cards.")
+    lease_timeout: float = setting(3600.0, seconds, "Seconds to wait for cards.")
+    reset: bool = setting(False, flag, "Reset the leased cards before the tests.")
 
-    runs_on: tuple[str, ...] = _setting((), list_of(values.text))
-    job_minutes: int = _setting(120, whole(1))
-    gres: str = _setting("gpu:{cards}", values.text)
-    slurm_options: tuple[str, ...] = _setting((), list_of(values.text, repeats=True))
+    runs_on: tuple[str, ...] = setting(
+        (), texts, "The runner's labels in a workflow. {backend} and {cards} expand."
+    )
+    job_minutes: int = setting(120, whole(1), "The job's time limit in a workflow or on Slurm.")
+    gres: str = setting("gpu:{cards}", text, "The resource that the job asks Slurm for.")
+    slurm_options: tuple[str, ...] = setting((), values.arguments, "More options for sbatch.")
 
 
 @dataclass(frozen=True)
 class BackendSettings:
     """Settings of a backend's table alone: its jobs, and what differs from the built-in vendor."""
 
-    cards: tuple[int, ...] = _setting((), list_of(whole(1)))
-    groups: tuple[tuple[int, ...], ...] = _setting((), list_of(values.group))
-    idle_memory: int | None = _setting(None, whole(0))
-    variable: str | None = _setting(None, values.variable)
-    probe: str | None = _setting(None, values.command)
-    probe_timeout: float = _setting(20.0, values.seconds)
-    reset_command: str | None = _setting(None, values.command)
-    devices: tuple[str, ...] = _setting((), list_of(values.text))
-    own_files: tuple[str, ...] = _setting((), list_of(values.text))
+    cards: tuple[int, ...] = setting(
+        (), list_of(whole(1)), "The card counts of the case jobs. Default: [1] if there are cases."
+    )
+    groups: tuple[tuple[int, ...], ...] = setting(
+        (), list_of(values.card_group), "The cards that may work together, as in [[0, 1], [2, 3]]."
+    )
+    idle_memory: int | None = setting(
+        None, whole(0), "A card counts as idle while at most this many MiB are in use."
+    )
+    variable: str | None = setting(
+        None, values.variable, "The variable that chooses which cards a process sees."
+    )
+    probe: str | None = setting(None, values.command, "A command that prints the cards as JSON.")
+    probe_timeout: float = setting(20.0, seconds, "Seconds that the probe may take.")
+    reset_command: str | None = setting(
+        None, values.command, "Resets cards: once with {indices}, or for each card with {index}."
+    )
+    devices: tuple[str, ...] = setting(
+        (), texts, "The device files that a container needs. {index} stands for each card."
+    )
+    own_files: tuple[str, ...] = setting(
+        (), texts, "Patterns of code that the report leaves out when this backend did not run."
+    )
 
 
 @dataclass(frozen=True)
 class CoverageSettings:
-    fail_under: float | None = _setting(None, values.percent)
-    diff_fail_under: float | None = _setting(None, values.percent)
-    diff_include: tuple[str, ...] = _setting((), list_of(values.text))
+    fail_under: float | None = setting(
+        None, percent, "The minimum total coverage, in percent. Default: coverage.py's fail_under."
+    )
+    diff_fail_under: float | None = setting(
+        None, percent, "The minimum coverage of changed lines, in percent."
+    )
+    diff_include: tuple[str, ...] = setting(
+        (), texts, "If given, only changed files that match one of these patterns count."
+    )
 
 
 @dataclass(frozen=True)
 class WorkflowSettings:
-    name: str = _setting("cardrun", values.matching(r"\w[\w.-]*", "a name that suits a file"))
-    events: tuple[str, ...] = _setting(
+    name: str = setting("cardrun", values.file_name, "The name of the workflow and of its file.")
+    events: tuple[str, ...] = setting(
         ("pull_request", "push"),
-        list_of(
-            values.matching("pull_request|push|merge_group", "pull_request, push or merge_group")
-        ),
+        list_of(values.one_of("pull_request", "push", "merge_group")),
+        "The events that start the workflow. It can always be started by hand.",
     )
-    branches: tuple[str, ...] = _setting(("main",), list_of(values.text))
-    paths: tuple[str, ...] = _setting((), list_of(values.text))
-    paths_ignore: tuple[str, ...] = _setting((), list_of(values.text))
-    skip_label: str | None = _setting(None, values.matching(r"[\w .:/-]+", "a label's plain name"))
-    skip_drafts: bool = _setting(False, values.flag)
-    # For the jobs that need no cards and no vendor's compiler.
-    plain_runs_on: tuple[str, ...] = _setting(("ubuntu-latest",), list_of(values.text, empty=False))
-    plain_minutes: int = _setting(30, whole(1))
-    submodules: bool = _setting(False, values.flag)
-    python: str = _setting("python3", values.command)
-    env: Mapping[str, str] = _setting(_EMPTY, values.variables)
-    secrets: tuple[str, ...] = _setting((), list_of(values.variable))
-    environment: str | None = _setting(None, values.text)
-    actions: Mapping[str, str] = _setting(_EMPTY, values.table('{ "actions/checkout" = "v5" }'))
-    report_steps: tuple[Mapping[str, object], ...] = _setting((), values.steps)
+    branches: tuple[str, ...] = setting(
+        ("main",), texts, "The branches that are pushed to or merged into. They keep baselines."
+    )
+    paths: tuple[str, ...] = setting(
+        (), texts, "Run only if one of these paths, from the repository's top, has changed."
+    )
+    paths_ignore: tuple[str, ...] = setting((), texts, "Do not run if only these have changed.")
+    skip_label: str | None = setting(
+        None, values.label, "A pull request's label that skips all jobs. LABEL:JOB skips one job."
+    )
+    skip_drafts: bool = setting(False, flag, "Skip draft pull requests.")
+    plain_runs_on: tuple[str, ...] = setting(
+        ("ubuntu-latest",),
+        list_of(text, allow_empty=False),
+        "The runner's labels for the jobs that need no cards and no vendor's compiler.",
+    )
+    plain_minutes: int = setting(30, whole(1), "The time limit of the archive and of the report.")
+    submodules: bool = setting(False, flag, "Check out submodules in every job.")
+    python: str = setting("python3", values.command, "The Python that cardrun is installed with.")
+    env: Mapping[str, str] = setting(_EMPTY, values.variables, "Variables for every job.")
+    secrets: tuple[str, ...] = setting(
+        (), list_of(values.variable), "Secrets that sessions get as variables. Logs mask them."
+    )
+    environment: str | None = setting(None, text, "The GitHub environment of every job.")
+    actions: Mapping[str, str] = setting(
+        _EMPTY,
+        values.table_of_text('{ "actions/checkout" = "v5" }'),
+        "The versions of the GitHub actions that the workflow uses, by their names.",
+    )
+    report_steps: tuple[Mapping[str, object], ...] = setting(
+        (), values.steps, "Steps to run after the report, written with the CI service's own keys."
+    )
 
 
 @dataclass(frozen=True)
 class Limits:
     """Bounds on one download or archive, so that a wrong URL cannot fill the disk."""
 
-    download_mib: int = _setting(16 * 1024, whole(1))
-    unpacked_mib: int = _setting(64 * 1024, whole(1))
-    members: int = _setting(1_000_000, whole(1))
-    stall_seconds: float = _setting(30.0, values.seconds)
+    download_mib: int = setting(16 * 1024, whole(1), "The largest download, in MiB.")
+    unpacked_mib: int = setting(64 * 1024, whole(1), "The largest unpacked size, in MiB.")
+    members: int = setting(1_000_000, whole(1), "The most members that an archive may have.")
+    stall_seconds: float = setting(30.0, seconds, "Seconds that a server may send nothing.")
 
 
 @dataclass(frozen=True)
 class TopSettings:
     """Settings of the top level alone."""
 
-    project: str = _setting(".", values.text)
-    store: str | None = _setting(None, values.text)
-    store_endpoint: str | None = _setting(None, values.web_url)
-    store_public_url: str | None = _setting(None, values.web_url)
-    install: str | None = _setting(None, values.install)
+    project: str = setting(".", text, "The folder of the project under test. Paths start there.")
+    store: str | None = setting(
+        None, text, "The store: a folder, or s3://bucket/prefix. Default: .cardrun/store."
+    )
+    store_endpoint: str | None = setting(
+        None, values.web_url, "The address of an S3-compatible service. Default: that of AWS."
+    )
+    store_public_url: str | None = setting(
+        None, values.web_url, "Where anyone can read the store. Stages then print such URLs."
+    )
+    install: str | None = setting(
+        None, values.pip_arguments, "The arguments of pip with which workflows install cardrun."
+    )
 
     @property
     def store_is_remote(self) -> bool:
-        return bool(self.store and self.store.startswith("s3://"))
+        return self.store is not None and self.store.startswith("s3://")
 
 
 @dataclass(frozen=True)
@@ -151,10 +238,12 @@ class Settings:
     coverage: CoverageSettings
     workflow: WorkflowSettings
     limits: Limits
-    # Checked values by field name, under "" for the top level, a backend's name or a job's name.
+    # Each table's job settings, by field name. A table is under the name of its backend or its
+    # job, and the top level is under "".
     layers: Mapping[str, Mapping[str, Any]]
+    # The job settings that variables and --set give, by field name.
     overrides: Mapping[str, Any]
-    # By field name, the variable or the option that has the last word.
+    # For each field that a variable or --set gives, the name of that variable or option.
     overridden: Mapping[str, str]
 
     @property
@@ -162,10 +251,20 @@ class Settings:
         return (self.root / self.top.project).resolve()
 
     def of(self, backend: str = "", job: str = "") -> JobSettings:
-        """Top level, backend, job, then overrides: the later wins, and `env` tables merge."""
-        merged: dict[str, Any] = {"env": {}}
-        for layer in (*(self.layers.get(name, {}) for name in ("", backend, job)), self.overrides):
-            merged |= {**layer, "env": merged["env"] | dict(layer.get("env", {}))}
+        """Merge the top level, a backend, a job and the overrides.
+
+        The later wins, except that `env` tables are merged.
+        """
+        layers = [self.layers.get(name, {}) for name in ("", backend, job)]
+        layers.append(self.overrides)
+
+        merged: dict[str, Any] = {}
+        env: dict[str, str] = {}
+        for layer in layers:
+            merged.update(layer)
+            env.update(layer.get("env", {}))
+        merged["env"] = env
+
         if merged.get("image") == "none":
             del merged["image"]
         return JobSettings(**merged)

@@ -1,4 +1,8 @@
-"""Checks of single values. Each returns the frozen value, or raises ValueError with its wish."""
+"""The types that a setting's value can have, each with its check and its JSON schema.
+
+A check returns the value in a form that cannot be changed. For a wrong value it raises ValueError,
+with words that complete the sentence "It must be ...".
+"""
 
 import json
 import math
@@ -6,146 +10,257 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
 from cardrun.base.text import suggest
 
 T = TypeVar("T")
+JsonSchema = dict[str, Any]
+
+_PLACEHOLDERS = ("backend", "cards")
+_CARDRUN_BY_NAME = re.compile(
+    r"""cardrun
+        (\[.*\])?           # Extras.
+        \s*([<>=!~;].*)?    # A version or a marker.
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
+@dataclass(frozen=True)
+class ValueType(Generic[T]):
+    """Call it with a value to check that value."""
+
+    check: Callable[[object], T]
+    # The schema accepts all that the check accepts, and refuses as much of the rest as it can.
+    json_schema: JsonSchema
+
+    def __call__(self, value: object) -> T:
+        return self.check(value)
+
+
+def _value_type(json_schema: JsonSchema) -> Callable[[Callable[[object], T]], ValueType[T]]:
+    """Make a value type of the check that this decorates."""
+    return lambda check: ValueType(check, json_schema)
+
+
+@_value_type({"type": "string", "pattern": r"\S"})
 def text(value: object) -> str:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise ValueError("a string that is not empty")
     return value
 
 
+@_value_type(text.json_schema)
 def command(value: object) -> str:
     try:
-        shlex.split(checked := text(value))
-    except ValueError:
-        raise ValueError("a command with its quotes closed") from None
-    return checked
+        line = text(value)
+        shlex.split(line)
+    except ValueError as error:
+        raise ValueError("a command with its quotes closed") from error
+    return line
 
 
+@_value_type({"type": "boolean"})
 def flag(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError("true or false")
     return value
 
 
-def whole(least: int) -> Callable[[object], int]:
+def whole(minimum: int) -> ValueType[int]:
     def check(value: object) -> int:
-        if type(value) is not int or value < least:
-            raise ValueError(f"a whole number, {least} or more")
+        if not _is_integer(value) or value < minimum:
+            raise ValueError(f"a whole number, {minimum} or more")
         return value
 
-    return check
+    return ValueType(check, {"type": "integer", "minimum": minimum})
 
 
+@_value_type({"type": "number", "exclusiveMinimum": 0})
 def seconds(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+    if not _is_number(value) or not 0 < value < math.inf:
         raise ValueError("a number of seconds above 0")
     return float(value)
 
 
+@_value_type({"type": "number", "minimum": 0, "maximum": 100})
 def percent(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 100:
+    if not _is_number(value) or not 0 <= value <= 100:
         raise ValueError("a number from 0 to 100")
     return float(value)
 
 
-def matching(pattern: str, wish: str) -> Callable[[object], str]:
+def _is_integer(value: object) -> TypeGuard[int]:
+    # Python counts True and False as integers.
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+def _is_number(value: object) -> TypeGuard[float]:
+    return _is_integer(value) or isinstance(value, float)
+
+
+def one_of(*words: str) -> ValueType[str]:
     def check(value: object) -> str:
-        if not isinstance(value, str) or not re.fullmatch(pattern, value):
-            raise ValueError(wish)
+        if not isinstance(value, str) or value not in words:
+            raise ValueError(f"{', '.join(words[:-1])} or {words[-1]}")
         return value
 
-    return check
+    return ValueType(check, {"type": "string", "enum": list(words)})
+
+
+def matching(pattern: str, expected: str) -> ValueType[str]:
+    """Text that matches a pattern as a whole. `expected` says in words what that is."""
+
+    def check(value: object) -> str:
+        if not isinstance(value, str) or not re.fullmatch(pattern, value):
+            raise ValueError(expected)
+        return value
+
+    schema_pattern = f"^({pattern})$"
+    if r"\w" in pattern:
+        # In a schema, \w matches only ASCII, so the schema lets any other text pass.
+        schema_pattern += r"|[^\x00-\x7f]"
+    return ValueType(check, {"type": "string", "pattern": schema_pattern})
 
 
 variable = matching(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")
 web_url = matching(r"https?://[^\s?#@]+", "an http or https URL with no password and no query")
 size = matching(r"\d+[bkmg]?", 'a size such as "32g"')
+file_name = matching(r"\w[\w.-]*", "a name that suits a file")
+label = matching(r"[\w .:/-]+", "a label's plain name")
 mount = matching(
-    r"[^:\0]+(:[/~$][^:\0]*)?(:\w+(,\w+)*)?", 'FOLDER[:PATH][:OPTIONS], such as "/data:/models:ro"'
+    r"[^:\x00]+"  # The host's folder.
+    r"(:[/~$][^:\x00]*)?"  # Its path in the container.
+    r"(:\w+(,\w+)*)?",  # The options.
+    'FOLDER[:PATH][:OPTIONS], such as "/data:/models:ro"',
 )
 
 
-def install(value: object) -> str:
-    words = shlex.split(command(value))
-    if any(re.fullmatch(r"(?i)cardrun(\[.*\])?\s*([<>=!~;].*)?", each) for each in words):
+@_value_type(text.json_schema)
+def pip_arguments(value: object) -> str:
+    """The arguments that install cardrun, which must not ask an index for that name."""
+    line = command(value)
+    if any(_CARDRUN_BY_NAME.fullmatch(word) for word in shlex.split(line)):
         raise ValueError(
             'pip\'s arguments with a path, a URL or a file, such as "-r requirements/ci.txt" (the '
             "name cardrun on PyPI is not this project)"
         )
-    return text(value)
+    return line
 
 
-def steps(value: object) -> tuple[Mapping[str, object], ...]:
-    if not isinstance(value, list) or not all(isinstance(each, dict) and each for each in value):
-        raise ValueError('a list of tables, such as [{ run = "echo done" }]')
-    try:
-        json.dumps(value)
-    except TypeError:
-        raise ValueError("a list of tables with dates and times in quotes") from None
-    return tuple(value)
-
-
+# The pattern after "not" matches a path that starts with "/" or with the folder "..".
+@_value_type({**text.json_schema, "not": {"pattern": r"^(/|\.\.(/|$))"}})
 def path(value: object) -> str:
     """A path that stays inside the project, since only the project travels in the archive."""
-    normal = posixpath.normpath(text(value))
-    if normal.startswith("/") or normal.split("/")[0] == "..":
+    normalised = posixpath.normpath(text(value))
+    if normalised.startswith("/") or normalised.split("/")[0] == "..":
         raise ValueError("a relative path inside the project")
-    return normal
+    return normalised
 
 
+# The pattern after "not" matches a pair of braces around any other word.
+@_value_type({**path.json_schema, "allOf": [{"not": {"pattern": r"\{(?!backend\}|cards\})\w*\}"}}]})
 def job_path(value: object) -> str:
     """A path in which {backend} and {cards} expand."""
-    for name in re.findall(r"\{([^{}]*)\}", normal := path(value)):
-        if name not in ("backend", "cards"):
-            hint = suggest(name, ["backend", "cards"])
+    normalised = path(value)
+    for name in re.findall(r"\{([^{}]*)\}", normalised):
+        if name not in _PLACEHOLDERS:
+            hint = suggest(name, _PLACEHOLDERS)
             raise ValueError(f"a path in which only {{backend}} and {{cards}} expand ({hint})")
-    return normal
+    return normalised
 
 
 def list_of(
-    item: Callable[[object], T], *, repeats: bool = False, empty: bool = True
-) -> Callable[[object], tuple[T, ...]]:
+    item_type: ValueType[T], *, keep_repeats: bool = False, allow_empty: bool = True
+) -> ValueType[tuple[T, ...]]:
     def check(value: object) -> tuple[T, ...]:
         if not isinstance(value, list):
             raise ValueError("a list in [brackets]")
-        if not value and not empty:
+        if not value and not allow_empty:
             raise ValueError("a list that is not empty")
+
         try:
-            return tuple(map(item, value) if repeats else dict.fromkeys(map(item, value)))
+            items = [item_type(item) for item in value]
         except ValueError as error:
-            raise ValueError(f"a list in which each item is {error}") from None
+            raise ValueError(f"a list in which each item is {error}") from error
 
-    return check
+        if keep_repeats:
+            return tuple(items)
+        return tuple(dict.fromkeys(items))
+
+    json_schema: JsonSchema = {"type": "array", "items": item_type.json_schema}
+    if not allow_empty:
+        json_schema["minItems"] = 1
+    return ValueType(check, json_schema)
 
 
-def group(value: object) -> tuple[int, ...]:
-    if not isinstance(value, list) or not value or any(type(i) is not int or i < 0 for i in value):
-        raise ValueError("a list of card indices, such as [0, 1, 2, 3]")
+texts = list_of(text)
+paths = list_of(path)
+job_paths = list_of(job_path)
+# The words of a command line may repeat, as in ["-v", "a", "-v", "b"].
+arguments = list_of(text, keep_repeats=True)
+
+
+@_value_type({"type": "array", "minItems": 1, "items": whole(0).json_schema})
+def card_group(value: object) -> tuple[int, ...]:
+    expected = "a list of card indices, such as [0, 1, 2, 3]"
+    if not isinstance(value, list) or not value:
+        raise ValueError(expected)
+    if not all(_is_integer(index) and index >= 0 for index in value):
+        raise ValueError(expected)
     return tuple(sorted(set(value)))
 
 
-def table(example: str) -> Callable[[object], Mapping[str, str]]:
+@_value_type({"type": "array", "items": {"type": "object", "minProperties": 1}})
+def steps(value: object) -> tuple[Mapping[str, object], ...]:
+    if not isinstance(value, list) or not all(isinstance(step, dict) and step for step in value):
+        raise ValueError('a list of tables, such as [{ run = "echo done" }]')
+
+    try:
+        json.dumps(value)
+    except TypeError as error:
+        raise ValueError("a list of tables with dates and times in quotes") from error
+    return tuple(value)
+
+
+def table_of_text(example: str) -> ValueType[Mapping[str, str]]:
+    expected = f"a table of strings, such as {example}"
+
     def check(value: object) -> Mapping[str, str]:
-        if not isinstance(value, dict) or not all(
-            key and isinstance(item, str) and item.strip() for key, item in value.items()
-        ):
-            raise ValueError(f"a table of strings, such as {example}")
+        if not isinstance(value, dict):
+            raise ValueError(expected)
+
+        for key, item in value.items():
+            if not key or not isinstance(item, str) or not item.strip():
+                raise ValueError(expected)
         return MappingProxyType(value)
 
-    return check
+    json_schema = {
+        "type": "object",
+        "propertyNames": {"minLength": 1},
+        "additionalProperties": text.json_schema,
+    }
+    return ValueType(check, json_schema)
 
 
+@_value_type(
+    {
+        "type": "object",
+        "propertyNames": {"pattern": "^[^=]+$"},
+        "additionalProperties": {"type": "string"},
+    }
+)
 def variables(value: object) -> Mapping[str, str]:
-    if not isinstance(value, dict) or not all(
-        name and "=" not in name and isinstance(item, str) and "\0" not in name + item
-        for name, item in value.items()
-    ):
-        raise ValueError('a table of strings, such as { OMP_NUM_THREADS = "4" }')
+    expected = 'a table of strings, such as { OMP_NUM_THREADS = "4" }'
+    if not isinstance(value, dict):
+        raise ValueError(expected)
+
+    for name, item in value.items():
+        if not name or "=" in name or "\0" in name:
+            raise ValueError(expected)
+        if not isinstance(item, str) or "\0" in item:
+            raise ValueError(expected)
     return MappingProxyType(value)
