@@ -1,72 +1,67 @@
-"""The invoke door: `namespace` for a tasks.py, and the `cardrun` command with the same tasks.
+"""cardrun's invoke tasks: `namespace` for a tasks.py, and the `cardrun` command with the same ones.
 
-Stages are imported when their task runs, so that `invoke --list` stays quick.
+A task imports its code only when it runs, so that `invoke --list` stays quick.
 """
 
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from invoke.collection import Collection
 from invoke.context import Context as Invocation
 from invoke.exceptions import Exit
 from invoke.program import Program
-from invoke.tasks import task
+from invoke.tasks import Task
 
 from cardrun import __version__
+from cardrun.base.console import Console
 from cardrun.base.errors import UsageError
 from cardrun.commands.entry import run_command
-from cardrun.config.load import find_root
-from cardrun.pages.folder import retire
-
-if TYPE_CHECKING:
-    from cardrun.pipeline.context import Context
-
-
-def _run(stage: Callable[["Context"], object], assignments: Sequence[str] = ()) -> None:
-    # invoke ignores what a task returns.
-    if code := run_command(stage, assignments=assignments):
-        raise Exit(code=code)
-
-
-def _root_or_here() -> Path:
-    try:
-        return find_root(Path.cwd())
-    except UsageError:
-        return Path.cwd()
-
-
-def _without_value(option: str, values: list[str] | None) -> int:
-    """How often a repeatable option came with no value. invoke drops those in silence."""
-    return max(0, sum(word.partition("=")[0] == option for word in sys.argv) - len(values or ()))
-
-
-def _values(option: str, values: list[str] | None) -> list[str]:
-    if _without_value(option, values):
-        raise UsageError(f"{option} needs a value.")
-    return values or []
-
-
-@task(
-    iterable=["url", "diff_include", "backend"],
-    auto_shortflags=False,
-    help={
-        "url": "A bundle, archive, data file or folder. Repeatable. Default: the COVERAGE_*_URL "
-        "variables, else this run's bundles in the store.",
-        "base": "The git ref that changed lines are measured from.",
-        "fail_under": "Least total coverage, in percent.",
-        "diff_fail_under": "Least coverage of changed lines, in percent.",
-        "diff_include": "Only changed files that match this pattern count. Repeatable.",
-        "formats": "Some of xml,json,lcov,html, or none. Default: all.",
-        "allow_partial": "Judge the rest when an input is unreadable.",
-        "backend": "Expect every job of this backend. Repeatable.",
-        "archive_url": "Report on this source archive, not on the working tree.",
-        "out": "The output folder. Default: .cardrun/report.",
-    },
+from cardrun.commands.task_arguments import (
+    count_missing_values,
+    has_positional_argument,
+    require_values,
 )
+from cardrun.commands.task_help import COMMON_OPTIONS, TASK_OPTIONS
+from cardrun.config.load import find_root
+from cardrun.model.state import STATE_FOLDER_NAME, StateFolder
+from cardrun.pages.folder import retire
+from cardrun.pipeline.context import Context
+
+
+def _task(
+    *, repeatable: Sequence[str] = (), positional: Sequence[str] = ()
+) -> Callable[[Callable[..., None]], "Task[Any]"]:
+    """Make a task that has only long options, with their texts from `task_help`."""
+
+    def decorate(function: Callable[..., None]) -> "Task[Any]":
+        option_help = {**TASK_OPTIONS[function.__name__], "debug": COMMON_OPTIONS["--debug"]}
+        return Task(
+            function,
+            iterable=repeatable,
+            positional=positional,
+            help=option_help,
+            auto_shortflags=False,
+        )
+
+    return decorate
+
+
+def _run(
+    command: Callable[[Context], object], *, debug: bool, assignments: Sequence[str] = ()
+) -> None:
+    code = run_command(command, assignments=assignments, debug=debug)
+    if code:
+        raise Exit(code=code)  # invoke ignores what a task returns.
+
+
+def _backends(values: list[str] | None) -> list[str]:
+    return require_values(sys.argv, "--backend", values)
+
+
+@_task(repeatable=["url", "diff_include", "backend"])
 def coverage_report(
     _: Invocation,
     url: list[str] | None = None,
@@ -79,137 +74,202 @@ def coverage_report(
     backend: list[str] | None = None,
     archive_url: str | None = None,
     out: str | None = None,
+    debug: bool = False,
 ) -> None:
     """Combine the jobs' coverage into one report and apply the gates."""
+    # This comes before all that can fail, so that an earlier report never passes for the new one.
     with suppress(OSError):
-        retire(Path(out) if out else _root_or_here() / ".cardrun/report")
+        retire(Path(out) if out else _default_report_folder())
+
     from cardrun.pipeline.report import ReportOptions, report
 
-    def stage(context: "Context") -> None:
-        gates = (fail_under, diff_fail_under, _values("--diff-include", diff_include))
-        # An unquoted empty variable leaves --url without a value: that input is absent.
-        urls = [*(url or ()), *[""] * _without_value("--url", url)]
-        backends = _values("--backend", backend)
-        report(
-            context,
-            ReportOptions(urls, base, *gates, formats, allow_partial, backends, archive_url, out),
+    # The report counts a --url without a value as an input that is absent.
+    urls = list(url or ())
+    urls += [""] * count_missing_values(sys.argv, "--url", urls)
+
+    def run_report(context: Context) -> None:
+        options = ReportOptions(
+            url=urls,
+            base=base,
+            fail_under=fail_under,
+            diff_fail_under=diff_fail_under,
+            diff_include=require_values(sys.argv, "--diff-include", diff_include),
+            formats=formats,
+            allow_partial=allow_partial,
+            backend=_backends(backend),
+            archive_url=archive_url,
+            out=out,
         )
+        report(context, options)
 
-    _run(stage)
+    _run(run_report, debug=debug)
 
 
-@task(auto_shortflags=False, help={"backend": "Only this backend.", "json": "Print JSON."})
-def cards(_: Invocation, backend: str | None = None, json: bool = False) -> None:
+def _default_report_folder() -> Path:
+    try:
+        root = find_root(Path.cwd())
+    except UsageError:
+        root = Path.cwd()  # The error is shown when the task reads the settings.
+    return StateFolder(root / STATE_FOLDER_NAME).report
+
+
+@_task()
+def cards(
+    _: Invocation, backend: str | None = None, json: bool = False, debug: bool = False
+) -> None:
     """Show each card with its memory, its holder and the queue."""
     from cardrun.commands.cards import show_cards
 
-    _run(lambda context: show_cards(context, backend, as_json=json))
+    _run(lambda context: show_cards(context, backend, as_json=json), debug=debug)
 
 
-@task(iterable=["backend"], auto_shortflags=False, help={"backend": "Only this one. Repeatable."})
-def doctor(_: Invocation, backend: list[str] | None = None) -> None:
-    """Check that this machine can run the jobs, and say how to mend what is wrong."""
-    from cardrun.commands import doctor
+@_task(repeatable=["backend"])
+def doctor(_: Invocation, backend: list[str] | None = None, debug: bool = False) -> None:
+    """Check that this machine can run the jobs, and say how to fix what is wrong."""
+    from cardrun.commands.doctor import doctor
 
-    _run(lambda context: doctor.doctor(context, _values("--backend", backend)))
+    _run(lambda context: doctor(context, _backends(backend)), debug=debug)
 
 
-@task(
-    auto_shortflags=False, help={"format": "table, markdown or json.", "json": "As --format json."}
-)
-def matrix(_: Invocation, format: str = "table", json: bool = False) -> None:
+@_task()
+def matrix(_: Invocation, format: str = "table", json: bool = False, debug: bool = False) -> None:
     """Show which test files run on which backend and job, and what is skipped and why."""
-    from cardrun.commands import matrix
+    from cardrun.commands.matrix import matrix
 
-    _run(lambda context: matrix.matrix(context, "json" if json else format))
+    output_format = "json" if json else format
+    _run(lambda context: matrix(context, output_format), debug=debug)
 
 
-@task(
-    iterable=["backend"],
-    auto_shortflags=False,
-    help={
-        "service": "github or azure.",
-        "backend": "Only this one. Repeatable.",
-        "out": "The file to write. Default: the service's usual place.",
-        "check": "Write nothing, and fail if the file is stale.",
-    },
-)
+@_task(positional=["service"], repeatable=["backend"])
 def workflow(
     _: Invocation,
     service: str,
     backend: list[str] | None = None,
     out: str | None = None,
     check: bool = False,
+    *,
+    debug: bool = False,
 ) -> None:
     """Write a CI service's workflow from the job graph."""
     from cardrun.commands.workflow import workflow
 
-    _run(
-        lambda context: workflow(context, service, _values("--backend", backend), out, check=check)
-    )
+    def run_workflow(context: Context) -> None:
+        workflow(context, service, _backends(backend), out, check=check)
+
+    _run(run_workflow, debug=debug)
 
 
-@task(
-    iterable=["backend"],
-    auto_shortflags=False,
-    help={
-        "backend": "Only this one. Repeatable.",
-        "base": "The git ref that changed lines are measured from.",
-    },
-)
-def submit(_: Invocation, backend: list[str] | None = None, base: str | None = None) -> None:
+@_task(repeatable=["backend"])
+def submit(
+    _: Invocation, backend: list[str] | None = None, base: str | None = None, debug: bool = False
+) -> None:
     """Run the job graph on a Slurm cluster, and wait for the verdict."""
     from cardrun.commands.submit import submit
 
-    _run(lambda context: submit(context, _values("--backend", backend), base))
+    _run(lambda context: submit(context, _backends(backend), base), debug=debug)
 
 
-@task(
-    auto_shortflags=False,
-    help={"days": "Keep what was used within so many days.", "dry_run": "Only list."},
-)
-def clean(_: Invocation, days: str = "14", dry_run: bool = False) -> None:
+@_task()
+def clean(_: Invocation, days: str = "14", dry_run: bool = False, debug: bool = False) -> None:
     """Remove old work folders, environments and entries of a folder store."""
     from cardrun.commands.clean import clean
 
-    _run(lambda context: clean(context, days, dry_run=dry_run))
+    _run(lambda context: clean(context, days, dry_run=dry_run), debug=debug)
 
 
-@task(auto_shortflags=False, help={"url": "A file in the S3 store.", "hours": "At most 168."})
-def sign(_: Invocation, url: str, hours: str = "24") -> None:
+@_task(positional=["url"])
+def sign(_: Invocation, url: str, hours: str = "24", debug: bool = False) -> None:
     """Print a URL under which a stored file can be read without keys, for a while."""
     from cardrun.commands.sign import sign
 
-    _run(lambda context: sign(context, url, hours))
+    _run(lambda context: sign(context, url, hours), debug=debug)
 
 
-@task
-def init(_: Invocation) -> None:
+@_task()
+def init(_: Invocation, debug: bool = False) -> None:
     """Write settings, noxfile.py and tasks.py for the project here. Nothing is overwritten."""
     from cardrun.commands.init.command import init
 
-    names = sorted(each.__name__ for each in namespace.tasks.values() if each.__name__ != "init")
-    _run(lambda context: init(context, names))
+    other_tasks = sorted(TASK_OPTIONS.keys() - {"init"})
+    _run(lambda context: init(context, other_tasks), debug=debug)
 
 
-@task(
-    auto_shortflags=False,
-    # invoke has no optional positional argument, so it is one only when a word follows.
-    positional=["job"] * any(a == "config" and b[:1] != "-" for a, b in pairwise(sys.argv)),
-    iterable=["set"],
-    help={
-        "job": "Such as xpu_4cards. Default: every job, without the defaults.",
-        "set": "KEY=VALUE, as a session takes it. Repeatable.",
-    },
+@_task(
+    positional=["job"] if has_positional_argument(sys.argv, "config") else [], repeatable=["set"]
 )
-def config(_: Invocation, job: str | None = None, set: list[str] | None = None) -> None:
+def config(
+    _: Invocation, job: str | None = None, set: list[str] | None = None, debug: bool = False
+) -> None:
     """Print a job's resolved settings, and where each comes from."""
     from cardrun.commands.config import config
 
-    _run(lambda context: config(context, job), set or ())
+    _run(lambda context: config(context, job), debug=debug, assignments=set or ())
+
+
+@_task()
+def schema(_: Invocation, debug: bool = False) -> None:
+    """Print the JSON schema of cardrun.toml, for editors."""
+    from cardrun.config.json_schema import schema_text
+
+    # This does not read the settings, because it is most useful while they are wrong. It starts no
+    # command either, so --debug has nothing to show.
+    Console().say(schema_text())
+
+
+class _Program(Program):
+    """invoke's program, with cardrun's help and cardrun's meaning of --debug."""
+
+    def parse_core_args(self) -> None:
+        super().parse_core_args()
+
+        # invoke would turn on its own debug log for a --debug that comes before the task.
+        self._debug_all_tasks = self.args.debug.value
+        self.args.debug.value = False
+
+    def parse_tasks(self) -> None:
+        # invoke would take the --help in `cardrun sign --help` for the missing positional argument.
+        words = self.core.unparsed
+        if "--help" in words or "-h" in words:
+            first_task = self.collection.tasks.get(words[0])
+            if first_task and first_task.positional:
+                self.args.help.value = words[0]
+                words.clear()
+
+        super().parse_tasks()
+
+    def execute(self) -> None:
+        if self._debug_all_tasks:
+            for parsed_task in self.tasks:
+                parsed_task.args["debug"].value = True
+
+        super().execute()
+
+    def print_help(self) -> None:
+        print(f"Usage: {self.binary} [--debug] TASK [options]\n\nTasks:\n")
+        tasks = sorted(self.collection.tasks.items())
+        self.print_columns([(name, task.__doc__) for name, task in tasks])
+
+        print("Options:\n")
+        self.print_columns(list(COMMON_OPTIONS.items()))
+
+    def print_task_help(self, name: str) -> None:
+        usage = [self.binary, name]
+        rows = []
+        for flag, argument in self.parser.contexts[name].flags.items():
+            if argument.positional:
+                usage.append(argument.name.upper())
+                rows.append((argument.name.upper(), argument.help))
+            elif argument.takes_value:
+                rows.append((f"{flag} VALUE", argument.help))
+            else:
+                rows.append((flag, argument.help))
+
+        print(f"Usage: {' '.join(usage)} [options]\n")
+        print(f"{self.collection[name].__doc__}\n\nOptions:\n")
+        self.print_columns(rows)
 
 
 namespace = Collection(
-    init, config, coverage_report, cards, doctor, matrix, workflow, submit, clean, sign
+    init, config, schema, coverage_report, cards, doctor, matrix, workflow, submit, clean, sign
 )
-program = Program(namespace=namespace, name="cardrun", version=__version__)
+program = _Program(namespace=namespace, name="cardrun", version=__version__)

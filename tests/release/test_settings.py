@@ -77,7 +77,6 @@ def test_a_table_takes_its_settings(project, file, table, groups):
 
 def test_set_takes_the_job_settings(project):
     examples = values("job", "example")
-    del examples["env"]  # `config` cannot show an `env` that comes from --set.
     options = [f"--set={key}={typed(value)}" for key, value in examples.items()]
 
     assert_holds(shown(project, "[backends.cuda]", *options), examples)

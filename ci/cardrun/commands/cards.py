@@ -2,102 +2,193 @@
 
 import json
 import time
-from dataclasses import asdict, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import ClassVar, Literal
 
+from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable, UsageError
 from cardrun.base.text import suggest
-from cardrun.config.schema import BackendSettings
+from cardrun.config.schema import BackendSettings, Settings
 from cardrun.hardware.cards import Card, MissingTool
 from cardrun.hardware.leases import Ledger, Ticket
 from cardrun.hardware.pool import Pool
+from cardrun.hardware.vendor import Vendor
 from cardrun.hardware.vendors import VENDORS
 from cardrun.job.cards import card_pool
+from cardrun.model.jobs import make_backend
 from cardrun.pipeline.context import Context
 
-FORMAT = 1
+CardState = Literal["held", "busy", "free", "unknown"]
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The process that holds a card, or that waits for some."""
+
+    job: str
+    user: str
+    pid: int
+    folder: str
+    since: float
+
+
+@dataclass(frozen=True)
+class QueueEntry(Owner):
+    # How many cards it waits for.
+    needs: int
+
+
+@dataclass(frozen=True)
+class CardView:
+    index: int
+    key: str
+    name: str
+    used_mib: float | None
+    total_mib: float | None
+    state: CardState
+    holder: Owner | None
+
+
+@dataclass(frozen=True)
+class BackendView:
+    simulated: bool
+    cards: list[CardView]
+    queue: list[QueueEntry]
+
+
+@dataclass(frozen=True)
+class CardsDocument:
+    """What `cardrun cards --json` prints."""
+
+    FORMAT: ClassVar[int] = 1
+
+    backends: dict[str, BackendView]
+    # For each backend whose cards could not be listed, the reason.
+    errors: dict[str, str]
 
 
 def show_cards(context: Context, backend: str | None, *, as_json: bool) -> None:
-    """The backends in the settings; with none there, every vendor whose tool is on this host."""
-    settings = context.settings
-    backends = dict.fromkeys(VENDORS, BackendSettings()) | dict(settings.backends)
-    if backend and backend not in backends:
-        raise UsageError(f"--backend {backend} is unknown. {suggest(backend, backends)}")
-    if backend == "cpu":
-        raise UsageError("The cpu backend has no cards, only slots that need no lease.")
-    configured = [name for name in settings.backends if name != "cpu"]
-    context = replace(context, settings=replace(settings, backends=backends))
-    with Ledger(context.host.lock_dir).locked() as living:
-        tickets = list(living)
-    views, errors = {}, {}
-    for name in [backend] if backend else configured or backends:
+    """Show the backends in the settings. If none has cards, show each vendor whose tool is here."""
+    requested = _requested_backends(context.settings, backend)
+    built_in = [name for name, vendor in VENDORS.items() if vendor.has_cards]
+
+    with Ledger(context.host.lock_dir).locked() as live_tickets:
+        tickets = list(live_tickets)
+
+    document = CardsDocument(backends={}, errors={})
+    for name in requested or built_in:
         pool = card_pool(context.settings, context.host.environ, name)
         try:
-            if pool.vendor.probe:
-                views[name] = _view(pool, tickets)
+            document.backends[name] = _view_backend(pool, tickets)
         except Unavailable as error:
-            if backend or configured or not isinstance(error, MissingTool):
-                errors[name] = str(error)
+            # A host need not have the tool of a vendor that nobody asked for.
+            if requested or not isinstance(error, MissingTool):
+                document.errors[name] = str(error)
+
     if as_json:
-        document = {"format": FORMAT, "backends": views, "errors": errors}
-        context.console.say(json.dumps(document, indent=1))
+        context.console.say(json.dumps({"format": document.FORMAT, **asdict(document)}, indent=1))
     else:
-        for name, view in views.items():
-            _print(context, name, view)
-    if not views:
-        raise Unavailable(
-            "\n".join(errors.values()) or "No vendor's tool is on PATH, so no cards were found."
-        )
-    for message in errors.values():
-        context.console.warn(message)
+        for name, view in document.backends.items():
+            _print_backend(context.console, name, view)
+
+    if not document.backends:
+        reasons = "\n".join(document.errors.values())
+        raise Unavailable(reasons or "No vendor's tool is on PATH, so no cards were found.")
+    for reason in document.errors.values():
+        context.console.warn(reason)
 
 
-def _view(pool: Pool, tickets: list[Ticket]) -> dict[str, Any]:
-    def row(card: Card) -> dict[str, Any]:
-        holder = next((each for each in tickets if card.key in each.cards), None)
-        state = (
-            "unknown" if card.used_mib is None else "busy" if pool.vendor.is_busy(card) else "free"
-        )
-        facts = {
-            key: getattr(card, key) for key in ("index", "key", "name", "used_mib", "total_mib")
-        }
-        return facts | {"state": "held" if holder else state, "holder": holder and _who(holder)}
+def _requested_backends(settings: Settings, backend: str | None) -> list[str]:
+    """The backend that --backend names, or else those in the settings that have cards."""
+    if not backend:
+        return [name for name in settings.backends if _has_cards(settings, name)]
 
+    known = {*VENDORS, *settings.backends}
+    if backend not in known:
+        raise UsageError(f"--backend {backend} is unknown. {suggest(backend, known)}")
+    if not _has_cards(settings, backend):
+        raise UsageError(f"The {backend} backend has no cards, only slots that need no lease.")
+    return [backend]
+
+
+def _has_cards(settings: Settings, backend: str) -> bool:
+    backend_settings = settings.backends.get(backend, BackendSettings())
+    return make_backend(backend, backend_settings).vendor.has_cards
+
+
+def _view_backend(pool: Pool, tickets: Sequence[Ticket]) -> BackendView:
     cards = pool.all_cards()
-    keys = {card.key for card in cards}
-    queue = [
-        {**_who(each), "needs": each.needs}
-        for each in tickets
-        if each.needs and keys & {*each.among}
-    ]
-    return {"simulated": bool(pool.simulated), "cards": list(map(row, cards)), "queue": queue}
+    card_keys = {card.key for card in cards}
 
+    queue = []
+    for ticket in tickets:
+        if ticket.needs and not card_keys.isdisjoint(ticket.among):
+            queue.append(QueueEntry(**asdict(_owner_of(ticket)), needs=ticket.needs))
 
-def _who(ticket: Ticket) -> dict[str, Any]:
-    return {key: asdict(ticket)[key] for key in ("job", "user", "pid", "folder", "since")}
-
-
-def _print(context: Context, name: str, view: dict[str, Any]) -> None:
-    def who(facts: dict[str, Any] | None) -> str:
-        return f"{Ticket(**facts)} for {time.time() - facts['since']:.0f} s" if facts else ""
-
-    def memory(card: dict[str, Any]) -> str:
-        used, total = (
-            "unknown" if card[key] is None else f"{card[key]:.0f}"
-            for key in ("used_mib", "total_mib")
-        )
-        return "" if view["simulated"] else f"{used} / {total}"
-
-    context.console.say(f"{name}{' (simulated cards)' if view['simulated'] else ''}")
-    context.console.table(
-        ("card", "name", "memory (MiB)", "state", "holder"),
-        [
-            (str(c["index"]), c["name"], memory(c), c["state"], who(c["holder"]))
-            for c in view["cards"]
-        ],
+    return BackendView(
+        simulated=bool(pool.simulated),
+        cards=[_view_card(card, pool.vendor, tickets) for card in cards],
+        queue=queue,
     )
-    for place, waiter in enumerate(view["queue"], 1):
-        needs = waiter.pop("needs")
-        context.console.say(f"queue {place}: {who(waiter)}, needs {needs}")
-    context.console.say("")
+
+
+def _view_card(card: Card, vendor: Vendor, tickets: Sequence[Ticket]) -> CardView:
+    holder = _holder_of(card, tickets)
+
+    state: CardState
+    if holder:
+        state = "held"
+    elif card.used_mib is None:
+        state = "unknown"
+    elif vendor.is_busy(card):
+        state = "busy"
+    else:
+        state = "free"
+
+    return CardView(
+        index=card.index,
+        key=card.key,
+        name=card.name,
+        used_mib=card.used_mib,
+        total_mib=card.total_mib,
+        state=state,
+        holder=holder,
+    )
+
+
+def _holder_of(card: Card, tickets: Sequence[Ticket]) -> Owner | None:
+    for ticket in tickets:
+        if card.key in ticket.cards:
+            return _owner_of(ticket)
+    return None
+
+
+def _owner_of(ticket: Ticket) -> Owner:
+    return Owner(
+        job=ticket.job, user=ticket.user, pid=ticket.pid, folder=ticket.folder, since=ticket.since
+    )
+
+
+def _print_backend(console: Console, name: str, view: BackendView) -> None:
+    console.say(f"{name} (simulated cards)" if view.simulated else name)
+
+    rows = []
+    for card in view.cards:
+        memory = "" if view.simulated else f"{_mib(card.used_mib)} / {_mib(card.total_mib)}"
+        holder = _describe_owner(card.holder) if card.holder else ""
+        rows.append((str(card.index), card.name, memory, card.state, holder))
+    console.table(("card", "name", "memory (MiB)", "state", "holder"), rows)
+
+    for position, entry in enumerate(view.queue, start=1):
+        console.say(f"queue {position}: {_describe_owner(entry)}, needs {entry.needs}")
+    console.say("")
+
+
+def _mib(amount: float | None) -> str:
+    return "unknown" if amount is None else f"{amount:.0f}"
+
+
+def _describe_owner(owner: Owner) -> str:
+    seconds = time.time() - owner.since
+    return f"{owner.job} ({owner.user}, pid {owner.pid}, in {owner.folder}) for {seconds:.0f} s"

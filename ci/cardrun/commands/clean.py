@@ -1,82 +1,137 @@
 """Pruning work folders, environments and a folder store's entries that are no longer used."""
 
+import math
 import os
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from cardrun.base.console import Console
 from cardrun.base.errors import UsageError
 from cardrun.base.files import remove
 from cardrun.base.locks import try_lock
 from cardrun.base.text import plural
+from cardrun.model.keys import PRUNABLE
+from cardrun.model.state import StateFolder
 from cardrun.pipeline.context import Context
 from cardrun.store.checksums import is_all_stored
 from cardrun.store.stores import FolderStore
 
-_FOLDERS = ("work", "envs", "jobs", "fetched", "slurm")
-# Durations and the main branch's baselines are small, and stay.
-_ENTRIES = ("archives/*", "wheels/*/*/*", "runs/*/*", "pr/*")
+_SECONDS_PER_DAY = 24 * 3600
+_BYTES_PER_MIB = 1 << 20
 
 
 def clean(context: Context, days: str, *, dry_run: bool) -> None:
-    try:
-        if not 0 <= (age := float(days) * 86400) < float("inf"):
-            raise ValueError
-    except ValueError:
-        raise UsageError(f"--days must be a number, 0 or more, not '{days}'.") from None
-    pruner = _Pruner(context, time.time() - age, dry_run)
+    cutoff = time.time() - _parse_age(days)
+    pruner = _Pruner(console=context.console, cutoff=cutoff, dry_run=dry_run)
+
     for state in (context.state, *context.state.shards()):
-        pruner.prune_state(state.root)
-    # With a remote store, its own lifecycle rules do this.
-    store = None if context.settings.top.store_is_remote else context.stores.main
-    if isinstance(store, FolderStore) and pruner.busy:
-        context.console.say("The store is left alone, since a job is running.")
-    elif isinstance(store, FolderStore):
-        for entry in (path for pattern in _ENTRIES for path in store.folder.glob(pattern)):
-            if is_all_stored(entry):  # The folder may hold other things, with names such as runs/.
-                pruner.prune(entry, store.folder)
+        pruner.prune_state(state)
+
+    # A remote store is pruned by its own lifecycle rules.
+    if not context.settings.top.store_is_remote:
+        store = context.stores.main
+        if isinstance(store, FolderStore):
+            pruner.prune_store(store.folder)
+
     verb = "Would remove" if dry_run else "Removed"
-    context.console.say(
-        f"{verb} {plural(pruner.removed, 'folder')}, {pruner.size / (1 << 20):.1f} MiB."
-    )
+    folders = plural(pruner.removed_folders, "folder")
+    context.console.say(f"{verb} {folders}, {pruner.removed_bytes / _BYTES_PER_MIB:.1f} MiB.")
 
 
+def _parse_age(days: str) -> float:
+    """Turn the value of --days into seconds."""
+    message = f"--days must be a number, 0 or more, not '{days}'."
+    try:
+        seconds = float(days) * _SECONDS_PER_DAY
+    except ValueError as error:
+        raise UsageError(message) from error
+
+    if not 0 <= seconds < math.inf:
+        raise UsageError(message)
+    return seconds
+
+
+@dataclass
 class _Pruner:
-    def __init__(self, context: Context, cutoff: float, dry_run: bool) -> None:
-        self._console, self._cutoff, self._dry_run = context.console, cutoff, dry_run
-        self.removed, self.size, self.busy = 0, 0, False
+    console: Console
+    # Whatever has changed since this time is kept.
+    cutoff: float
+    dry_run: bool
 
-    def prune_state(self, state: Path) -> None:
-        for folder in (path for name in _FOLDERS for path in sorted(state.glob(f"{name}/*"))):
-            locks = [state / "locks" / (folder.name + each) for each in ("", "-source")]
-            locks = [each for each in locks if each.exists()]
-            with ExitStack() as held:
-                if not all(try_lock(held.enter_context(each.open("a")).fileno()) for each in locks):
-                    self._console.say(f"In use: {folder}")
-                    self.busy = True
-                elif all(each.stat().st_mtime < self._cutoff for each in locks):
-                    self.prune(folder, state)
-        if not self.busy:
-            self.prune(state / "home", state)  # The containers' caches.
+    removed_folders: int = 0
+    removed_bytes: int = 0
+    saw_running_job: bool = False
 
-    def prune(self, folder: Path, top: Path) -> None:
+    def prune_state(self, state: StateFolder) -> None:
+        for folder in state.prunable_folders():
+            lock_files = state.lock_files(folder.name)
+            with _try_to_lock(lock_files) as is_ours:
+                if not is_ours:
+                    self.console.say(f"In use: {folder}")
+                    self.saw_running_job = True
+                elif all(file.stat().st_mtime < self.cutoff for file in lock_files):
+                    self._prune(folder, state.root)
+
+        # All containers keep their caches here, and no lock guards it.
+        if not self.saw_running_job:
+            self._prune(state.container_home, state.root)
+
+    def prune_store(self, store_folder: Path) -> None:
+        if self.saw_running_job:
+            self.console.say("The store is left alone, since a job is running.")
+            return
+
+        for pattern in PRUNABLE:
+            for entry in store_folder.glob(pattern):
+                # The folder may also hold the user's own files, under names such as runs/.
+                if is_all_stored(entry):
+                    self._prune(entry, store_folder)
+
+    def _prune(self, folder: Path, top: Path) -> None:
         """Remove a folder in which nothing is new, and the folders that this leaves empty."""
         if not folder.is_dir() or folder.is_symlink():
             return
-        found = list(_statuses(folder))
-        if any(each.st_mtime >= self._cutoff for each in found):
+
+        statuses = list(_stat_tree(folder))
+        if any(status.st_mtime >= self.cutoff for status in statuses):
             return
-        self._console.say(str(folder))
-        self.removed, self.size = self.removed + 1, self.size + sum(each.st_size for each in found)
-        if not self._dry_run:
+
+        self.console.say(str(folder))
+        self.removed_folders += 1
+        self.removed_bytes += sum(status.st_size for status in statuses)
+
+        if not self.dry_run:
             remove(folder)
-            with suppress(OSError):
-                while top in (folder := folder.parent).parent.parents:
-                    folder.rmdir()
+            _remove_empty_parents(folder, top)
 
 
-def _statuses(folder: Path) -> Iterator[os.stat_result]:
-    for parent, _, names in os.walk(folder):
+@contextmanager
+def _try_to_lock(lock_files: Sequence[Path]) -> Iterator[bool]:
+    """Yield whether all of these locks were free. They are then held until the block ends."""
+    with ExitStack() as open_files:
+        files = [open_files.enter_context(path.open("a")) for path in lock_files]
+        yield all(try_lock(file.fileno()) for file in files)
+
+
+def _stat_tree(folder: Path) -> Iterator[os.stat_result]:
+    """The status of every folder and file in a tree."""
+    for parent, _, file_names in os.walk(folder):
         with suppress(FileNotFoundError):
-            yield from (os.lstat(os.path.join(parent, name)) for name in (".", *names))
+            yield os.lstat(parent)
+            for name in file_names:
+                yield os.lstat(os.path.join(parent, name))
+
+
+def _remove_empty_parents(folder: Path, top: Path) -> None:
+    """Remove the empty folders above `folder`, except `top` and those directly in it."""
+    for parent in folder.parents:
+        if top in (parent, parent.parent):
+            return
+
+        try:
+            parent.rmdir()
+        except OSError:
+            return
