@@ -5,162 +5,182 @@ import re
 import shlex
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cardrun.base.console import Console
 from cardrun.base.errors import Failed, Unavailable, UsageError
 from cardrun.base.text import plural
+from cardrun.commands.slurm_jobs import SlurmJob, wait_for_jobs
+from cardrun.config.schema import Settings
 from cardrun.hardware.groups import Groups
 from cardrun.job.cards import card_pool
 from cardrun.model.jobs import select_pipelines
 from cardrun.model.results import Shard, shard_name
+from cardrun.model.state import StateFolder
 from cardrun.pages.folder import retire
 from cardrun.pipeline.archive import archive
 from cardrun.pipeline.context import Context
 from cardrun.process.cancel import deferred
-from cardrun.services.nodes import REPORT, Node, nodes_of
-from cardrun.services.slurm import Slurm, State, resources
+from cardrun.services.detect import LOCAL_RUN
+from cardrun.services.nodes import WHEEL_URL, Node, nodes_of
+from cardrun.services.slurm import Slurm, resource_options
 
-_LONGEST_PAUSE, _SILENCE = 15.0, 900.0
-_WORDS = ("passed", "failed", "had wrong settings", "could not judge")
-# These speak of this machine and this step.
-_LOCAL = re.compile(
-    r"\w+_VISIBLE_DEVICES|GITHUB_(OUTPUT|STEP_SUMMARY)|(COVERAGE_.+|CARDRUN_WHEEL)_URL"
+# These variables speak of this machine or of this step of a workflow, so the jobs do not get them.
+_LOCAL_VARIABLE = re.compile(
+    r"""\w+_VISIBLE_DEVICES
+        | GITHUB_OUTPUT | GITHUB_STEP_SUMMARY
+        | COVERAGE_.+_URL | CARDRUN_WHEEL_URL
+    """,
+    re.VERBOSE,
 )
 
 
-@dataclass
-class _Sent:
-    name: str
-    node: Node
-    id: str
-    log: Path
-    state: State = field(default_factory=lambda: State("SUBMITTED"))
-    code: int = Unavailable.code
-
-
 def submit(context: Context, backends: Sequence[str], base: str | None) -> None:
-    nodes = nodes_of(context.settings, select_pipelines(context.settings, backends))
+    settings = context.settings
+    console = context.console
+    nodes = nodes_of(settings, select_pipelines(settings, backends))
+
     run = time.strftime("slurm-%Y%m%d-%H%M%S-") + os.urandom(3).hex()
-    (folder := context.state.slurm_run(run)).mkdir(parents=True)
+    log_folder = context.state.slurm_run(run)
+    log_folder.mkdir(parents=True)
     retire(context.state.report)
-    environ = {
-        name: text for name, text in context.host.environ.items() if not _LOCAL.fullmatch(name)
-    }
-    environ["CARDRUN_RUN"] = run if context.ci.id == "local" else context.ci.id
+
+    environ = _without_local_variables(context.host.environ)
+    environ["CARDRUN_RUN"] = run if context.ci.id == LOCAL_RUN else context.ci.id
     environ["CARDRUN_ARCHIVE_URL"] = archive(context, base)
-    slurm, sent = Slurm(context.settings.root, environ), list[_Sent]()
-    with context.state.lock(run, context.console):
+
+    slurm = Slurm(cwd=settings.root, environ=environ)
+    submitter = _Submitter(slurm=slurm, settings=settings, state=context.state, folder=log_folder)
+    jobs = submitter.jobs
+
+    with context.state.lock(run, console):
         try:
-            with deferred() as signals:
-                # The widest first: see _dependencies.
-                for node in sorted(nodes[1:-1], key=lambda n: (n.is_test, -_cards(n))) + nodes[-1:]:
-                    for shard in () if signals else range(1, node.shards + 1):
-                        sent.append(_send(context, slurm, node, shard, sent, folder))
-            context.console.say(f"Submitted {plural(len(sent), 'job')}. Their logs: {folder}")
-            _follow(context, slurm, sent)
+            submitter.submit_all(nodes)
+            console.say(f"Submitted {plural(len(jobs), 'job')}. Their logs: {log_folder}")
+            wait_for_jobs(slurm, jobs, console)
         finally:
-            if left := [each.id for each in sent if not each.state.ended]:
-                slurm.cancel(left)
-                context.console.say(f"Cancelled Slurm's jobs {', '.join(left)}.")
-    _judge(context, sent)
+            _cancel_unfinished(slurm, jobs, console)
 
-
-def _cards(node: Node) -> int:
-    return node.job.cards if node.job else 0
-
-
-def _send(
-    context: Context, slurm: Slurm, node: Node, shard: int, sent: Sequence[_Sent], folder: Path
-) -> _Sent:
-    name = shard_name(node.name, Shard(shard, node.shards) if node.shards > 1 else None)
-    env = {"CARDRUN_EXIT_FILE": folder / f"{name}.exit", "GITHUB_OUTPUT": folder / f"{name}.urls"}
-    argv = [sys.executable, "-m", "nox", "--no-color", "-s", node.name, "--", *node.arguments]
-    if node.shards > 1:
-        # Shards that shared their folders would have to take turns.
-        env["CARDRUN_STATE_DIR"] = context.state.shard(name).root
-        argv += ["--shard", f"{shard}/{node.shards}"]
-    lines = [f"export {key}={shlex.quote(str(path))}" for key, path in env.items()]
-    if build := node.takes.get("wheel_url"):
-        urls = shlex.quote(str(folder / f"{build}.urls"))
-        lines.append(f'export CARDRUN_WHEEL_URL="$(sed -n s/^wheel_url=//p {urls})"')
-    script, log = "\n".join([*lines, f"exec {shlex.join(argv)}"]), folder / f"{name}.log"
-    options = resources(node, context.settings.of().slurm_options)
-    try:
-        number = slurm.submit(name, script, log, options, _dependencies(context, node, sent))
-    except Unavailable as error:
-        raise Unavailable(f"{name} ({shlex.join(options)}) was not submitted. {error}") from None
-    return _Sent(name, node, number, log)
-
-
-def _dependencies(context: Context, node: Node, sent: Sequence[_Sent]) -> dict[str, list[str]]:
-    if not node.job:
-        return {"afterany": [each.id for each in sent]}
-    # Slurm knows nothing of card groups, and gives out the lowest free cards. They make an aligned
-    # group only if the wider jobs have had theirs.
-    any_will_do = (
-        card_pool(
-            context.settings, context.host.environ, node.job.backend.name, node.name
-        ).vendor.groups
-        == Groups()
-    )
-    wider = [e.id for e in sent if e.node.needs == node.needs and _cards(e.node) > _cards(node)]
-    return {
-        "afterok": [each.id for each in sent if each.node.name in node.needs],
-        "after": [] if any_will_do else wider,
-    }
-
-
-def _follow(context: Context, slurm: Slurm, sent: Sequence[_Sent]) -> None:
-    started = heard = time.monotonic()
-    while running := [each for each in sent if not each.state.ended]:
-        time.sleep(min(_LONGEST_PAUSE, 1 + (time.monotonic() - started) / 60))
-        try:
-            states, heard = slurm.states([each.id for each in running]), time.monotonic()
-        except Unavailable as error:
-            if time.monotonic() - heard > _SILENCE:
-                raise
-            context.console.warn(str(error))  # A controller's restart must not end the run.
-            continue
-        for each in running:
-            before, each.state = each.state, states[each.id]
-            if each.state.ended:
-                _tell_end(context, each)
-            elif each.state != before and each.state.name != "COMPLETING":
-                why = f" ({each.state.reason})" if each.state.reason != "None" else ""
-                context.console.say(
-                    f"{each.name}: job {each.id} is {each.state.name.lower()}{why}."
-                )
-
-
-def _tell_end(context: Context, job: _Sent) -> None:
-    # Listing the folder makes a network file system look again.
-    exit_file = next(job.log.parent.glob(f"{job.name}.exit"), None)
-    if exit_file and (text := exit_file.read_text().strip()):
-        job.code, said = int(text), _WORDS[int(text)]
-    elif job.log.exists():
-        said = f"ended without a result: {job.state.name.lower() or 'Slurm no longer knows it'}"
-    elif job.state.name == "FAILED":
-        said = f"failed and left no log. Its node must see {context.settings.root}"
-    else:
-        said = "did not run"
-    if job.log.exists() and (job.code or job.name == REPORT):
-        lines = job.log.read_text(errors="replace").splitlines()
-        context.console.show_log(f"{job.name}: {job.log}", "\n".join(lines[-60:]))
-    context.console.say(f"{job.name} {said}.")
-
-
-def _judge(context: Context, sent: Sequence[_Sent]) -> None:
     summary = context.state.report / "summary.md"
-    if context.ci.summary_file and summary.exists():
-        with context.ci.summary_file.open("ab") as steps:
-            steps.write(summary.read_bytes())
-    bad = [each for each in sent if each.code and each.node.required]
-    # What follows a failed build fails for that reason alone.
-    if bad := [each for each in bad if each.node.gives] or bad:
-        error = next(
-            e for e in (Unavailable, UsageError, Failed) if e.code in {b.code for b in bad}
-        )
-        raise error(f"These jobs did not pass: {', '.join(each.name for each in bad)}.")
-    context.console.say("Every required job passed.")
+    if summary.exists():
+        context.ci.write_summary(summary)
+
+    _raise_if_any_failed(jobs)
+    console.say("Every required job passed.")
+
+
+def _without_local_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if not _LOCAL_VARIABLE.fullmatch(name)}
+
+
+@dataclass
+class _Submitter:
+    slurm: Slurm
+    settings: Settings
+    state: StateFolder
+    # The jobs leave their logs, exit codes and outputs here.
+    folder: Path
+    # The jobs that have been submitted so far.
+    jobs: list[SlurmJob] = field(default_factory=list)
+
+    def submit_all(self, nodes: Sequence[Node]) -> None:
+        # The archive has been made here, and is not submitted.
+        _, *job_nodes, report = nodes
+        # Builds come first, and then the test jobs from the most cards to the fewest, because a job
+        # may have to wait for those with more cards.
+        job_nodes.sort(key=lambda node: (node.is_test, -node.cards))
+
+        # A cancel must not come between submitting a job and noting its id.
+        with deferred() as pending_signals:
+            for node in (*job_nodes, report):
+                if pending_signals:
+                    break
+                for number in range(1, node.shards + 1):
+                    shard = Shard(number, node.shards) if node.shards > 1 else None
+                    self.jobs.append(self._submit(node, shard))
+
+    def _submit(self, node: Node, shard: Shard | None) -> SlurmJob:
+        name = shard_name(node.name, shard)
+        log = self.folder / f"{name}.log"
+        exit_file = self.folder / f"{name}.exit"
+        script = self._script(node, shard, exit_file)
+        options = resource_options(node, self.settings.of().slurm_options)
+
+        try:
+            job_id = self.slurm.submit(
+                name, script, log=log, options=options, dependencies=self._dependencies(node)
+            )
+        except Unavailable as error:
+            request = f"{name} ({shlex.join(options)})"
+            raise Unavailable(f"{request} was not submitted. {error}") from error
+
+        return SlurmJob(name=name, node=node, id=job_id, log=log, exit_file=exit_file)
+
+    def _script(self, node: Node, shard: Shard | None, exit_file: Path) -> str:
+        name = shard_name(node.name, shard)
+        argv = [sys.executable, "-m", "nox", "--no-color", "-s", node.name, "--", *node.arguments]
+        paths = {"CARDRUN_EXIT_FILE": exit_file, "GITHUB_OUTPUT": self._output_file(name)}
+        if shard:
+            argv += ["--shard", f"{shard.index}/{shard.count}"]
+            # Shards that shared their folders would have to take turns.
+            paths["CARDRUN_STATE_DIR"] = self.state.shard(name).root
+
+        lines = [f"export {variable}={shlex.quote(str(path))}" for variable, path in paths.items()]
+
+        # The wheel's URL is known only after the build, so the script reads it from its outputs.
+        for node_input in node.inputs:
+            if node_input.output == WHEEL_URL:
+                outputs = shlex.quote(str(self._output_file(node_input.producer)))
+                read_url = f"sed -n s/^{WHEEL_URL}=//p {outputs}"
+                lines.append(f'export {node_input.variable}="$({read_url})"')
+
+        lines.append(f"exec {shlex.join(argv)}")
+        return "\n".join(lines)
+
+    def _output_file(self, name: str) -> Path:
+        return self.folder / f"{name}.urls"
+
+    def _dependencies(self, node: Node) -> dict[str, list[str]]:
+        """The ids of the jobs that a node waits for, by Slurm's kind of dependency."""
+        if not node.job:
+            # The report comes last, however the other jobs end.
+            return {"afterany": [job.id for job in self.jobs]}
+
+        dependencies = {"afterok": [job.id for job in self.jobs if job.node.name in node.needs]}
+
+        # Slurm knows nothing of card groups, and gives out the lowest free cards. Those make an
+        # aligned group only if the backend's jobs with more cards have already got theirs.
+        pool = card_pool(self.settings, self.slurm.environ, node.job.backend.name, node.name)
+        if pool.vendor.groups != Groups():
+            same_build = [job for job in self.jobs if job.node.needs == node.needs]
+            dependencies["after"] = [job.id for job in same_build if job.node.cards > node.cards]
+
+        return dependencies
+
+
+def _cancel_unfinished(slurm: Slurm, jobs: Sequence[SlurmJob], console: Console) -> None:
+    ids = [job.id for job in jobs if not job.state.has_ended]
+    if ids:
+        slurm.cancel(ids)
+        console.say(f"Cancelled Slurm's jobs {', '.join(ids)}.")
+
+
+def _raise_if_any_failed(jobs: Sequence[SlurmJob]) -> None:
+    failed = [job for job in jobs if job.exit_code and job.node.required]
+
+    # The jobs after a failed build fail for that reason alone, so only the build is named.
+    failed_builds = [job for job in failed if job.node.output == WHEEL_URL]
+    if failed_builds:
+        failed = failed_builds
+    if not failed:
+        return
+
+    message = f"These jobs did not pass: {', '.join(job.name for job in failed)}."
+    exit_codes = {job.exit_code for job in failed}
+    if Unavailable.code in exit_codes:
+        raise Unavailable(message)
+    if UsageError.code in exit_codes:
+        raise UsageError(message)
+    raise Failed(message)

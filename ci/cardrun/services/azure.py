@@ -1,111 +1,187 @@
-"""The job graph as an Azure Pipelines file."""
+"""The job graph as an Azure Pipelines file.
+
+Azure reads every value as text, and its schema wants numbers and booleans written so.
+"""
 
 import re
 from typing import Any
 
 from cardrun.base.console import LogDialect
-from cardrun.services.document import Inline, given
-from cardrun.services.layout import TESTS, Layout
-from cardrun.services.nodes import ARCHIVE, REPORT, Node
+from cardrun.config.schema import WorkflowSettings
+from cardrun.services.document import Inline, without_empty
+from cardrun.services.layout import TESTS, Artifact, Layout
+from cardrun.services.nodes import ARCHIVE, REPORT, SELF_HOSTED, Node
 from cardrun.services.service import Service, WorkflowWriter
 
 # Azure has no counterpart to GitHub's "self-hosted" label, but this pool exists everywhere.
-_POOLS = {"self-hosted": "Default"}
+_DEFAULT_POOL = "Default"
 _SHARD = "$(System.JobPositionInPhase)"
+_STATUS_MINUTES = 5
 
 
 def document(layout: Layout) -> dict[str, Any]:
-    settings = layout.settings
-    paths = given({"include": settings.paths, "exclude": settings.paths_ignore})
-    filters = given({"branches": {"include": settings.branches}, "paths": paths})
-    # Azure reads every value as text, and its schema wants them written so.
-    pull_request = {
-        "autoCancel": "true",
-        "drafts": str(not settings.skip_drafts).lower(),
-        **filters,
-    }
-    return {
-        "trigger": {"batch": "true", **filters} if "push" in settings.events else "none",
-        "pr": pull_request if "pull_request" in settings.events else "none",
-        **given({"variables": dict(settings.env)}),
-        "jobs": [*(_job(layout, node) for node in layout.nodes), _status(layout)],
-    }
+    pipeline = _triggers(layout.settings)
+    if layout.settings.env:
+        pipeline["variables"] = dict(layout.settings.env)
+
+    jobs = [_job(layout, node) for node in layout.nodes]
+    jobs.append(_status_job(layout))
+    return {**pipeline, "jobs": jobs}
+
+
+def _triggers(settings: WorkflowSettings) -> dict[str, Any]:
+    paths = without_empty({"include": settings.paths, "exclude": settings.paths_ignore})
+    filters = without_empty({"branches": {"include": settings.branches}, "paths": paths})
+
+    triggers: dict[str, Any] = {"trigger": "none", "pr": "none"}
+    if "push" in settings.events:
+        triggers["trigger"] = {"batch": "true", **filters}
+    if "pull_request" in settings.events:
+        drafts = "false" if settings.skip_drafts else "true"
+        triggers["pr"] = {"autoCancel": "true", "drafts": drafts, **filters}
+    return triggers
 
 
 def _job(layout: Layout, node: Node) -> dict[str, Any]:
-    variables = {
-        name: f"$[ dependencies.{giver}.outputs['nox.{output}'] ]"
-        for name, giver, output in (node.variables if layout.remote else ())
+    job: dict[str, Any] = {
+        "job": node.name,
+        "dependsOn": node.needs,
+        "condition": _condition(layout.settings, node),
+        "pool": _pool(node),
+        "timeoutInMinutes": str(node.minutes),
     }
-    return given(
-        {
-            "job": node.name,
-            "dependsOn": node.needs,
-            "condition": _condition(layout, node),
-            "pool": _pool(node),
-            "timeoutInMinutes": str(node.minutes),
-            "continueOnError": None if node.required else "true",
-            "strategy": Inline(parallel=str(node.shards)) if node.shards > 1 else None,
-            "variables": variables,
-            "steps": _steps(layout, node),
-        }
-    )
+    if not node.required:
+        job["continueOnError"] = "true"
+    if node.shards > 1:
+        job["strategy"] = Inline(parallel=str(node.shards))
+    if layout.store_is_remote:
+        job["variables"] = _input_variables(node)
+
+    job["steps"] = _steps(layout, node)
+    return without_empty(job)
+
+
+def _input_variables(node: Node) -> dict[str, str]:
+    variables = {}
+    for node_input in node.inputs:
+        output = f"dependencies.{node_input.producer}.outputs['nox.{node_input.output}']"
+        variables[node_input.variable] = f"$[ {output} ]"
+    return variables
 
 
 def _steps(layout: Layout, node: Node) -> list[Any]:
-    whole = {"fetchDepth": "0"} if node.name == ARCHIVE else {}
-    whole |= {"submodules": "recursive"} if layout.needs_submodules(node) else {}
-    folder = {"workingDirectory": layout.folder} if layout.folder != "." else {}
-    steps: list[Any] = [{"checkout": "self", "clean": "true", "fetchDepth": "1", **whole}]
-    steps.append({"bash": layout.install_command, "displayName": "Install cardrun", **folder})
-    for name, path in layout.downloads(node):
-        which = {"itemPattern": f"{TESTS}-*/**"} if name == TESTS else {"artifactName": name}
-        inputs = which | {"targetPath": f"$(System.DefaultWorkingDirectory)/{path}"}
-        steps.append({"task": "DownloadPipelineArtifact@2", "inputs": inputs})
-    nox = {"bash": layout.nox_command(node, _SHARD), "name": "nox", "displayName": node.name}
-    steps.append(given({**nox, **folder, "env": {name: f"$({name})" for name in layout.secrets}}))
-    if upload := layout.upload(node, _SHARD):
-        # An artifact cannot be replaced, so only what later jobs ask for by name lacks the attempt.
-        (name, path), handed_on = upload, node.gives and not layout.remote
-        steps += [{"publish": path, "artifact": name}] if handed_on else []
-        when = "failed()" if handed_on else "always()"
-        steps.append(
-            {"publish": path, "artifact": f"{name}-$(System.JobAttempt)", "condition": when}
-        )
-    return steps + [*layout.settings.report_steps] * (node.name == REPORT)
+    steps: list[Any] = [_checkout_step(layout, node), _install_step(layout)]
+    steps += [_download_step(artifact) for artifact in layout.downloads(node)]
+    steps.append(_nox_step(layout, node))
+    steps += _publish_steps(layout, node)
+
+    if node.name == REPORT:
+        steps += layout.settings.report_steps
+    return steps
 
 
-def _condition(layout: Layout, node: Node) -> str | None:
+def _checkout_step(layout: Layout, node: Node) -> dict[str, Any]:
+    # The archive needs the history to find changed lines.
+    depth = "0" if node.name == ARCHIVE else "1"
+
+    step = {"checkout": "self", "clean": "true", "fetchDepth": depth}
+    if layout.needs_submodules(node):
+        step["submodules"] = "recursive"
+    return step
+
+
+def _install_step(layout: Layout) -> dict[str, Any]:
+    step = {"bash": layout.install_command, "displayName": "Install cardrun"}
+    if layout.is_in_subfolder:
+        step["workingDirectory"] = layout.folder
+    return step
+
+
+def _download_step(artifact: Artifact) -> dict[str, Any]:
+    target = f"$(System.DefaultWorkingDirectory)/{artifact.folder}"
+    if artifact.name == TESTS:
+        inputs = {"itemPattern": f"{TESTS}-*/**", "targetPath": target}
+    else:
+        inputs = {"artifactName": artifact.name, "targetPath": target}
+    return {"task": "DownloadPipelineArtifact@2", "inputs": inputs}
+
+
+def _nox_step(layout: Layout, node: Node) -> dict[str, Any]:
+    step: dict[str, Any] = {
+        "bash": layout.nox_command(node, _SHARD),
+        "name": "nox",
+        "displayName": node.name,
+    }
+    if layout.is_in_subfolder:
+        step["workingDirectory"] = layout.folder
+    if layout.secrets:
+        step["env"] = {name: f"$({name})" for name in layout.secrets}
+    return step
+
+
+def _publish_steps(layout: Layout, node: Node) -> list[dict[str, Any]]:
+    artifact = layout.upload(node, _SHARD)
+    if not artifact:
+        return []
+
+    # An artifact cannot be replaced when its job runs again, so its name holds the attempt.
+    with_attempt = {"publish": artifact.folder, "artifact": f"{artifact.name}-$(System.JobAttempt)"}
+    if layout.store_is_remote or not node.output:
+        return [{**with_attempt, "condition": "always()"}]
+
+    # Later jobs ask for this artifact by name, so an attempt that succeeds uses the plain name.
+    return [
+        {"publish": artifact.folder, "artifact": artifact.name},
+        {**with_attempt, "condition": "failed()"},
+    ]
+
+
+def _condition(settings: WorkflowSettings, node: Node) -> str | None:
     if node.name == REPORT:
         return f"and(not(canceled()), eq(dependencies.{ARCHIVE}.result, 'Succeeded'))"
-    if not (label := layout.settings.skip_label):
+    if not settings.skip_label:
         return None
-    # Conditions cannot see a pull request's labels, so a variable of that name stands in.
+
+    # Conditions cannot see a pull request's labels. So a variable with the label's name lists the
+    # jobs to skip, or says "all".
+    jobs_to_skip = f"format(' {{0}} ', variables['{settings.skip_label}'])"
     word = "all" if node.name == ARCHIVE else node.name
-    return f"and(succeeded(), not(contains(format(' {{0}} ', variables['{label}']), ' {word} ')))"
+    return f"and(succeeded(), not(contains({jobs_to_skip}, ' {word} ')))"
 
 
-def _status(layout: Layout) -> dict[str, Any]:
-    results = {f"result_{name}": f"$[ dependencies.{name}.result ]" for name in layout.required}
-    red = [f"in(variables.{each}, 'Failed', 'Canceled')" for each in results]
+def _status_job(layout: Layout) -> dict[str, Any]:
+    """The job that sums up the run. It fails if any required job did."""
+    results = {}
+    signs_of_failure = []
+    for name in layout.required_names:
+        results[f"result_{name}"] = f"$[ dependencies.{name}.result ]"
+        signs_of_failure.append(f"in(variables.result_{name}, 'Failed', 'Canceled')")
+
     # A job that a cancel keeps from starting may count as skipped.
-    red.append(f"ne(variables.result_{ARCHIVE}, variables.result_{REPORT})")
+    signs_of_failure.append(f"ne(variables.result_{ARCHIVE}, variables.result_{REPORT})")
+    step = {"bash": "exit 1", "condition": f"or({', '.join(signs_of_failure)})"}
+
+    archive = layout.nodes[0]
     return {
         "job": "status",
-        "dependsOn": layout.required,
+        "dependsOn": layout.required_names,
         "condition": "always()",
-        "pool": _pool(layout.nodes[0]),
-        "timeoutInMinutes": "5",
+        "pool": _pool(archive),
+        "timeoutInMinutes": str(_STATUS_MINUTES),
         "variables": results,
-        "steps": [{"checkout": "none"}, {"bash": "exit 1", "condition": f"or({', '.join(red)})"}],
+        "steps": [{"checkout": "none"}, step],
     }
 
 
 def _pool(node: Node) -> Inline:
-    first, *demands = node.runs_on
-    if first.startswith("ubuntu-"):
-        return Inline(vmImage=first)
-    return Inline(given({"name": _POOLS.get(first, first), "demands": demands}))
+    """The first label names a hosted image or a pool. The others are demands on a pool's agent."""
+    name, *demands = node.runs_on
+    if name.startswith("ubuntu-"):
+        return Inline(vmImage=name)
+
+    if name == SELF_HOSTED:
+        name = _DEFAULT_POOL
+    return Inline(without_empty({"name": name, "demands": demands}))
 
 
 AZURE = Service(

@@ -7,6 +7,6 @@ class Inline(dict[str, Any]):
     """A mapping that is written on one line."""
 
 
-def given(mapping: dict[str, Any]) -> dict[str, Any]:
-    """Without the keys that have nothing to say."""
+def without_empty(mapping: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the keys whose value is None or empty. 0 and False are kept."""
     return {key: value for key, value in mapping.items() if value or value in (0, False)}

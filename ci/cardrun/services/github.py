@@ -6,122 +6,191 @@ from typing import Any
 from cardrun.base.console import LogDialect
 from cardrun.base.errors import UsageError
 from cardrun.base.text import suggest
-from cardrun.services.document import Inline, given
-from cardrun.services.layout import TESTS, Layout
+from cardrun.config.schema import WorkflowSettings
+from cardrun.services.document import Inline, without_empty
+from cardrun.services.layout import TESTS, Artifact, Layout
 from cardrun.services.nodes import ARCHIVE, REPORT, Node
 from cardrun.services.service import Service, WorkflowWriter
 
-_VERSIONS = {
+_ACTION_VERSIONS = {
     "actions/checkout": "v6",
     "actions/download-artifact": "v7",
     "actions/upload-artifact": "v6",
 }
 _SHARD = "${{ matrix.shard }}"
+_STATUS_MINUTES = 5
 
 
 def document(layout: Layout) -> dict[str, Any]:
-    for name in layout.settings.actions.keys() - _VERSIONS.keys():
-        raise UsageError(f"workflow.actions names the unused {name}. {suggest(name, _VERSIONS)}")
+    unused = [name for name in layout.settings.actions if name not in _ACTION_VERSIONS]
+    if unused:
+        hint = suggest(unused[0], _ACTION_VERSIONS)
+        raise UsageError(f"workflow.actions names the unused {unused[0]}. {hint}")
+
+    workflow = {
+        "name": layout.name,
+        "on": _triggers(layout.settings),
+        "permissions": Inline(contents="read"),
+        "concurrency": {
+            "group": "${{ github.workflow }}-${{ github.ref }}",
+            # A run on a branch goes on, since it records what pull requests compare with.
+            "cancel-in-progress": "${{ github.event_name == 'pull_request' }}",
+        },
+    }
+    if layout.settings.env:
+        workflow["env"] = dict(layout.settings.env)
+    if layout.is_in_subfolder:
+        workflow["defaults"] = Inline(run={"working-directory": layout.folder})
+
     jobs = {node.name: _job(layout, node) for node in layout.nodes}
-    return given(
-        {
-            "name": layout.name,
-            "on": _triggers(layout),
-            "permissions": Inline(contents="read"),
-            "concurrency": {
-                "group": "${{ github.workflow }}-${{ github.ref }}",
-                # A run on a branch goes on, since it records what pull requests compare with.
-                "cancel-in-progress": "${{ github.event_name == 'pull_request' }}",
-            },
-            "env": dict(layout.settings.env),
-            "defaults": Inline(run={"working-directory": layout.folder})
-            if layout.folder != "."
-            else None,
-            "jobs": jobs | {f"status{layout.suffix}": _status(layout)},
-        }
-    )
+    jobs[f"status{layout.suffix}"] = _status_job(layout)
+    return {**workflow, "jobs": jobs}
 
 
-def _triggers(layout: Layout) -> dict[str, Any]:
-    settings = layout.settings
-    filters: dict[str, Any] = {"branches": settings.branches, "paths-ignore": settings.paths_ignore}
-    if settings.paths:  # GitHub takes one key or the other.
-        filters["paths"] = [*settings.paths, *(f"!{each}" for each in filters.pop("paths-ignore"))]
-    triggers = {event: given(filters) for event in settings.events}
-    if "merge_group" in triggers:
-        triggers["merge_group"] = given({"branches": settings.branches})  # It takes no paths.
-    # What was skipped must run once the reason is gone.
-    more = ["ready_for_review"] * settings.skip_drafts + ["unlabeled"] * bool(settings.skip_label)
-    if more and "pull_request" in triggers:
-        triggers["pull_request"]["types"] = ["opened", "synchronize", "reopened", *more]
-    return triggers | {"workflow_dispatch": {}}
+def _triggers(settings: WorkflowSettings) -> dict[str, Any]:
+    triggers = {event: _filters(settings, event) for event in settings.events}
+
+    # A pull request that was skipped must run once the reason is gone.
+    extra_types = []
+    if settings.skip_drafts:
+        extra_types.append("ready_for_review")
+    if settings.skip_label:
+        extra_types.append("unlabeled")
+    if extra_types and "pull_request" in triggers:
+        triggers["pull_request"]["types"] = ["opened", "synchronize", "reopened", *extra_types]
+
+    triggers["workflow_dispatch"] = {}
+    return triggers
+
+
+def _filters(settings: WorkflowSettings, event: str) -> dict[str, Any]:
+    filters = without_empty({"branches": settings.branches})
+    if event == "merge_group":
+        return filters  # This event takes no paths.
+
+    # GitHub takes either `paths` or `paths-ignore`, and not both.
+    if settings.paths:
+        negated = [f"!{pattern}" for pattern in settings.paths_ignore]
+        filters["paths"] = [*settings.paths, *negated]
+    elif settings.paths_ignore:
+        filters["paths-ignore"] = settings.paths_ignore
+    return filters
 
 
 def _job(layout: Layout, node: Node) -> dict[str, Any]:
-    hands_on = layout.remote and node.gives
-    matrix = Inline(shard=list(range(1, node.shards + 1)))
-    return given(
-        {
-            "needs": node.needs,
-            "if": _condition(layout, node),
-            "runs-on": _runs_on(node),
-            "timeout-minutes": node.minutes,
-            "environment": layout.settings.environment,
-            "strategy": {"fail-fast": False, "matrix": matrix} if node.shards > 1 else None,
-            "outputs": {node.gives: _of(f"steps.nox.outputs.{node.gives}")} if hands_on else None,
-            "steps": _steps(layout, node),
-        }
-    )
+    job: dict[str, Any] = {
+        "needs": node.needs,
+        "if": _condition(layout.settings, node),
+        "runs-on": _runs_on(node),
+        "timeout-minutes": node.minutes,
+        "environment": layout.settings.environment,
+    }
+    if node.shards > 1:
+        shards = list(range(1, node.shards + 1))
+        job["strategy"] = {"fail-fast": False, "matrix": Inline(shard=shards)}
+    if layout.store_is_remote and node.output:
+        job["outputs"] = {node.output: _expression(f"steps.nox.outputs.{node.output}")}
+
+    job["steps"] = _steps(layout, node)
+    return without_empty(job)
 
 
 def _steps(layout: Layout, node: Node) -> list[Any]:
-    def action(name: str, inputs: dict[str, Any]) -> dict[str, Any]:
-        version = layout.settings.actions.get(name, _VERSIONS[name])
-        return {"uses": f"{name}@{version}", "with": Inline(inputs)}
+    steps: list[Any] = [_checkout_step(layout, node), {"run": layout.install_command}]
+    steps += [_download_step(layout, artifact) for artifact in layout.downloads(node)]
+    steps.append(_nox_step(layout, node))
 
-    whole: dict[str, Any] = {"fetch-depth": 0} if node.name == ARCHIVE else {}
-    whole |= {"submodules": "recursive"} if layout.needs_submodules(node) else {}
-    steps: list[Any] = [action("actions/checkout", {"persist-credentials": False, **whole})]
-    steps.append({"run": layout.install_command})
-    for name, path in layout.downloads(node):
-        which = {"pattern": f"{TESTS}-*"} if name == TESTS else {"name": name}
-        steps.append(action("actions/download-artifact", which | {"path": path}))
-    taken = node.variables if layout.remote else ()
-    env = {name: _of(f"needs.{giver}.outputs.{output}") for name, giver, output in taken}
-    env |= {name: _of(f"secrets.{name}") for name in layout.secrets}
-    step_id = "nox" if layout.remote and node.gives else None
-    steps.append(given({"id": step_id, "run": layout.nox_command(node, _SHARD), "env": env}))
-    if upload := layout.upload(node, _SHARD):
-        name, path = upload
-        inputs = {"name": name, "path": path, "overwrite": True, "include-hidden-files": True}
-        steps.append({"if": "always()", **action("actions/upload-artifact", inputs)})
-    return steps + [*layout.settings.report_steps] * (node.name == REPORT)
-
-
-def _condition(layout: Layout, node: Node) -> str | None:
+    if artifact := layout.upload(node, _SHARD):
+        steps.append(_upload_step(layout, artifact))
     if node.name == REPORT:
-        return _of(f"!cancelled() && needs.{ARCHIVE}.result == 'success'")
-    settings, terms = layout.settings, []
+        steps += layout.settings.report_steps
+    return steps
+
+
+def _checkout_step(layout: Layout, node: Node) -> dict[str, Any]:
+    inputs: dict[str, Any] = {"persist-credentials": False}
+    if node.name == ARCHIVE:
+        inputs["fetch-depth"] = 0  # The archive needs the history to find changed lines.
+    if layout.needs_submodules(node):
+        inputs["submodules"] = "recursive"
+    return _action(layout, "actions/checkout", inputs)
+
+
+def _download_step(layout: Layout, artifact: Artifact) -> dict[str, Any]:
+    if artifact.name == TESTS:
+        inputs = {"pattern": f"{TESTS}-*", "path": artifact.folder}
+    else:
+        inputs = {"name": artifact.name, "path": artifact.folder}
+    return _action(layout, "actions/download-artifact", inputs)
+
+
+def _nox_step(layout: Layout, node: Node) -> dict[str, Any]:
+    env = {}
+    if layout.store_is_remote:
+        for node_input in node.inputs:
+            output = f"needs.{node_input.producer}.outputs.{node_input.output}"
+            env[node_input.variable] = _expression(output)
+    for name in layout.secrets:
+        env[name] = _expression(f"secrets.{name}")
+
+    # The job's outputs name this step by its id.
+    step_id = "nox" if layout.store_is_remote and node.output else None
+    return without_empty({"id": step_id, "run": layout.nox_command(node, _SHARD), "env": env})
+
+
+def _upload_step(layout: Layout, artifact: Artifact) -> dict[str, Any]:
+    inputs = {
+        "name": artifact.name,
+        "path": artifact.folder,
+        "overwrite": True,
+        "include-hidden-files": True,
+    }
+    return {"if": "always()", **_action(layout, "actions/upload-artifact", inputs)}
+
+
+def _action(layout: Layout, name: str, inputs: dict[str, Any]) -> dict[str, Any]:
+    version = layout.settings.actions.get(name, _ACTION_VERSIONS[name])
+    return {"uses": f"{name}@{version}", "with": Inline(inputs)}
+
+
+def _condition(settings: WorkflowSettings, node: Node) -> str | None:
+    if node.name == REPORT:
+        return _expression(f"!cancelled() && needs.{ARCHIVE}.result == 'success'")
+
+    # Every job needs the archive, so skipping the archive skips them all.
+    terms = []
     if settings.skip_drafts and node.name == ARCHIVE:
         terms.append("!github.event.pull_request.draft")
     if settings.skip_label:
-        label = settings.skip_label + ("" if node.name == ARCHIVE else f":{node.name}")
+        label = settings.skip_label
+        if node.name != ARCHIVE:
+            label += f":{node.name}"
         terms.append(f"!contains(github.event.pull_request.labels.*.name, '{label}')")
-    return _of(" && ".join(terms)) if terms else None
+
+    if not terms:
+        return None
+    return _expression(" && ".join(terms))
 
 
-def _status(layout: Layout) -> dict[str, Any]:
-    red = [f"contains(needs.*.result, '{each}')" for each in ("failure", "cancelled")]
-    # A job that a cancel keeps from starting may count as skipped.
-    red.append(f"needs.{ARCHIVE}.result != needs.{REPORT}.result")
-    # Nothing is checked out here.
-    here = {"working-directory": "."} if layout.folder != "." else {}
+def _status_job(layout: Layout) -> dict[str, Any]:
+    """The one job that a branch's rules can require. It fails if any required job did."""
+    signs_of_failure = [
+        "contains(needs.*.result, 'failure')",
+        "contains(needs.*.result, 'cancelled')",
+        # A job that a cancel keeps from starting may count as skipped.
+        f"needs.{ARCHIVE}.result != needs.{REPORT}.result",
+    ]
+    step = {"if": " || ".join(signs_of_failure), "run": "exit 1"}
+    if layout.is_in_subfolder:
+        step["working-directory"] = "."  # This job checks nothing out, so it lacks that folder.
+
+    archive = layout.nodes[0]
     return {
-        "needs": layout.required,
+        "needs": layout.required_names,
         "if": "always()",
-        "runs-on": _runs_on(layout.nodes[0]),
-        "timeout-minutes": 5,
-        "steps": [{"if": " || ".join(red), "run": "exit 1", **here}],
+        "runs-on": _runs_on(archive),
+        "timeout-minutes": _STATUS_MINUTES,
+        "steps": [step],
     }
 
 
@@ -129,8 +198,8 @@ def _runs_on(node: Node) -> object:
     return node.runs_on[0] if len(node.runs_on) == 1 else node.runs_on
 
 
-def _of(expression: str) -> str:
-    return "${{ " + expression + " }}"
+def _expression(text: str) -> str:
+    return "${{ " + text + " }}"
 
 
 GITHUB = Service(

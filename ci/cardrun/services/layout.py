@@ -1,30 +1,41 @@
 """What the workflows of all CI services share: their commands and their artifacts."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from cardrun.config.schema import WorkflowSettings
 from cardrun.model.manifests import ARCHIVE_FILE
+from cardrun.model.state import STATE_FOLDER_NAME, StateFolder
 from cardrun.services.nodes import ARCHIVE, REPORT, Node
 
-# Below .cardrun, so that they stay out of the archive.
-_VENV, _INBOX = ".cardrun/ci", ".cardrun/in"
-_S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+# The artifact of each test job starts with this word. As a download, it stands for all of them.
 TESTS = "tests"
+
+# A workflow keeps all of its files in the state folder, so that they stay out of the archive.
+_STATE = StateFolder(Path(STATE_FOLDER_NAME))
+_S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    name: str
+    # Where its files are, from the repository's top.
+    folder: str
 
 
 @dataclass(frozen=True)
 class Layout:
     settings: WorkflowSettings
     nodes: Sequence[Node]
-    # pip's arguments that install cardrun.
+    # The arguments with which pip installs cardrun.
     install: str
     # The settings' folder in the repository.
     folder: str
     # Whether all machines reach the store. If not, the service's artifacts carry everything.
-    remote: bool
-    # Tells the workflow of some backends from that of others, such as "-cuda".
+    store_is_remote: bool
+    # This tells the workflow of some backends from that of others, as in "-cuda".
     suffix: str
 
     @property
@@ -32,45 +43,79 @@ class Layout:
         return self.settings.name + self.suffix
 
     @property
-    def secrets(self) -> list[str]:
-        return list(dict.fromkeys([*(_S3_KEYS if self.remote else ()), *self.settings.secrets]))
+    def is_in_subfolder(self) -> bool:
+        return self.folder != "."
 
     @property
-    def required(self) -> list[str]:
-        return [each.name for each in self.nodes if each.required]
+    def secrets(self) -> list[str]:
+        names = self.settings.secrets
+        if self.store_is_remote:
+            names = (*_S3_KEYS, *names)
+        return list(dict.fromkeys(names))
+
+    @property
+    def required_names(self) -> list[str]:
+        return [node.name for node in self.nodes if node.required]
 
     @property
     def install_command(self) -> str:
-        return f"{self.settings.python} -m venv {_VENV} && {_VENV}/bin/pip install {self.install}"
+        venv = _STATE.workflow_venv
+        return f"{self.settings.python} -m venv {venv} && {venv}/bin/pip install {self.install}"
 
     def needs_submodules(self, node: Node) -> bool:
-        """Only the archive needs the source. The others read the settings."""
+        """Only the archive needs the source. The other nodes read only the settings."""
         return node.name == ARCHIVE or self.settings.submodules
 
     def nox_command(self, node: Node, shard: str) -> str:
         """`shard` is the service's expression for the shard's number."""
-        words = [*node.arguments]
-        words += ["--shard", f"{shard}/{node.shards}"] if node.shards > 1 else []
-        for output, giver in () if self.remote else node.takes.items():
-            place = f"{_INBOX}/{giver}" + (f"/{ARCHIVE_FILE}" if giver == ARCHIVE else "")
-            words += [f"--{output.replace('_', '-')}", place]
-        words += ["--url", f"{_INBOX}/{TESTS}"] if node.name == REPORT and not self.remote else []
-        # A cancel signals the shell alone, so nox must be that process to clean up.
-        return " ".join([f"exec {_VENV}/bin/nox -s {node.name}", *(["--"] * bool(words)), *words])
+        options = list(node.arguments)
+        if node.shards > 1:
+            options += ["--shard", f"{shard}/{node.shards}"]
+        if not self.store_is_remote:
+            options += _options_for_downloads(node)
 
-    def downloads(self, node: Node) -> Iterator[tuple[str, str]]:
-        """Each artifact that a node needs, with its folder. TESTS stands for all test jobs'."""
-        names = [*node.takes.values(), *([TESTS] if node.name == REPORT else [])]
-        for name in () if self.remote else names:
-            yield name, self.path(f"{_INBOX}/{name}")
+        # A cancel signals only the shell's process, so nox must become that process to clean up.
+        command = f"exec {_STATE.workflow_venv}/bin/nox -s {node.name}"
+        if not options:
+            return command
+        return f"{command} -- {' '.join(options)}"
 
-    def upload(self, node: Node, shard: str) -> tuple[str, str] | None:
-        """The name and the folder of a node's artifact."""
-        if node.name == ARCHIVE and self.remote:
+    def downloads(self, node: Node) -> list[Artifact]:
+        """The artifacts that a node needs."""
+        if self.store_is_remote:
+            return []
+
+        names = [node_input.producer for node_input in node.inputs]
+        if node.name == REPORT:
+            names.append(TESTS)
+        return [Artifact(name, self._from_top(_STATE.workflow_download(name))) for name in names]
+
+    def upload(self, node: Node, shard: str) -> Artifact | None:
+        """The artifact that a node leaves."""
+        if node.name == ARCHIVE and self.store_is_remote:
             return None
-        name = f"{TESTS}-{node.name}" if node.is_test else node.name
-        folder = ".cardrun/report" if node.name == REPORT else f".cardrun/jobs/{node.name}"
-        return name + (f"-{shard}" if node.shards > 1 else ""), self.path(folder)
 
-    def path(self, inner: str) -> str:
-        return posixpath.normpath(f"{self.folder}/{inner}")
+        name = f"{TESTS}-{node.name}" if node.is_test else node.name
+        if node.shards > 1:
+            name += f"-{shard}"
+
+        folder = _STATE.report if node.name == REPORT else _STATE.job(node.name)
+        return Artifact(name, self._from_top(folder))
+
+    def _from_top(self, path: Path) -> str:
+        """Turn a path from the settings' folder into one from the repository's top."""
+        return posixpath.normpath(f"{self.folder}/{path}")
+
+
+def _options_for_downloads(node: Node) -> list[str]:
+    """The options that point a session at the artifacts that its job has downloaded."""
+    options = []
+    for node_input in node.inputs:
+        path = _STATE.workflow_download(node_input.producer)
+        if node_input.producer == ARCHIVE:
+            path /= ARCHIVE_FILE
+        options += [node_input.option, str(path)]
+
+    if node.name == REPORT:
+        options += ["--url", str(_STATE.workflow_download(TESTS))]
+    return options

@@ -1,13 +1,41 @@
 """The job graph as every service needs it: who waits for whom, and what each hands on."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cardrun.base.errors import UsageError
 from cardrun.config.schema import Settings
 from cardrun.model.jobs import Job, JobKind, Pipeline
 
-ARCHIVE, REPORT = "archive", "coverage_report"
+# The names of the two sessions that belong to no backend.
+ARCHIVE = "archive"
+REPORT = "coverage_report"
+
+# The names of the outputs that nodes hand on.
+ARCHIVE_URL = "archive_url"
+WHEEL_URL = "wheel_url"
+
+# The label of a job that needs real cards, where the settings name no runner.
+SELF_HOSTED = "self-hosted"
+
+
+@dataclass(frozen=True)
+class Input:
+    """A URL that a node takes from an earlier node."""
+
+    # The output's name, and the name of the node that gives it.
+    output: str
+    producer: str
+
+    @property
+    def variable(self) -> str:
+        """The variable through which a session can take the URL."""
+        return f"CARDRUN_{self.output.upper()}"
+
+    @property
+    def option(self) -> str:
+        """The option through which a session can take the URL."""
+        return "--" + self.output.replace("_", "-")
 
 
 @dataclass(frozen=True)
@@ -17,58 +45,101 @@ class Node:
     name: str
     runs_on: Sequence[str]
     minutes: int
+    # The names of the nodes that it waits for.
     needs: Sequence[str] = ()
-    # None for the archive and the report.
+    # The archive and the report have no job.
     job: Job | None = None
-    # The output that it hands on, and those that it takes, each with the node that gives it.
-    gives: str | None = None
-    takes: Mapping[str, str] = field(default_factory=dict)
+    inputs: Sequence[Input] = ()
+    # The name of the URL that it hands on.
+    output: str | None = None
+    # The session's options.
     arguments: Sequence[str] = ()
+    # Whether the run fails if this node does.
     required: bool = True
 
     @property
     def is_test(self) -> bool:
-        return bool(self.job and self.job.kind is not JobKind.BUILD)
+        return self.job is not None and self.job.kind is not JobKind.BUILD
+
+    @property
+    def cards(self) -> int:
+        return self.job.cards if self.job else 0
 
     @property
     def shards(self) -> int:
-        return self.job.settings.shards if self.job and self.is_test else 1
+        if self.job and self.is_test:
+            return self.job.settings.shards
+        return 1
 
-    @property
-    def variables(self) -> list[tuple[str, str, str]]:
-        """Each variable through which it takes a URL, with the giver and the output's name."""
-        return [(f"CARDRUN_{name.upper()}", giver, name) for name, giver in self.takes.items()]
+
+_SOURCE = Input(output=ARCHIVE_URL, producer=ARCHIVE)
 
 
 def nodes_of(settings: Settings, pipelines: Sequence[Pipeline]) -> list[Node]:
-    """In an order in which each comes after those that it needs."""
-    plain, minutes = settings.workflow.plain_runs_on, settings.workflow.plain_minutes
-    source = {"archive_url": ARCHIVE}
-
-    def node(job: Job, gives: str | None, takes: dict[str, str], serves: Sequence[Job]) -> Node:
-        labels, needs = _labels(job, plain), list(takes.values())
-        # A required job is skipped when its build fails, and that must not pass.
-        required = not all(each.settings.allow_failure for each in (job, *serves))
-        return Node(
-            job.name, labels, job.settings.job_minutes, needs, job, gives, takes, (), required
-        )
-
-    nodes = [Node(ARCHIVE, plain, minutes, gives="archive_url")]
-    for pipeline in pipelines:
-        nodes.append(node(pipeline.build, "wheel_url", source, pipeline.jobs_with_tests))
-        built = source | {"wheel_url": pipeline.build.name}
-        nodes += [node(job, None, built, ()) for job in pipeline.jobs_with_tests]
-    tests = [each.name for each in nodes if each.is_test]
-    if not any(each.measured_jobs for each in pipelines):
+    """List the archive, each backend's jobs and the report, each after the nodes that it needs."""
+    if not any(pipeline.measured_jobs for pipeline in pipelines):
         raise UsageError("No job has tests to run. Set 'unit' or 'cases'.")
-    backends = [word for each in pipelines for word in ("--backend", each.backend.name)]
-    return [
-        *nodes,
-        Node(REPORT, plain, minutes, [ARCHIVE, *tests], takes=source, arguments=backends),
-    ]
+
+    plain_runner = settings.workflow.plain_runs_on
+    plain_minutes = settings.workflow.plain_minutes
+    archive = Node(name=ARCHIVE, runs_on=plain_runner, minutes=plain_minutes, output=ARCHIVE_URL)
+
+    job_nodes = []
+    backend_options = []
+    for pipeline in pipelines:
+        job_nodes.append(_build_node(pipeline, plain_runner))
+        job_nodes += [_test_node(job, pipeline, plain_runner) for job in pipeline.jobs_with_tests]
+        backend_options += ["--backend", pipeline.backend.name]
+
+    test_names = [node.name for node in job_nodes if node.is_test]
+    report = Node(
+        name=REPORT,
+        runs_on=plain_runner,
+        minutes=plain_minutes,
+        needs=[ARCHIVE, *test_names],
+        inputs=[_SOURCE],
+        arguments=backend_options,
+    )
+    return [archive, *job_nodes, report]
 
 
-def _labels(job: Job, plain: Sequence[str]) -> Sequence[str]:
-    own = [job.expand(each) for each in job.settings.runs_on if job.cards or "{cards}" not in each]
-    needs_cards = job.backend.vendor.has_cards and not job.settings.simulate
-    return own or (["self-hosted"] if needs_cards else plain)
+def _build_node(pipeline: Pipeline, plain_runner: Sequence[str]) -> Node:
+    build = pipeline.build
+    # A required job is skipped when its build fails, and that must not pass.
+    may_fail = all(job.settings.allow_failure for job in (build, *pipeline.jobs_with_tests))
+
+    return Node(
+        name=build.name,
+        runs_on=_runner_labels(build, plain_runner),
+        minutes=build.settings.job_minutes,
+        needs=[ARCHIVE],
+        job=build,
+        inputs=[_SOURCE],
+        output=WHEEL_URL,
+        required=not may_fail,
+    )
+
+
+def _test_node(job: Job, pipeline: Pipeline, plain_runner: Sequence[str]) -> Node:
+    return Node(
+        name=job.name,
+        runs_on=_runner_labels(job, plain_runner),
+        minutes=job.settings.job_minutes,
+        needs=[ARCHIVE, pipeline.build.name],
+        job=job,
+        inputs=[_SOURCE, Input(output=WHEEL_URL, producer=pipeline.build.name)],
+        required=not job.settings.allow_failure,
+    )
+
+
+def _runner_labels(job: Job, plain_runner: Sequence[str]) -> Sequence[str]:
+    labels = list(job.settings.runs_on)
+    if not job.cards:
+        # A build has no cards, so it drops the labels that ask for a number of them.
+        labels = [label for label in labels if "{cards}" not in label]
+
+    if labels:
+        return [job.expand(label) for label in labels]
+    if job.backend.vendor.has_cards and not job.is_simulated:
+        return [SELF_HOSTED]
+    return plain_runner

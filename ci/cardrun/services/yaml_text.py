@@ -6,6 +6,9 @@ import yaml
 
 from cardrun.services.document import Inline
 
+# This is wide enough that no command or expression is folded.
+_LINE_WIDTH = 10_000
+
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:
@@ -14,20 +17,33 @@ class _Dumper(yaml.SafeDumper):
     def represent_data(self, data: Any) -> yaml.Node:
         if isinstance(data, Inline):
             return self.represent_mapping("tag:yaml.org,2002:map", dict(data), flow_style=True)
+
         if isinstance(data, list | tuple):
-            short = not any(isinstance(each, dict) for each in data)
-            return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=short)
+            on_one_line = not any(isinstance(item, dict) for item in data)
+            return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=on_one_line)
+
         return super().represent_data(data)
 
 
 def as_yaml(document: dict[str, Any]) -> str:
-    """With an empty line before each job."""
+    """Write a workflow, with an empty line between its jobs."""
+    header = dict(document)
+    jobs = header.pop("jobs")
 
-    def dump(part: object) -> str:
-        return yaml.dump(part, Dumper=_Dumper, sort_keys=False, width=10_000, allow_unicode=True)
+    # Some services have a list of jobs, and others a mapping. PyYAML writes no empty lines, so
+    # each job is written as a document of its own.
+    if isinstance(jobs, list):
+        job_texts = [_dump_jobs([job]) for job in jobs]
+    else:
+        job_texts = [_dump_jobs({name: job}) for name, job in jobs.items()]
 
-    jobs = document["jobs"]
-    apart = [[each] for each in jobs] if isinstance(jobs, list) else [{k: jobs[k]} for k in jobs]
-    bodies = (dump({"jobs": each}).removeprefix("jobs:\n") for each in apart)
-    head = dump({key: value for key, value in document.items() if key != "jobs"})
-    return f"{head}jobs:\n" + "\n".join(bodies)
+    return _dump(header) + "jobs:\n" + "\n".join(job_texts)
+
+
+def _dump_jobs(jobs: object) -> str:
+    """Write jobs with the indentation that they have below the key `jobs`."""
+    return _dump({"jobs": jobs}).removeprefix("jobs:\n")
+
+
+def _dump(data: object) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=_LINE_WIDTH, allow_unicode=True)

@@ -1,0 +1,107 @@
+"""Waiting for the jobs that `submit` has sent to Slurm, and telling how each one ends."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cardrun.base.console import Console
+from cardrun.base.errors import Failed, Unavailable, UsageError
+from cardrun.services.nodes import REPORT, Node
+from cardrun.services.slurm import JobState, Slurm
+
+_MAX_POLL_SECONDS = 15.0
+# We give up when Slurm has not answered for this long.
+_MAX_OUTAGE_SECONDS = 900.0
+_LOG_LINES_SHOWN = 60
+_MEANING_OF_EXIT_CODE = {
+    0: "passed",
+    Failed.code: "failed",
+    UsageError.code: "had wrong settings",
+    Unavailable.code: "could not judge",
+}
+
+
+@dataclass
+class SlurmJob:
+    # The name of its node, or of one of the node's shards.
+    name: str
+    node: Node
+    id: str
+    log: Path
+    # The session writes cardrun's exit code here.
+    exit_file: Path
+    state: JobState = field(default_factory=lambda: JobState("SUBMITTED"))
+    # A job that leaves no exit code keeps this one, so it cannot pass.
+    exit_code: int = Unavailable.code
+
+
+def wait_for_jobs(slurm: Slurm, jobs: Sequence[SlurmJob], console: Console) -> None:
+    """Keep each job's state and exit code up to date, until all have ended."""
+    started = time.monotonic()
+    last_answer = started
+
+    while unfinished := [job for job in jobs if not job.state.has_ended]:
+        # The pause grows with the run, so that a long run puts little load on the controller.
+        minutes_waited = (time.monotonic() - started) / 60
+        time.sleep(min(1 + minutes_waited, _MAX_POLL_SECONDS))
+
+        try:
+            states = slurm.states([job.id for job in unfinished])
+        except Unavailable as error:
+            # A restart of Slurm's controller must not end the run.
+            if time.monotonic() - last_answer > _MAX_OUTAGE_SECONDS:
+                raise
+            console.warn(str(error))
+            continue
+        last_answer = time.monotonic()
+
+        for job in unfinished:
+            previous_state = job.state
+            job.state = states[job.id]
+            if job.state.has_ended:
+                _finish(job, console, slurm.cwd)
+            elif job.state != previous_state:
+                _report_state(job, console)
+
+
+def _report_state(job: SlurmJob, console: Console) -> None:
+    if job.state.name == "COMPLETING":
+        return  # The job's end is reported in a moment.
+
+    state = job.state.name.lower()
+    if job.state.reason != "None":  # That is Slurm's word for no reason.
+        state += f" ({job.state.reason})"
+    console.say(f"{job.name}: job {job.id} is {state}.")
+
+
+def _finish(job: SlurmJob, console: Console, checkout: Path) -> None:
+    exit_code = _read_exit_code(job.exit_file)
+    if exit_code is None:
+        outcome = _explain_missing_result(job, checkout)
+    else:
+        job.exit_code = exit_code
+        outcome = _MEANING_OF_EXIT_CODE[exit_code]
+
+    if job.log.exists() and (job.exit_code or job.name == REPORT):
+        lines = job.log.read_text(errors="replace").splitlines()
+        console.show_log(f"{job.name}: {job.log}", "\n".join(lines[-_LOG_LINES_SHOWN:]))
+    console.say(f"{job.name} {outcome}.")
+
+
+def _read_exit_code(exit_file: Path) -> int | None:
+    # Listing the folder makes a network file system look again for a file from another machine.
+    if exit_file not in list(exit_file.parent.glob("*.exit")):
+        return None
+
+    text = exit_file.read_text().strip()
+    return int(text) if text else None
+
+
+def _explain_missing_result(job: SlurmJob, checkout: Path) -> str:
+    if job.log.exists():
+        state = job.state.name.lower() or "Slurm no longer knows it"
+        return f"ended without a result: {state}"
+    if job.state.name == "FAILED":
+        return f"failed and left no log. Its node must see {checkout}"
+    return "did not run"
