@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from cardrun.hardware.groups import Groups
 from cardrun.suite.batches import Batch, take_shard
-from cardrun.suite.schedule import startable
+from cardrun.suite.demand import CardAllocator, Demand
+from cardrun.suite.schedule import allocate_next
 from suites import SUITES
 from timing import verdict
 
@@ -16,26 +17,27 @@ CARDS, SHARDS, TRIALS, ERROR = 8, 8, 200, 0.3
 
 
 def finish(believed: list[Batch], true: dict[str, float]) -> float:
-    waiting, free, now = list(believed), set(range(CARDS)), 0.0
+    waiting = list(believed)
+    allocator = CardAllocator(range(CARDS), Groups(aligned=True))
+    now = 0.0
     running: list[tuple[float, tuple[int, ...]]] = []
     while waiting or running:
-        for batch, group in list(startable(waiting, free, Groups(aligned=True).pick)):
+        for batch, group in allocate_next(waiting, allocator):
             waiting.remove(batch)
-            free -= set(group)
             heapq.heappush(running, (now + true[batch.name], group))
         now, group = heapq.heappop(running)
-        free |= set(group)
+        allocator.release(group)
     return now
 
 
 def replay(name: str) -> list[bool]:
     batches = [
-        Batch(f"{cards}-{n}", cards, seconds)
+        Batch(f"{cards}-{n}", Demand(cards), seconds)
         for cards, times in SUITES[name].items()
         for n, seconds in enumerate(times)
     ]
-    true = {each.name: each.seconds for each in batches}
-    weights = [each.cards * each.seconds for each in batches]
+    true = {batch.name: batch.seconds for batch in batches}
+    weights = [batch.card_seconds for batch in batches]
     bound, rng = sum(weights) / CARDS, random.Random(1)
 
     def misjudged() -> list[Batch]:
@@ -43,7 +45,7 @@ def replay(name: str) -> list[bool]:
 
     noisy = statistics.median(finish(misjudged(), true) for _ in range(TRIALS))
     shards = (take_shard(batches, index, SHARDS)[0] for index in range(1, SHARDS + 1))
-    heaviest = max(sum(each.cards * each.seconds for each in shard) for shard in shards)
+    heaviest = max(sum(batch.card_seconds for batch in shard) for shard in shards)
     return [
         verdict(f"{name}: finish / lower bound", finish(batches, true) / bound, most=1.02),
         verdict(f"{name}: the median with wrong durations", noisy / bound, most=1.03),

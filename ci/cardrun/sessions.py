@@ -145,20 +145,27 @@ def _build(backend: str, context: "Context", options: SessionOptions) -> None:
 
 
 def _test(backend: str, name: str, context: "Context", options: SessionOptions) -> None:
-    from cardrun.job.run import Options, run_job
+    from cardrun.job.options import JobOptions
+    from cardrun.job.run import run_job
+    from cardrun.model.results import Shard
 
     pipeline = job_graph(context.settings)[backend]
     job = pipeline.job_named(name)
-    job_options = Options(
+
+    shard = None
+    if options.shard and job.kind is not JobKind.BENCH:
+        shard = Shard(*options.shard)
+
+    job_options = JobOptions(
         archive_url=options.archive_url,
         wheel_url=options.wheel_url,
         artifacts_url=options.artifacts_url,
         base=options.base,
-        shard=None if job.kind is JobKind.BENCH else options.shard,
+        shard=shard,
         fresh=options.fresh,
         last_failed=options.last_failed,
         assignments=options.assignments,
-        pytest=options.pytest_arguments,
+        pytest_words=options.pytest_arguments,
     )
     run_job(context, pipeline, job, job_options)
 

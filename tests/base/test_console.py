@@ -28,3 +28,19 @@ def test_urls_lose_passwords_and_signatures():
 def test_markdown_keeps_names_and_defuses_markup():
     assert markdown_text("xpu_4cards") == "xpu_4cards"
     assert markdown_text("<b>|[x](y)\n_z_") == "&lt;b&gt;&#124;&#91;x&#93;(y) &#95;z&#95;"
+
+
+def test_a_warning_or_a_log_is_never_hidden_in_a_group(capsys):
+    console = Console(SERVICES["github"].dialect)
+
+    with console.group("tests"):
+        console.say("first")
+        console.show_log("a log", "its text")
+        console.say("second")
+        console.warn("look")
+
+    assert capsys.readouterr().out.splitlines() == [
+        *("::group::tests", "first", "::endgroup::"),
+        *("::group::a log", "its text", "::endgroup::"),
+        *("::group::tests", "second", "::endgroup::"),
+    ]

@@ -1,6 +1,8 @@
 import pytest
 
-from cardrun.envs.shipped import link_to_wheel, match_wheel
+from cardrun.envs.links import link_to_wheel
+from cardrun.envs.shipped import match_wheel
+from cardrun.suite.discovery import PytestSettings
 from throwaway import Project
 
 WHEEL = {"pkg/__init__.py": "", "pkg/a.py": "a = 1"}
@@ -11,7 +13,7 @@ def matched(tmp_path, source, wheel):
         Project(tmp_path / "site").write(wheel).root,
         Project(tmp_path / "s").write(source).root,
     )
-    return match_wheel(site, list(wheel), root, list(source), lambda path: "/test_" in path)
+    return match_wheel(site, list(wheel), root, list(source), PytestSettings())
 
 
 @pytest.mark.parametrize("folder", ["pkg", "src/pkg", "python/pkg", "lib"])
@@ -43,9 +45,9 @@ def test_rewritten_files_and_tests_inside_are_told_apart(tmp_path):
             "tests/t.py": "",
         },
     )
-    assert shipped.tops == ["pkg"]
-    assert (shipped.altered, shipped.generated) == (["pkg/v.py"], ["pkg/_version.py"])
-    assert shipped.tests == {"pkg.tests": "pkg/tests", "pkg.test_b": "pkg/test_b.py"}
+    assert shipped.top_level_names == ["pkg"]
+    assert (shipped.rewritten, shipped.generated) == (["pkg/v.py"], ["pkg/_version.py"])
+    assert shipped.inner_tests == {"pkg.tests": "pkg/tests", "pkg.test_b": "pkg/test_b.py"}
 
 
 def test_linking_never_writes_through_a_link_out_of_the_copy(tmp_path):

@@ -4,7 +4,16 @@ import pytest
 
 from cardrun.base.errors import Unavailable
 from cardrun.model.codec import dumps, loads
-from cardrun.model.results import JobResult, Shard, Span, TestResult
+from cardrun.model.results import (
+    JobReason,
+    JobResult,
+    Outcome,
+    Reason,
+    Shard,
+    Span,
+    Status,
+    TestResult,
+)
 
 RESULT = JobResult(
     *("cpu_unit", "cpu", "failed", False, [0], {"failed": 1}),
@@ -26,3 +35,14 @@ def test_a_record_comes_back_whole_even_with_keys_from_later():
 def test_a_newer_or_damaged_record_is_refused(change, message):
     with pytest.raises(Unavailable, match=message):
         loads(JobResult, json.dumps(json.loads(dumps(RESULT)) | change), "it")
+
+
+def test_words_from_a_later_release_are_read_and_never_count_as_a_pass():
+    document = json.loads(dumps(RESULT)) | {"status": "paused", "reason": "new"}
+    document["remarkable"][0] |= {"outcome": "quarantined", "reason": "new"}
+
+    result = loads(JobResult, json.dumps(document), "it")
+
+    assert (result.status, result.reason) == (Status.ERROR, JobReason.UNKNOWN)
+    assert result.remarkable[0].outcome is Outcome.FAILED
+    assert result.remarkable[0].reason is Reason.UNKNOWN

@@ -4,7 +4,7 @@ from cardrun.suite.arguments import read_arguments
 
 
 @pytest.mark.parametrize(
-    ("words", "only", "narrowed"),
+    ("words", "selectors", "may_narrow"),
     [
         ("-vv --tb short -rA --durations=3", [], False),
         ("-k tests", [], True),
@@ -13,10 +13,13 @@ from cardrun.suite.arguments import read_arguments
         ("-q tests/test_a.py::test_b sub/tests", ["tests/test_a.py::test_b", "tests"], True),
     ],
 )
-def test_what_may_narrow_a_run_makes_it_partial(project, words, only, narrowed):
+def test_what_may_narrow_a_run_makes_it_partial(project, words, selectors, may_narrow):
     project.write({"sub/tests/test_a.py": ""})
+
     arguments = read_arguments(words.split(), project.root / "sub", project.root)
-    assert (arguments.only, arguments.narrowed) == (only, narrowed)
+
+    assert arguments.selectors == selectors
+    assert arguments.may_narrow == may_narrow
 
 
 @pytest.mark.parametrize(
@@ -29,5 +32,12 @@ def test_what_may_narrow_a_run_makes_it_partial(project, words, only, narrowed):
 )
 def test_a_shape_takes_no_options_value(project, words, shape):
     project.write({"sub/a": ""})
-    arguments = read_arguments(words.split(), project.root, project.root, has_shape=True)
-    assert arguments.shape == shape.split() and arguments.stop_at_first == ("-xrf" in words)
+
+    arguments = read_arguments(words.split(), project.root, project.root, takes_shape=True)
+
+    assert arguments.shape == shape.split()
+
+
+@pytest.mark.parametrize(("words", "stops"), [("-xrf", True), ("-vx", True), ("-rx", False)])
+def test_x_is_found_among_joined_flags(tmp_path, words, stops):
+    assert read_arguments([words], tmp_path, tmp_path).stop_at_first_failure == stops

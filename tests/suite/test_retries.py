@@ -1,67 +1,115 @@
 """Endings that are slow or awkward to bring about with real processes."""
 
-from cardrun.model.results import TestResult
-from cardrun.suite.retries import Ending, Progress
+from cardrun.model.results import Outcome, Reason, TestResult
+from cardrun.suite.process_record import ProcessEnd, ProcessRecord
+from cardrun.suite.retries import BatchResults
 
 TESTS = ["f.py::a", "f.py::b"]
+ALL_PASS = dict.fromkeys(TESTS, "passed")
 
 
-def process(progress, outcomes, code, *, collected=TESTS, finished=True, timed_out=False):
-    """Feed one process's events. An outcome of None is a test that starts and never ends."""
-    progress.begin("log")
-    progress.feed(
-        {"event": "collected", "ids": [each for each in collected if each not in progress.done]}
+def batch(retries, name="f.py"):
+    return BatchResults(name, [4], retries=retries, stop_at_first_failure=False)
+
+
+def report(test_id, phase, outcome):
+    return {
+        "event": "report",
+        "id": test_id,
+        "phase": phase,
+        "outcome": outcome,
+        "seconds": 1,
+        "message": outcome,
+        "detail": "",
+        "properties": {},
+        "reason": None,
+    }
+
+
+def run_pytest(results, outcomes, code, *, collected=TESTS, timed_out=False):
+    """Add one process, and tell whether another follows. A test with the outcome None hangs."""
+    process = ProcessRecord("f.py")
+    process.add_event(
+        {"event": "collected", "ids": [t for t in collected if t not in results.done]}
     )
     for test_id, outcome in outcomes.items():
-        progress.feed({"event": "started", "id": test_id})
-        for phase, said in (("call", outcome), ("teardown", "passed")) if outcome else ():
-            facts = {"seconds": 1, "message": said, "detail": "", "properties": {}}
-            progress.feed(
-                {"event": "report", "id": test_id, "phase": phase, "outcome": said, **facts}
-            )
-    if finished:
-        progress.feed({"event": "finished", "strays": []})
-    return progress.end(Ending(code, timed_out, f"ended with {code}", ""))
+        process.add_event({"event": "started", "id": test_id})
+        if outcome:
+            process.add_event(report(test_id, "call", outcome))
+            process.add_event(report(test_id, "teardown", "passed"))
+    if not timed_out:
+        process.add_event({"event": "finished", "source_imports": []})
+
+    process.end_pytest(ProcessEnd(code, timed_out, f"ended with {code}", ""))
+    return results.add_pytest_process(process, "log")
 
 
-def outcomes(progress):
-    return {test_id: each.outcome for test_id, each in progress.results.items()}
+def run_command(results, test, code):
+    process = ProcessRecord("all")
+    process.end_command([test], ProcessEnd(code, False, "", ""))
+    return results.add_command_process(process, "log")
+
+
+def outcomes_of(results):
+    return {test_id: test.outcome for test_id, test in results.tests.items()}
 
 
 def test_a_crash_at_exit_is_made_good_only_by_running_the_tests_again():
-    progress, passed = Progress("f.py", 1, False), dict.fromkeys(TESTS, "passed")
-    assert process(progress, passed, -11)
-    assert not progress.done
-    assert not process(progress, passed, 0)
-    assert outcomes(progress) == passed | {"f.py": "flaky"}
+    results = batch(retries=1)
+
+    assert run_pytest(results, ALL_PASS, code=-11)
+    assert not results.done
+    assert not run_pytest(results, ALL_PASS, code=0)
+
+    assert outcomes_of(results) == ALL_PASS | {"f.py": "flaky"}
 
 
 def test_collecting_without_running_is_no_pass():
-    progress = Progress("f.py", 0, False)
-    process(progress, {}, 0)
-    assert progress.failed
+    results = batch(retries=0)
+    run_pytest(results, {}, code=0)
+    assert [test.reason for test in results.failures] == [Reason.PROCESS_FAILED]
 
 
 def test_a_skip_on_retry_is_no_pass():
-    progress = Progress("f.py", 1, False)
-    assert process(progress, {"f.py::a": "failed", "f.py::b": "passed"}, 1)
-    assert not process(progress, {"f.py::a": "skipped"}, 0)
-    assert outcomes(progress)["f.py::a"] == "failed"
+    results = batch(retries=1)
+
+    assert run_pytest(results, {"f.py::a": "failed", "f.py::b": "passed"}, code=1)
+    assert not run_pytest(results, {"f.py::a": "skipped"}, code=0)
+
+    assert outcomes_of(results)["f.py::a"] == "failed"
+
+
+def test_every_attempt_is_kept_with_its_cards_and_time():
+    results = batch(retries=1)
+
+    run_pytest(results, {"f.py::a": "failed", "f.py::b": "passed"}, code=1)
+    run_pytest(results, {"f.py::a": "passed"}, code=0)
+
+    attempts = results.tests["f.py::a"].attempts
+    assert [(a.outcome, a.cards, a.seconds) for a in attempts] == [
+        ("failed", [4], 2),
+        ("passed", [4], 2),
+    ]
 
 
 def test_a_fixture_that_hangs_does_not_take_every_test_in_turn():
-    progress, tests = Progress("f.py", 0, False), [f"f.py::t{n}" for n in range(99)]
-    goes_on = [
-        process(progress, {each: None}, -15, collected=tests, finished=False, timed_out=True)
-        for each in tests[:3]
-    ]
+    results = batch(retries=0)
+    tests = [f"f.py::t{number}" for number in range(99)]
+
+    goes_on = []
+    for test_id in tests[:3]:
+        goes_on.append(run_pytest(results, {test_id: None}, -15, collected=tests, timed_out=True))
+
     assert goes_on == [True, True, False]
-    assert outcomes(progress) == dict.fromkeys(tests, "failed")
+    assert outcomes_of(results) == dict.fromkeys(tests, "failed")
+    assert results.tests["f.py::t0"].reason is Reason.TIMED_OUT
+    assert results.tests["f.py::t3"].reason is Reason.NOT_RUN
 
 
 def test_a_commands_test_that_is_missing_on_retry_stays_failed():
-    progress = Progress("all", 1, False)
-    assert progress.end_command([TestResult("all::a", "failed")], Ending(8, False, "", ""))
-    progress.begin("second")
-    assert not progress.end_command([TestResult("all::b", "passed")], Ending(0, False, "", ""))
-    assert outcomes(progress) == {"all::a": "failed", "all::b": "passed"}
+    results = batch(retries=1, name="all")
+
+    assert run_command(results, TestResult("all::a", Outcome.FAILED), code=8)
+    assert not run_command(results, TestResult("all::b", Outcome.PASSED), code=0)
+
+    assert outcomes_of(results) == {"all::a": "failed", "all::b": "passed"}

@@ -1,142 +1,194 @@
-"""What a benchmark job adds to a test job: the baseline, the table and the tuning file."""
+"""What a benchmark job adds to a test job: choosing a baseline, and recording the next one."""
 
 import fnmatch
-import json
 import platform
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable, UsageError
 from cardrun.base.text import first_few, plural
-from cardrun.bench.baselines import Baselines, Source
-from cardrun.bench.gate import TimingGate, tuning_table
+from cardrun.bench import table
+from cardrun.bench.baselines import Baselines, Commit
+from cardrun.bench.gate import RegressionGate
+from cardrun.bench.records import TuningTable, find_winners
 from cardrun.hardware.cards import Card
-from cardrun.job.bundle import Outcome
-from cardrun.model.benchmarks import Benchmarks
+from cardrun.model.benchmarks import Benchmarks, Figures
+from cardrun.model.codec import dumps
+from cardrun.model.jobs import Job
 from cardrun.model.manifests import Manifest
-from cardrun.pipeline.context import Context
-from cardrun.source.git import find_git
-from cardrun.store.records import Records
+from cardrun.model.results import Outcome, TestResult
+from cardrun.services.detect import CiRun
+from cardrun.source.git import Git
 
-FORMAT = 1
-# What names a commit, and so has no baseline of its own.
-_REVISION = re.compile(r"[0-9a-f]{7,}|HEAD|.*[~^@].*")
+# A name like this stands for a commit and not a branch, so it has no baseline of its own.
+_COMMIT_NAME = re.compile(r"[0-9a-f]{7,}|HEAD|.*[~^@].*")
+_BRANCH_PREFIX = re.compile(r"^(refs/(heads|remotes)/)?((origin|upstream)/)?")
+
+
+@dataclass(frozen=True)
+class Revision:
+    """The source that is being measured."""
+
+    manifest: Manifest
+    ci: CiRun
+    # The checkout, if it is a git repository.
+    git: Git | None
+
+    @property
+    def branch(self) -> str | None:
+        return self.ci.branch or self.manifest.branch
+
+    @property
+    def id(self) -> str:
+        if self.manifest.commit and not self.manifest.has_uncommitted_edits:
+            return self.manifest.commit
+        return self.manifest.content_id
+
+    @property
+    def is_branch_tip(self) -> bool:
+        # A CI service makes the branch anew at whichever commit it runs, so its git cannot tell.
+        if self.ci.service or not self.git:
+            return False
+        return self.git.ask("rev-parse", f"refs/heads/{self.branch}") == self.id
+
+    def base_candidates(self, base: str | None, main_branches: Sequence[str]) -> list[str]:
+        """The branches to compare with, in order. `base` is the value of --base."""
+        named = base or self.ci.target
+        if not named and self.manifest.changes:
+            named = self.manifest.changes.base
+        if named and not _COMMIT_NAME.fullmatch(named):
+            return [_BRANCH_PREFIX.sub("", named)]
+
+        branch = self.branch
+        if branch and any(fnmatch.fnmatchcase(branch, pattern) for pattern in main_branches):
+            return [branch]
+
+        candidates = dict.fromkeys([*main_branches, "master", branch])
+        return [name for name in candidates if name and "*" not in name]
+
+    def is_unknown_to_git(self, ref: str) -> bool:
+        if not self.git:
+            return False
+        spellings = (f"{ref}^{{commit}}", f"origin/{ref}")
+        return not any(self.git.ask("rev-parse", "--verify", name) for name in spellings)
 
 
 class Comparison:
+    """One run of a benchmark job against its baseline."""
+
     def __init__(
         self,
-        context: Context,
-        outcome: Outcome,
-        manifest: Manifest,
-        cards: Sequence[Card],
-        records: Records,
+        baselines: Baselines,
+        revision: Revision,
+        *,
         base: str | None,
+        main_branches: Sequence[str],
+        threshold_percent: float,
     ) -> None:
-        self._context, self._outcome, self._manifest = context, outcome, manifest
-        history, job = manifest.history, outcome.job
-        checked_out = history.branch or "" if history else ""
-        self._branch = context.ci.branch or checked_out.removeprefix("refs/heads/")
-        self._edited = bool(history and history.dirty)
-        self._commit = (
-            manifest.content_id if self._edited else manifest.commit or manifest.content_id
-        )
-        model = _model(cards, on_processor=outcome.simulated or not job.backend.vendor.has_cards)
-        # A pull request records nothing, so the main part of the store has them all.
-        self._baselines = Baselines(
-            context.stores.main, records, job.backend.name, outcome.simulated, model
-        )
-        self._bases = self._candidates(base)
-        found = {each: self._baselines.read(each, self._commit) for each in self._bases}
-        self._base = next(filter(found.get, found), None)
-        self._git = git = find_git(context.settings.project, context.host.environ)
-        unsure = base and (not self._base or _REVISION.fullmatch(base))
-        refs = [f"{base}^{{commit}}", f"origin/{base}"] if unsure else []
-        if refs and git and not any(git.ask("rev-parse", "--verify", each) for each in refs):
+        self._baselines = baselines
+        self._revision = revision
+        self._candidates = revision.base_candidates(base, main_branches)
+        self._base, figures = self._first_baseline()
+        self.gate = RegressionGate(figures, threshold_percent)
+
+        # A misspelt --base must not turn the gate off.
+        has_no_own_baseline = base and (not self._base or _COMMIT_NAME.fullmatch(base))
+        if base and has_no_own_baseline and revision.is_unknown_to_git(base):
             raise UsageError(f"--base names '{base}', which has no baseline and is not in git.")
-        self.gate = TimingGate(found.get(self._base or "", {}), job.settings.bench_threshold)
 
-    def conclude(self) -> None:
-        outcome, console, model = self._outcome, self._context.console, self._baselines.model
-        timings = self.gate.timings(outcome.account.tests)
-        outcome.benchmarks = found = Benchmarks(model, self._base, timings)
-        if not timings:
-            return
-        for name, rows in found.tables.items():
+    def _first_baseline(self) -> tuple[str | None, dict[str, Figures]]:
+        for branch in self._candidates:
+            figures = self._baselines.read(branch, self._revision.id)
+            if figures:
+                return branch, figures
+        return None, {}
+
+    def results(self, tests: Sequence[TestResult]) -> Benchmarks:
+        return Benchmarks(self._baselines.model, self._base, self.gate.timings(tests))
+
+    def show(self, benchmarks: Benchmarks, console: Console) -> None:
+        for name, timings in table.by_benchmark(benchmarks).items():
             console.say(f"\n{name}")
-            console.table(found.HEAD, rows)
-        console.say(f"\n{found.caption(outcome.simulated)}")
-        document = {
-            "format": FORMAT,
-            "backend": outcome.job.backend.name,
-            "model": model,
-            "simulated": outcome.simulated,
-            "partial": outcome.partial,
-            "fastest": tuning_table(timings),
-        }
-        (file := outcome.folder / "tuning.json").write_text(json.dumps(document, indent=1) + "\n")
-        console.say(f"Tuning table: {file}")
+            console.table(table.HEADER, [table.row(timing) for timing in timings])
+        console.say(f"\n{table.caption(benchmarks, self._baselines.simulated)}")
+
+    def write_tuning_table(self, benchmarks: Benchmarks, path: Path, *, partial: bool) -> None:
+        tuning_table = TuningTable(
+            backend=self._baselines.backend,
+            model=benchmarks.model,
+            simulated=self._baselines.simulated,
+            partial=partial,
+            fastest=find_winners(benchmarks.timings),
+        )
+        path.write_text(dumps(tuning_table))
+
+    def gaps(self, benchmarks: Benchmarks, *, partial: bool) -> list[str]:
+        """Warnings about what the gate could not compare."""
+        warnings = []
+        measured = [timing for timing in benchmarks.timings if timing.figures]
+        new = [timing for timing in measured if timing.ratio is None]
         if not self._base:
-            outcome.account.notes.append(
-                f"There is no baseline from {' or '.join(self._bases) or 'any branch'} for "
-                f"{model}, so the regression gate is not applied."
+            branches = " or ".join(self._candidates) or "any branch"
+            warnings.append(
+                f"There is no baseline from {branches} for {benchmarks.model}, so the regression "
+                "gate is not applied."
             )
-        elif new := [each for each in timings if each.figures and each.ratio is None]:
-            outcome.account.notes.append(
-                f"{self._base} has no baseline for {plural(len(new), 'measurement')}."
-            )
-        lost = self.gate.baseline.keys() - {each.id for each in timings if each.figures}
-        if lost and not outcome.partial:
-            outcome.account.notes.append(
-                f"Measured on {self._base}, and not in this run: {first_few(sorted(lost))}."
-            )
-        self._record(found)
+        elif new:
+            warnings.append(f"{self._base} has no baseline for {plural(len(new), 'measurement')}.")
 
-    def _candidates(self, base: str | None) -> list[str]:
-        """The branches to compare with. The first that has a baseline counts."""
-        changes, own = self._manifest.changes, self._branch
-        named = base or self._context.ci.target or (changes and changes.base)
-        if named and not _REVISION.fullmatch(named):
-            return [re.sub(r"^(refs/(heads|remotes)/)?((origin|upstream)/)?", "", named)]
-        trunks = self._context.settings.workflow.branches
-        if own and any(fnmatch.fnmatchcase(own, each) for each in trunks):
-            return [own]
-        return [
-            each for each in dict.fromkeys([*trunks, "master", own]) if each and "*" not in each
-        ]
+        lost = sorted(self.gate.baseline.keys() - {timing.id for timing in measured})
+        if lost and not partial:
+            warnings.append(f"Measured on {self._base}, and not in this run: {first_few(lost)}.")
+        return warnings
 
-    def _record(self, found: Benchmarks) -> None:
-        outcome, branch, say = self._outcome, self._branch, self._context.console.say
-        figures = {each.id: each.figures for each in found.timings if each.figures}
-        if outcome.partial or self._context.ci.pull_request or not figures:
-            return
-        if not branch or self._edited:
-            why = "the tree has uncommitted edits" if branch else "it is on no git branch"
-            say(f"This run is not kept as a baseline, since {why}.")
-            return
-        whole = all(t.id in figures or t.outcome != "failed" for t in outcome.account.tests)
-        # A CI service makes the branch anew at whichever commit it runs.
-        git = None if self._context.ci.service else self._git
-        is_tip = bool(git and git.ask("rev-parse", f"refs/heads/{branch}") == self._commit)
-        source = Source(self._commit, self._manifest.committed, is_tip)
+    def record_baseline(
+        self, benchmarks: Benchmarks, tests: Sequence[TestResult], console: Console
+    ) -> list[str]:
+        """Keep a whole run's figures as its branch's baseline, if it may. Return any warnings."""
+        revision = self._revision
+        figures = {timing.id: timing.figures for timing in benchmarks.timings if timing.figures}
+        if revision.ci.pull_request or not figures:
+            return []
+        if not revision.branch:
+            console.say("This run is not kept as a baseline, since it is on no git branch.")
+            return []
+        if revision.manifest.has_uncommitted_edits:
+            console.say("This run is not kept as a baseline, since the tree has uncommitted edits.")
+            return []
+
+        commit = Commit(revision.id, revision.manifest.committed, revision.is_branch_tip)
+        failed = [test.id for test in tests if test.outcome is Outcome.FAILED]
+        is_complete = all(test_id in figures for test_id in failed)
         try:
-            kept = self._baselines.record(branch, source, figures, whole=whole)
+            kept = self._baselines.record(revision.branch, commit, figures, is_complete=is_complete)
         except Unavailable as error:
-            outcome.account.notes.append(f"The baseline is not recorded. {error}")
+            return [f"The baseline is not recorded. {error}"]
+
+        if kept:
+            console.say(f"Kept as the baseline of {revision.branch}.")
         else:
-            say(f"Kept as the baseline of {branch}." if kept else f"{branch} has a newer baseline.")
+            console.say(f"{revision.branch} has a newer baseline.")
+        return []
 
 
-def _model(cards: Sequence[Card], *, on_processor: bool) -> str:
-    names = " and ".join(sorted({card.name or "unnamed card" for card in cards}))
-    name = _processor() if on_processor else names
-    return name if len(cards) == 1 else f"{len(cards)} x {name}"
+def model_name(job: Job, cards: Sequence[Card]) -> str:
+    """What a baseline was measured on, such as "2 x MI300X"."""
+    if job.is_simulated or not job.backend.vendor.has_cards:
+        name = _processor_name()
+    else:
+        name = " and ".join(sorted({card.name or "unnamed card" for card in cards}))
+
+    if len(cards) == 1:
+        return name
+    return f"{len(cards)} x {name}"
 
 
-def _processor() -> str:
+def _processor_name() -> str:
     with suppress(OSError):
-        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            return found[1]
+        if match := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return match[1]
     return platform.machine()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cardrun.base.errors import CardrunError, Unavailable, UsageError
 from cardrun.base.text import plural
-from cardrun.envs.runtime import place_of, volumes
+from cardrun.envs.runtime import make_runtime, volume_options
 from cardrun.hardware.cards import Tools
 from cardrun.hardware.leases import Lease, Ledger
 from cardrun.job.cards import card_pool
@@ -115,7 +115,9 @@ def _python(context: Context, job: Job) -> str:
         if not engine.image_id(image):
             raise _Doubt(f"not checked, since {image} is not here. The first job will pull it.")
     bare = replace(job, settings=replace(job.settings, mounts=(), always_pull=False))
-    found = place_of(context, bare).venv.interpreter
+    found = make_runtime(
+        bare, context.settings, context.host.environ, context.state, context.console
+    ).venv.interpreter
     return f"{found.executable} is {found.version.split()[0]}" + (f" in {image}" if image else "")
 
 
@@ -134,7 +136,7 @@ def _paths(context: Context, job: Job) -> str:
         if not settings.image
     ]
     if settings.image:
-        volumes(context, job)
+        volume_options(job, project, context.host.environ, context.state)
     if missing:
         raise Unavailable(
             f"{'; '.join(missing)}: not found. Create or mount it, or correct the setting."

@@ -6,11 +6,10 @@ from dataclasses import asdict, dataclass
 
 from cardrun.base.errors import UsageError
 from cardrun.base.text import markdown_text, plural, suggest
-from cardrun.job.cards import card_pool
-from cardrun.job.plan import doubts, route_source
 from cardrun.model.jobs import job_graph
-from cardrun.pipeline.archive import list_project
+from cardrun.pipeline.checkout import list_project
 from cardrun.pipeline.context import Context
+from cardrun.suite.project import route_project, routing_warnings
 from cardrun.suite.routing import Piece
 
 FORMAT = 1
@@ -34,18 +33,14 @@ def matrix(context: Context, form: str) -> None:
     settings = context.settings
     if not settings.file:
         raise UsageError(f"There are no cardrun settings in {settings.root} or above it.")
-    _, files = list_project(context, settings.project)
+    _, files = list_project(settings.project, context.host.environ, context.console)
     rows: dict[str, dict[str, list[_Cell]]] = {}
     notes: list[str] = []
     for backend, pipeline in job_graph(settings).items():
-        pieces = route_source(
-            pipeline,
-            settings.project,
-            files,
-            card_pool(context.settings, context.host.environ, backend).vendor.groups,
-        )
+        pieces = route_project(pipeline, settings.project, files)
         notes += [
-            f"{backend}: {each}" for each in doubts(pipeline, pieces, list(settings.backends))
+            f"{backend}: {each}"
+            for each in routing_warnings(pipeline, pieces, list(settings.backends))
         ]
         for piece in pieces:
             rows.setdefault(piece.file, {}).setdefault(backend, []).extend(_cells(piece))
@@ -79,10 +74,16 @@ def matrix(context: Context, form: str) -> None:
 def _cells(piece: Piece) -> Iterator[_Cell]:
     groups: dict[tuple[str, str], list[str]] = {}
     for test, entry in piece.tests.items():
-        groups.setdefault((entry.action, entry.reason), []).append(piece.test_id(test))
+        groups.setdefault((entry.action, entry.message), []).append(piece.test_id(test))
     for (action, reason), tests in groups.items():
         status = {"run": "runs", "skip": "skipped", "fail": "error"}[action]
-        yield _Cell(status, piece.job if piece.fits else None, piece.cards or None, reason, tests)
+        yield _Cell(
+            status,
+            piece.job if piece.demand else None,
+            piece.demand.cards if piece.demand else None,
+            reason,
+            tests,
+        )
 
 
 def _nowhere(row: dict[str, list[_Cell]]) -> list[str]:

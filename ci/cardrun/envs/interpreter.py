@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,14 +12,23 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from cardrun.base.errors import Unavailable, UsageError
+from cardrun.base.tools import run_tool
 from cardrun.process.container import Container
 
+_OLDEST_VERSION = [3, 10]
 _VERSION = re.compile(r"\d+(\.\d+)*")
-_FACTS = """\
+_TIMEOUT = 60.0
+# Even Python 2 must be able to run this, so that we can name its version.
+_DESCRIBE_YOURSELF = """\
 import json, os, site, sys
-base = getattr(sys, "base_prefix", sys.prefix)
-print(json.dumps([sys.executable, sys.version, sys.version_info[:2],
-                  site.getsitepackages(), base != sys.prefix, dict(os.environ)]))
+print(json.dumps({
+    "executable": sys.executable,
+    "version": sys.version,
+    "version_numbers": sys.version_info[:2],
+    "site_packages": site.getsitepackages(),
+    "is_virtual": getattr(sys, "base_prefix", sys.prefix) != sys.prefix,
+    "environ": dict(os.environ),
+}))
 """
 
 
@@ -33,60 +41,90 @@ class Interpreter:
     # The id of the image that it lives in.
     image: str | None = None
 
-    def installed(self) -> list[str]:
-        """The names and versions of its own packages, unless the image's id stands for them."""
-        folders = map(Path, () if self.image else self.site_packages)
-        return sorted(path.name for folder in folders for path in folder.glob("*-info"))
+    def installed_packages(self) -> list[str]:
+        """The names and versions of its own packages. In an image, the image's id covers those."""
+        if self.image:
+            return []
+
+        names = []
+        for folder in self.site_packages:
+            names += [path.name for path in Path(folder).glob("*-info")]
+        return sorted(names)
 
 
 def find_interpreter(wanted: str | None, root: Path, environ: Mapping[str, str]) -> Interpreter:
     """`wanted` is a path, a command or a version. By default it is the Python under cardrun."""
-    if wanted is None:
-        found: str | None = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-    elif _VERSION.fullmatch(wanted):
-        ask = [find_uv_bin(), "python", "find", "--system", "--no-project", "--no-config", wanted]
-        found = _output(ask, environ)
-    else:
-        name = str(root / Path(wanted).expanduser()) if "/" in wanted else wanted
-        found = shutil.which(name, path=environ.get("PATH"))
+    advice = "Install it, or set 'python' to a path, a command on PATH or a version."
+    executable = _locate(wanted, root, environ)
+    if not executable:
+        raise Unavailable(f"The interpreter '{wanted}' was not found. {advice}")
+
+    output = _output_of([executable, "-I", "-c", _DESCRIBE_YOURSELF], environ)
     try:
-        return _read(_output([found, "-I", "-c", _FACTS], environ) if found else None, wanted)[0]
-    except (ValueError, TypeError):
-        raise Unavailable(
-            f"The interpreter '{wanted}' {'does not run' if found else 'was not found'}. "
-            "Install it, or set 'python' to a path, a command on PATH or a version."
-        ) from None
+        interpreter, _ = _read_description(output, wanted)
+    except (ValueError, TypeError, KeyError) as error:
+        raise Unavailable(f"The interpreter '{wanted}' does not run. {advice}") from error
+    return interpreter
 
 
-def find_interpreter_inside(
+def find_interpreter_in_image(
     container: Container, image: str, wanted: str | None
 ) -> tuple[Interpreter, dict[str, str]]:
     """An image's Python, and the variables that the image sets."""
-    name = f"python{wanted or 3}" if not wanted or _VERSION.fullmatch(wanted) else wanted
+    command = wanted or "python3"
+    if _VERSION.fullmatch(command):
+        command = f"python{command}"
+
     try:
-        said = container.engine.ask(*container.arguments(name, "-I", "-c", _FACTS))
-        interpreter, environ = _read(said.rpartition("\n")[2], name)
-    except (Unavailable, ValueError, TypeError) as cause:
+        output = container.engine.ask(*container.arguments(command, "-I", "-c", _DESCRIBE_YOURSELF))
+        interpreter, environ = _read_description(output, command)
+    except (Unavailable, ValueError, TypeError, KeyError) as error:
         raise Unavailable(
-            f"{name} does not run in the image {image}: {cause}. Set 'python' to the image's "
+            f"{command} does not run in the image {image}: {error}. Set 'python' to the image's "
             "interpreter, and check 'container-options'."
-        ) from None
-    environ.pop("HOSTNAME", None)
+        ) from error
+
+    environ.pop("HOSTNAME", None)  # Each container has another.
     return replace(interpreter, image=container.image), environ
 
 
-def _read(facts: str | None, name: str | None) -> tuple[Interpreter, dict[str, str]]:
-    executable, version, numbers, site_packages, is_virtual, environ = json.loads(facts or "")
-    if numbers < [3, 10]:
-        raise UsageError(f"'{name}' is Python {version.split()[0]}; jobs need 3.10 or later.")
-    return Interpreter(executable, version, site_packages, is_virtual), environ
+def _locate(wanted: str | None, root: Path, environ: Mapping[str, str]) -> str | None:
+    if wanted is None:
+        return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+
+    if _VERSION.fullmatch(wanted):
+        argv = [find_uv_bin(), "python", "find", "--system", "--no-project", "--no-config", wanted]
+        return _last_line(_output_of(argv, environ))
+
+    if "/" in wanted:
+        wanted = str(root / Path(wanted).expanduser())
+    return shutil.which(wanted, path=environ.get("PATH"))
 
 
-def _output(argv: list[str], environ: Mapping[str, str]) -> str | None:
+def _read_description(output: str, name: str | None) -> tuple[Interpreter, dict[str, str]]:
+    # A sitecustomize.py may have printed something before it.
+    facts = json.loads(_last_line(output))
+    if facts["version_numbers"] < _OLDEST_VERSION:
+        version = facts["version"].split()[0]
+        raise UsageError(f"'{name}' is Python {version}; jobs need 3.10 or later.")
+
+    interpreter = Interpreter(
+        executable=facts["executable"],
+        version=facts["version"],
+        site_packages=facts["site_packages"],
+        is_virtual=facts["is_virtual"],
+    )
+    return interpreter, facts["environ"]
+
+
+def _output_of(argv: list[str], environ: Mapping[str, str]) -> str:
+    """Empty if the command fails in any way."""
     try:
-        done = subprocess.run(
-            argv, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return os.fsdecode(done.stdout).strip().rpartition("\n")[2]
+        result = run_tool(argv, env=environ, timeout=_TIMEOUT)
+    except Unavailable:
+        return ""
+    return result.output if result.ok else ""
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2]

@@ -1,4 +1,4 @@
-"""Reading the requirement files of a disposable copy."""
+"""Reading the requirement files in a job's disposable copy of the source."""
 
 import re
 from collections.abc import Sequence
@@ -7,31 +7,60 @@ from pathlib import Path
 
 from cardrun.base.files import read_text
 
-_NESTED = re.compile(r"(?m)^\s*(?:-[rc]|--(?:requirement|constraint))[\s=]*(\S+)")
-# coverage.py is left to rise to what the guest needs.
-_PIN = re.compile(r"(?mi)^(?!coverage\W)([\w.-]+)(?:\[.*?\])?( *==[^#\\\n]+?) *(?:--hash|#|\\|$)")
+_NESTED_FILE = re.compile(r"(?m)^\s*(?:-[rc]|--(?:requirement|constraint))[\s=]*(\S+)")
+_PIN = re.compile(
+    r"""^(?!coverage\W)           # coverage.py must be free to rise to what the guest needs.
+        (?P<name>[\w.-]+)
+        (?:\[.*?\])?              # A constraint may have no extras.
+        (?P<version>[ ]*==[^#\\\n]+?)
+        [ ]*(?:--hash|\#|\\|$)
+    """,
+    re.MULTILINE | re.IGNORECASE | re.VERBOSE,
+)
 
 
 @dataclass
 class Requirements:
     # The contents of the files, and of those that they name with -r or -c.
     texts: list[str] = field(default_factory=list)
-    # What a later install must not replace.
+    # The exact versions in them, which a later install must not replace.
     pins: list[str] = field(default_factory=list)
+    # The extras that they ask of the project itself.
     extras: list[str] = field(default_factory=list)
 
 
-def read_requirements(files: Sequence[Path], build_dir: str) -> Requirements:
-    """Lines such as `-e .[test]` are taken out of the files: the wheel stands for the project."""
-    place = r"\./?" if build_dir == "." else rf"(?:\./)?{re.escape(build_dir)}/?"
-    itself = re.compile(rf"(?m)^(?:-e *|--editable[ =])?(?:file:)?{place}(?:\[(.*?)\])? *(?:#.*)?$")
-    queue, found = [file.resolve() for file in files], Requirements()
-    for file in (each for each in queue if each.is_file()):
-        if own := itself.findall(text := read_text(file)):
-            file.write_text(text := itself.sub("", text), encoding="utf-8")
-        found.texts.append(text)
-        found.extras += re.findall(r"[\w.-]+", " ".join(own))
-        found.pins += map("".join, _PIN.findall(text))
-        nested = ((file.parent / name).resolve() for name in _NESTED.findall(text))
-        queue += [each for each in nested if each not in queue]
-    return found
+def prepare_requirements(files: Sequence[Path], build_dir: str) -> Requirements:
+    """Read the files, and remove their lines such as `-e .[test]`. The wheel stands for those."""
+    project_line = _project_line_pattern(build_dir)
+    requirements = Requirements()
+
+    queue = [file.resolve() for file in files]
+    for file in queue:
+        if not file.is_file():
+            continue  # The installer will say so.
+
+        text = read_text(file)
+        for extras in project_line.findall(text):
+            requirements.extras += re.findall(r"[\w.-]+", extras)
+        if project_line.search(text):
+            text = project_line.sub("", text)
+            file.write_text(text, encoding="utf-8")
+
+        requirements.texts.append(text)
+        requirements.pins += [pin["name"] + pin["version"] for pin in _PIN.finditer(text)]
+
+        for name in _NESTED_FILE.findall(text):
+            nested = (file.parent / name).resolve()
+            if nested not in queue:
+                queue.append(nested)
+
+    return requirements
+
+
+def _project_line_pattern(build_dir: str) -> re.Pattern[str]:
+    """Matches a line that installs the project itself. Its one group holds the extras."""
+    editable = r"(?:-e *|--editable[ =])?"
+    folder = r"\./?" if build_dir == "." else rf"(?:\./)?{re.escape(build_dir)}/?"
+    extras = r"(?:\[(.*?)\])?"
+    comment = r" *(?:#.*)?"
+    return re.compile(rf"^{editable}(?:file:)?{folder}{extras}{comment}$", re.MULTILINE)

@@ -1,4 +1,4 @@
-"""Where a job's commands run (this host or its image), in which Python, with which variables."""
+"""Where a job's commands run: on this host or in an image, with which Python and variables."""
 
 import fnmatch
 import getpass
@@ -10,78 +10,98 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable
-from cardrun.envs.interpreter import find_interpreter, find_interpreter_inside
+from cardrun.config.schema import Settings
+from cardrun.envs.interpreter import find_interpreter, find_interpreter_in_image
 from cardrun.envs.venv import Venv
 from cardrun.model.jobs import Job
-from cardrun.pipeline.context import Context
+from cardrun.model.state import StateFolder
 from cardrun.process.container import Container, Engine, declared_volume, find_engine
 from cardrun.process.masking import Secrets
 from cardrun.process.run import Shell
 from cardrun.source.git import without_repository
 
-# What lets cardrun in is not for the build and the tests, whose logs are published.
-_SECRETS = re.compile(r"CARDRUN_(HTTP_TOKEN|\w+_URL|EXIT_FILE|STATE_DIR)|COVERAGE_.+_URL")
-_S3_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+# These are for cardrun alone. Builds and tests do not get them, since their logs are published.
+_OWN_VARIABLES = re.compile(r"CARDRUN_(HTTP_TOKEN|\w+_URL|EXIT_FILE|STATE_DIR)|COVERAGE_.+_URL")
+_S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
-# Images that this process has pulled, so that the sessions of one nox run agree on them.
-_pulled: set[str] = set()
+# The images that this process has pulled, so that all sessions of one nox run use the same ones.
+_pulled_images: set[str] = set()
 
 
 @dataclass(frozen=True)
-class Place:
+class Runtime:
     venv: Venv
     container: Container | None
-    # What commands inherit, and what they get in all.
+    # The variables that come from the host or the image, and all that a command gets.
     inherited: Mapping[str, str]
     env: dict[str, str]
     secrets: Secrets
 
+    def in_copy(self, checkout: Path, copy: Path) -> "Runtime":
+        """Make the entries of PYTHONPATH that lead into the checkout lead into the job's copy."""
+        python_path = self.env.get("PYTHONPATH")
+        if not python_path:
+            return self
+
+        entries = []
+        for entry in python_path.split(os.pathsep):
+            path = checkout / entry  # A relative entry is relative to the project.
+            if path.resolve().is_relative_to(checkout):
+                in_copy = copy / path.resolve().relative_to(checkout)
+                if in_copy.exists():
+                    path = in_copy
+            entries.append(str(path))
+
+        return replace(self, env=self.env | {"PYTHONPATH": os.pathsep.join(entries)})
+
     def shell(self, cwd: Path, log: Path, lock: int) -> Shell:
-        """For build and install commands."""
-        timeout = self.venv.settings.build_timeout
+        """A shell for build and install commands."""
         return Shell(
-            cwd, self.env, log, timeout, [lock], container=self.container, secrets=self.secrets
+            cwd=cwd,
+            env=self.env,
+            log=log,
+            timeout=self.venv.settings.build_timeout,
+            locks=[lock],
+            container=self.container,
+            secrets=self.secrets,
         )
 
 
-def place_of(context: Context, job: Job) -> Place:
-    settings, environ = job.settings, context.host.environ
-    passed = {
-        name: text
-        for name, text in environ.items()
-        if any(fnmatch.fnmatchcase(name, pattern) for pattern in settings.pass_env)
-    }
-    if settings.image:
-        container = _container(context, job, settings.image)
-        interpreter, inherited = find_interpreter_inside(container, settings.image, settings.python)
+def make_runtime(
+    job: Job, settings: Settings, environ: Mapping[str, str], state: StateFolder, console: Console
+) -> Runtime:
+    image = job.settings.image
+    if image:
+        container = _make_container(job, settings.project, environ, state, console)
+        interpreter, inherited = find_interpreter_in_image(container, image, job.settings.python)
         container = replace(container, python=interpreter.executable)
         # Our user has no home and no name in the image, and libraries ask for both.
-        inherited |= {"HOME": str(_home(context)), "USER": user_name()}
+        inherited |= {"HOME": str(state.container_home), "USER": user_name()}
     else:
-        container, interpreter = (
-            None,
-            find_interpreter(settings.python, context.settings.root, environ),
-        )
-        withheld = _S3_SECRETS if context.settings.top.store_is_remote else ()
-        inherited = {
-            name: text
-            for name, text in without_repository(environ).items()
-            if name not in withheld and not _SECRETS.fullmatch(name)
-        }
-    # Images often set this. uv compiles nothing, so every process would, on the cards' time.
+        container = None
+        interpreter = find_interpreter(job.settings.python, settings.root, environ)
+        inherited = _host_variables(environ, withhold_s3_keys=settings.top.store_is_remote)
+
+    # Images often set this. uv compiles nothing, so every process would, while it holds cards.
     inherited.pop("PYTHONDONTWRITEBYTECODE", None)
-    inherited |= passed
-    venv = Venv(context.state.env(job.name), interpreter, settings)
-    # The job's copy of the source is not part of the checkout.
-    own = {
-        "GIT_CEILING_DIRECTORIES": str(context.state.work_root),
+    for name, value in environ.items():
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in job.settings.pass_env):
+            inherited[name] = value
+
+    own_variables = {
         "CARDRUN_BACKEND": job.backend.name,
+        "CARDRUN_VENDOR": job.backend.vendor.name,
+        # git must not take the job's copy of the source for a part of the checkout.
+        "GIT_CEILING_DIRECTORIES": str(state.work_root),
     }
-    hidden = (*_S3_SECRETS, "CARDRUN_HTTP_TOKEN", *context.settings.workflow.secrets)
-    secrets = Secrets(environ.get(name, "") for name in hidden)
-    env = venv.activated(inherited | own | dict(settings.env))
-    return Place(venv, container, inherited, env, secrets)
+    venv = Venv(state.env(job.name), interpreter, job.settings)
+    env = venv.activated(inherited | own_variables | dict(job.settings.env))
+
+    secret_names = (*_S3_KEYS, "CARDRUN_HTTP_TOKEN", *settings.workflow.secrets)
+    secrets = Secrets([environ.get(name, "") for name in secret_names])
+    return Runtime(venv, container, inherited, env, secrets)
 
 
 def user_name() -> str:
@@ -91,36 +111,56 @@ def user_name() -> str:
         return f"uid{os.getuid()}"
 
 
-def volumes(context: Context, job: Job) -> list[str]:
-    project, environ = context.settings.project, context.host.environ
-    return [declared_volume(each, project, environ, _home(context)) for each in job.settings.mounts]
+def volume_options(
+    job: Job, project: Path, environ: Mapping[str, str], state: StateFolder
+) -> list[str]:
+    """The container engine's options for the setting `mounts`."""
+    home = state.container_home
+    home.mkdir(exist_ok=True)
+    return [declared_volume(mount, project, environ, home) for mount in job.settings.mounts]
 
 
-def _home(context: Context) -> Path:
-    (home := context.state.container_home).mkdir(exist_ok=True)
-    return home
+def _host_variables(environ: Mapping[str, str], *, withhold_s3_keys: bool) -> dict[str, str]:
+    variables = {}
+    for name, value in without_repository(environ).items():
+        is_withheld = _OWN_VARIABLES.fullmatch(name) or (withhold_s3_keys and name in _S3_KEYS)
+        if not is_withheld:
+            variables[name] = value
+    return variables
 
 
-def _container(context: Context, job: Job, image: str) -> Container:
-    settings, environ = job.settings, context.host.environ
-    mounts = volumes(context, job)
+def _make_container(
+    job: Job, project: Path, environ: Mapping[str, str], state: StateFolder, console: Console
+) -> Container:
+    settings = job.settings
+    volumes = volume_options(job, project, environ, state)
     engine = find_engine(settings.container_engine, environ)
-    stale = settings.always_pull and image not in _pulled
-    if stale or not (found := engine.image_id(image)):
-        found = _pull(context, job, engine, image)
-    container = Container(engine, found, settings.shm_size, settings.container_options, mounts)
-    return container.mounting(context.state.root).mounting(find_uv_bin(), read_only=True)
+    image_id = _obtain_image(job, engine, state, console)
+
+    container = Container(engine, image_id, settings.shm_size, settings.container_options, volumes)
+    return container.mounting(state.root).mounting(find_uv_bin(), read_only=True)
 
 
-def _pull(context: Context, job: Job, engine: Engine, image: str) -> str:
-    context.console.say(f"Pulling {image}.")
-    log = context.state.job(job.name) / "logs/pull.log"
-    shell = Shell(context.state.root, engine.environ, log, job.settings.build_timeout)
-    ended = shell.run(engine.path, "pull", "--", image)
-    if not ended.ok or not (found := engine.image_id(image)):
+def _obtain_image(job: Job, engine: Engine, state: StateFolder, console: Console) -> str:
+    """The id of the job's image, which is pulled first if need be."""
+    image = job.settings.image
+    assert image is not None
+
+    must_pull = job.settings.always_pull and image not in _pulled_images
+    if not must_pull and (image_id := engine.image_id(image)):
+        return image_id
+
+    console.say(f"Pulling {image}.")
+    log = state.job(job.name) / "logs/pull.log"
+    shell = Shell(state.root, engine.environ, log, job.settings.build_timeout)
+    result = shell.run(engine.path, "pull", "--", image)
+
+    image_id = engine.image_id(image) if result.ok else None
+    if not image_id:
         raise Unavailable(
             f"The image {image} cannot be pulled:\n{shell.tail(6)}\nCheck its name and this user's "
             "login to its registry."
         )
-    _pulled.add(image)
-    return found
+
+    _pulled_images.add(image)
+    return image_id

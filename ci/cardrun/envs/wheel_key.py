@@ -1,4 +1,7 @@
-"""A name for all that decides a wheel, besides the content of its source."""
+"""The key under which a built wheel is reused.
+
+It stands for all that decides a wheel, besides the content of its source.
+"""
 
 import os
 import platform
@@ -8,47 +11,81 @@ from dataclasses import replace
 from typing import Any
 
 from cardrun.base.hashing import digest
-from cardrun.envs.runtime import Place
-from cardrun.model.jobs import Job
-from cardrun.pipeline.archive import Tree
+from cardrun.config.schema import JobSettings
+from cardrun.envs.runtime import Runtime
+from cardrun.source.tree import SourceTree
 
-# Inherited variables that compilers and version tools read without any build file naming them.
+# Compilers and version tools read these variables, without any build file naming them.
 _ALWAYS_READ = re.compile(
     r"CC|CXX|FC|AR|LD|LDSHARED|\w*FLAGS|CPATH|\w*INCLUDE_PATH|LIBRARY_PATH|SOURCE_DATE_EPOCH"
     r"|(CMAKE|SKBUILD|MESON|MATURIN|SETUPTOOLS_SCM|VCS_VERSIONING|HATCH_BUILD|PDM_BUILD)_\w+"
     r"|\w+_(ARCH|ARCH_LIST|VERSIONING_BYPASS)|(CUDA|ROCM|HIP|XPU)_(HOME|PATH)|PBR_VERSION"
 )
-# These differ from shell to shell, or set only how fast a build is.
-_NEVER_READ = re.compile(
+# These variables differ from shell to shell, or only set how fast a build is.
+_NEVER_IN_KEY = re.compile(
     r"_|PATH|PWD|OLDPWD|HOME|USER|SHELL|SHLVL|TERM|TMPDIR|HOSTNAME|VIRTUAL_ENV|MAKEFLAGS|MAX_JOBS"
     r"|CMAKE_BUILD_PARALLEL_LEVEL|\w+_VISIBLE_DEVICES|CARDRUN_\w+|(?i:\w+_proxy)"
 )
-_BUILD_CODE = ("setup.py", "hatch_build.py", "CMakeLists.txt", "meson.build")
-_BUILD_FILES = (*_BUILD_CODE, "pyproject.toml", "Makefile")
+# With one of these files, the project's own code takes part in the build.
+_BUILD_CODE_FILES = ("setup.py", "hatch_build.py", "CMakeLists.txt", "meson.build")
+_BUILD_FILES = (*_BUILD_CODE_FILES, "pyproject.toml", "Makefile")
 
 
-def wheel_key(job: Job, tree: Tree, place: Place, pyproject: Mapping[str, Any]) -> str:
-    settings, manifest, environ = job.settings, tree.manifest, place.inherited
-    scripts = [*_BUILD_FILES, *re.findall(r"[\w./-]+", settings.build or "")]
-    paths = {os.path.normpath(f"{settings.build_dir}/{name}") for name in scripts}
-    texts = [
-        (tree.folder / name).read_text(errors="replace")
-        for name in paths.intersection(tree.files)
-        if (tree.folder / name).is_file()
+def wheel_key(
+    settings: JobSettings, tree: SourceTree, runtime: Runtime, pyproject: Mapping[str, Any]
+) -> str:
+    git_state = _git_state(tree) if _may_ask_git(settings, tree, pyproject) else None
+    recipe = [settings.build, settings.build_dir, settings.build_dependencies, settings.artifacts]
+    variables = _variables_read(settings, tree, runtime.inherited) | dict(settings.env)
+    system = [
+        runtime.venv.identity(runtime.inherited),
+        platform.machine(),
+        settings.image or platform.libc_ver(),
     ]
-    named = set(re.findall(r"\w+", " ".join([settings.build or "", *texts])))
-    inherited = {
-        name: value
-        for name, value in environ.items()
-        if (name in named or _ALWAYS_READ.fullmatch(name)) and not _NEVER_READ.fullmatch(name)
-    }
-    # Unless the version is written down and no code of the project's builds, git may count.
-    fixed = "version" in pyproject.get("project", {}) and not settings.build
-    fixed &= not any((tree.folder / settings.build_dir / name).exists() for name in _BUILD_CODE)
-    history = None if fixed or not manifest.history else replace(manifest.history, abbrev=0)
-    return digest(
-        [manifest.commit, replace(history, dirty=history.dirty[:1])] if history else None,
-        [settings.build, settings.build_dir, settings.build_dependencies, settings.artifacts],
-        inherited | dict(settings.env),
-        [place.venv.identity(environ), platform.machine(), settings.image or platform.libc_ver()],
-    )
+    return digest(git_state, recipe, variables, system)
+
+
+def _may_ask_git(settings: JobSettings, tree: SourceTree, pyproject: Mapping[str, Any]) -> bool:
+    if settings.build or "version" not in pyproject.get("project", {}):
+        return True
+
+    package_folder = tree.folder / settings.build_dir
+    return any((package_folder / name).exists() for name in _BUILD_CODE_FILES)
+
+
+def _git_state(tree: SourceTree) -> object:
+    history = tree.manifest.history
+    if history is None:
+        return None
+
+    # The length of a short hash differs between clones. Of the edits, it only matters whether
+    # there are any, since the content id covers the rest.
+    return [tree.manifest.commit, replace(history, abbrev=0, dirty=history.dirty[:1])]
+
+
+def _variables_read(
+    settings: JobSettings, tree: SourceTree, environ: Mapping[str, str]
+) -> dict[str, str]:
+    """The inherited variables that the build may read."""
+    mentioned = _words_in_build_files(settings, tree)
+
+    variables = {}
+    for name, value in environ.items():
+        may_be_read = name in mentioned or _ALWAYS_READ.fullmatch(name)
+        if may_be_read and not _NEVER_IN_KEY.fullmatch(name):
+            variables[name] = value
+    return variables
+
+
+def _words_in_build_files(settings: JobSettings, tree: SourceTree) -> set[str]:
+    """All words of the build command, of the scripts that it names, and of the usual files."""
+    command = settings.build or ""
+    words = set(re.findall(r"\w+", command))
+
+    names = [*_BUILD_FILES, *re.findall(r"[\w./-]+", command)]
+    candidates = {os.path.normpath(f"{settings.build_dir}/{name}") for name in names}
+    for name in candidates.intersection(tree.files):
+        file = tree.folder / name
+        if file.is_file():
+            words.update(re.findall(r"\w+", file.read_text(errors="replace")))
+    return words

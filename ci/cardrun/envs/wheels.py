@@ -1,109 +1,76 @@
-"""Reading a wheel, and building one through the standard hooks."""
+"""Reading a wheel."""
 
 import email
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from email.message import Message
 from pathlib import Path
-from typing import Any
 
 from packaging.utils import canonicalize_name
-from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing
 
-from cardrun.base.errors import Failed, Unavailable, UsageError
-from cardrun.envs.venv import Venv
-from cardrun.process.run import Shell
+from cardrun.base.errors import Unavailable
 
-_DEFAULT_BACKEND = "setuptools.build_meta:__legacy__"
+# Files below this folder of a wheel go into site-packages, like those at its top.
+_LIBRARY_FOLDER = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
 
 
 @dataclass(frozen=True)
 class Wheel:
     path: Path
-    # Its proper file name, which a URL need not have.
+    # Its proper file name, which its URL need not have.
     file_name: str
     name: str
     extras: list[str]
     # All that decides which other packages it brings.
     requirements: list[str]
-    # What it puts into site-packages, and the checksum of each.
+    # The checksum of each file, by its path in site-packages.
     files: dict[str, int]
     is_pytest_plugin: bool
 
 
-def read_wheel(path: Path, shown: str) -> Wheel:
+def read_wheel(path: Path, shown_as: str) -> Wheel:
     try:
         with zipfile.ZipFile(path) as archive:
-            (info,) = {
-                m[1] for n in archive.namelist() if (m := re.match(r"([^/]+)\.dist-info/", n))
-            }
-            metadata, facts = (
-                email.message_from_string(archive.read(f"{info}.dist-info/{each}").decode())
-                for each in ("METADATA", "WHEEL")
-            )
-            points = f"{info}.dist-info/entry_points.txt"
-            is_plugin = points in archive.namelist() and b"[pytest11]" in archive.read(points)
-            tags = zip(*(tag.split("-") for tag in facts.get_all("Tag", [])), strict=True)
-            files = {
-                re.sub(r"^[^/]+\.data/(pure|plat)lib/", "", each.filename): each.CRC
-                for each in archive.infolist()
-                if not each.is_dir()
-            }
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, IsADirectoryError):
-        raise Unavailable(f"{shown} is not a wheel, or is damaged.") from None
+            return _read(archive, path)
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, IsADirectoryError) as error:
+        raise Unavailable(f"{shown_as} is not a wheel, or is damaged.") from error
+
+
+def _read(archive: zipfile.ZipFile, path: Path) -> Wheel:
+    top_folders = {name.partition("/")[0] for name in archive.namelist() if "/" in name}
+    (dist_info,) = [folder for folder in top_folders if folder.endswith(".dist-info")]
+    metadata = _read_headers(archive, f"{dist_info}/METADATA")
+    tags = _read_headers(archive, f"{dist_info}/WHEEL").get_all("Tag", [])
+
+    entry_points = b""
+    if f"{dist_info}/entry_points.txt" in archive.namelist():
+        entry_points = archive.read(f"{dist_info}/entry_points.txt")
+
+    files = {}
+    for member in archive.infolist():
+        if not member.is_dir():
+            files[_LIBRARY_FOLDER.sub("", member.filename)] = member.CRC
+
     return Wheel(
         path=path,
-        file_name="-".join([info, *(".".join(dict.fromkeys(part)) for part in tags)]) + ".whl",
+        file_name=_file_name(dist_info.removesuffix(".dist-info"), tags),
         name=canonicalize_name(metadata.get("Name", "")),
-        extras=[canonicalize_name(each) for each in metadata.get_all("Provides-Extra", [])],
+        extras=[canonicalize_name(extra) for extra in metadata.get_all("Provides-Extra", [])],
         requirements=[*metadata.get_all("Requires-Dist", []), metadata.get("Requires-Python", "")],
         files=files,
-        is_pytest_plugin=is_plugin,
+        is_pytest_plugin=b"[pytest11]" in entry_points,
     )
 
 
-def build_requirements(pyproject: Mapping[str, Any]) -> list[str]:
-    system = pyproject.get("build-system", {})
-    requires = system.get("requires", ["setuptools>=40.8"]) if isinstance(system, dict) else None
-    if not isinstance(requires, list) or not all(isinstance(each, str) for each in requires):
-        raise UsageError("In pyproject.toml, build-system.requires must be a list of strings.")
-    return requires
+def _read_headers(archive: zipfile.ZipFile, name: str) -> Message:
+    return email.message_from_string(archive.read(name).decode())
 
 
-def build_standard(
-    venv: Venv,
-    shell: Shell,
-    pyproject: Mapping[str, Any],
-    run: Callable[[Shell, Sequence[str]], None],
-) -> None:
-    """Leave a wheel in dist/.
-
-    Front ends build in a temporary environment, whose random path gets into compiler command lines
-    and defeats ccache. This one stays in one place.
-    """
-
-    def runner(
-        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
-    ) -> None:
-        _, script, _, control = cmd
-        inside = shell.container and shell.container.mounting(script, read_only=True).mounting(
-            control
-        )
-        run(replace(shell, env={**shell.env, **(extra_environ or {})}, container=inside), cmd)
-
-    system = pyproject.get("build-system", {})
-    backend = system.get("build-backend", _DEFAULT_BACKEND)
-    try:
-        hooks = BuildBackendHookCaller(
-            str(shell.cwd), backend, system.get("backend-path"), runner, str(venv.python)
-        )
-        if more := hooks.get_requires_for_build_wheel():
-            venv.install(shell, *more)
-        hooks.build_wheel(str(shell.cwd / "dist"))
-    except (BackendUnavailable, HookMissing, ValueError) as error:
-        raise Failed(
-            f"The build backend {backend} cannot be used: {str(error).strip().splitlines()[-1]}\n"
-            "Check [build-system] in pyproject.toml."
-        ) from None
+def _file_name(name_and_version: str, tags: list[str]) -> str:
+    """The tags py2-none-any and py3-none-any are written together, as py2.py3-none-any."""
+    parts = [name_and_version]
+    for values in zip(*[tag.split("-") for tag in tags], strict=True):
+        parts.append(".".join(dict.fromkeys(values)))
+    return "-".join(parts) + ".whl"

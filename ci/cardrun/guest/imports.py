@@ -2,88 +2,118 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
+
+from .protocol import JobDescription
 
 
 class WheelFinder:
-    def __init__(self, job: Mapping[str, Any]) -> None:
-        self.site: str = job["site"]
-        self.tops = set(job["tops"])
-        # Test modules inside the packages, with their files.
-        self.tests: dict[str, str] = job["tests"]
-        self.sources = tuple(each + os.sep for each in job["sources"])
-        self.test_folders = tuple(each + os.sep for each in job["test_folders"])
-        # The job's environment is inside the checkout too.
-        self.environment = os.path.realpath(sys.prefix) + os.sep
+    """An import hook that comes before Python's own.
+
+    The tests run in a copy of the source, which pytest and the tests put on sys.path. Without this
+    hook, a module that the wheel forgot would be found there, and the tests would pass.
+    """
+
+    def __init__(self, job: JobDescription) -> None:
+        self._site_packages = job["site_packages"]
+        self._top_level_names = set(job["top_level_names"])
+        self._inner_tests = job["inner_tests"]
+        self._source_folders = tuple(folder + os.sep for folder in job["source_folders"])
+        self._test_folders = tuple(folder + os.sep for folder in job["test_folders"])
+        self._environment = os.path.realpath(sys.prefix) + os.sep
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        *parents, _ = parts = name.split(".")
-        if parts[0] not in self.tops:
-            if (
-                path is None
-                and self._wheel_is_asking()
-                and self._is_code(PathFinder.find_spec(name))
-            ):
-                raise _not_shipped(name)
-            return None
-        # A helper beside the tests may share its name with one of the wheel's modules.
-        if path is None and (first := PathFinder.find_spec(name)) and self._is_helper(first.origin):
-            return first
-        if path and self._is_helper(next(iter(path)) + os.sep):
-            return None
-        if name in self.tests:
-            return PathFinder.find_spec(name, [os.path.dirname(self.tests[name])])
-        if self._is_test(name):
-            return None
-        given = list(map(str, sys.path if path is None else path))
-        # A package that extends its __path__ keeps its own order.
-        places = [each for each in given if not self._is_source(each)]
-        installed = os.path.join(self.site, *parents)
-        if path is None or installed not in places:
-            places.insert(0, installed)
-        spec = PathFinder.find_spec(name, places)
-        if spec is None and (stray := PathFinder.find_spec(name, given)) and stray.origin:
-            raise _not_shipped(name)
-        return spec
+        """Python calls this for each import. None leaves the module to its other finders."""
+        is_top_level = path is None
 
-    def strays(self) -> list[str]:
-        """Files of the wheel's packages that were imported from a source tree all the same."""
-        return sorted(
-            file
-            for name, module in list(sys.modules.items())
-            if name.partition(".")[0] in self.tops and not self._is_test(name)
-            if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
-            if self._is_source(file) and not self._is_helper(file)
-        )
+        if not self._belongs_to_wheel(name):
+            if is_top_level and self._wheel_is_importing() and self._is_project_code(name):
+                raise _not_in_wheel(name)
+            return None
 
-    def _wheel_is_asking(self) -> bool:
-        """Whether an import statement of the wheel's own code is what we are answering."""
+        # A helper beside the tests may have the same name as one of the wheel's modules.
+        if is_top_level:
+            spec = PathFinder.find_spec(name)
+            if spec and self._is_test_helper(spec.origin):
+                return spec
+        elif path and self._is_test_helper(next(iter(path)) + os.sep):
+            return None
+
+        if name in self._inner_tests:
+            return PathFinder.find_spec(name, [os.path.dirname(self._inner_tests[name])])
+        if self._is_inner_test(name):
+            return None
+
+        return self._find_in_wheel(name, path)
+
+    def source_imports(self) -> list[str]:
+        """The files of the wheel's packages that were imported from a source tree all the same."""
+        files = []
+        for name, module in list(sys.modules.items()):
+            if not self._belongs_to_wheel(name) or self._is_inner_test(name):
+                continue
+
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(file, str) and self._is_source(file) and not self._is_test_helper(file):
+                files.append(file)
+        return sorted(files)
+
+    def _find_in_wheel(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        search_path = [str(folder) for folder in (sys.path if path is None else path)]
+        allowed = [folder for folder in search_path if not self._is_source(folder)]
+
+        # A package that has extended its own __path__ keeps its order.
+        parent_packages = name.split(".")[:-1]
+        installed = os.path.join(self._site_packages, *parent_packages)
+        if path is None or installed not in allowed:
+            allowed.insert(0, installed)
+
+        spec = PathFinder.find_spec(name, allowed)
+        if spec:
+            return spec
+
+        in_source = PathFinder.find_spec(name, search_path)
+        if in_source and in_source.origin:
+            raise _not_in_wheel(name)
+        return None
+
+    def _wheel_is_importing(self) -> bool:
+        """Whether the import statement that `find_spec` is answering is in the wheel's code."""
         frame = sys._getframe(2)
         while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
             frame = frame.f_back
-        module = str(frame.f_globals.get("__name__"))
-        is_test = self._is_test(module) or "test" in module.rpartition(".")[2]
-        return module.partition(".")[0] in self.tops and not is_test
 
-    def _is_code(self, spec: ModuleSpec | None) -> bool:
-        origin = spec and spec.origin
-        return bool(origin and self._is_source(origin) and not self._is_helper(origin))
+        importer = str(frame.f_globals.get("__name__"))
+        # A shipped module such as pkg.testing may import the tests' helpers.
+        may_use_helpers = self._is_inner_test(importer) or "test" in importer.rpartition(".")[2]
+        return self._belongs_to_wheel(importer) and not may_use_helpers
 
-    def _is_helper(self, path: str | None) -> bool:
-        return bool(path and path.startswith(self.test_folders))
+    def _belongs_to_wheel(self, module: str) -> bool:
+        return module.partition(".")[0] in self._top_level_names
 
-    def _is_test(self, name: str) -> bool:
-        return any(name == each or name.startswith(each + ".") for each in self.tests)
+    def _is_project_code(self, module: str) -> bool:
+        spec = PathFinder.find_spec(module)
+        if not spec or not spec.origin:
+            return False
+        return self._is_source(spec.origin) and not self._is_test_helper(spec.origin)
+
+    def _is_test_helper(self, path: str | None) -> bool:
+        return path is not None and path.startswith(self._test_folders)
+
+    def _is_inner_test(self, module: str) -> bool:
+        return any(module == test or module.startswith(test + ".") for test in self._inner_tests)
 
     def _is_source(self, path: str) -> bool:
-        real = os.path.realpath(path) + os.sep
-        return real.startswith(self.sources) and not real.startswith(self.environment)
+        real_path = os.path.realpath(path) + os.sep
+        # The job's environment lies inside the checkout too.
+        if real_path.startswith(self._environment):
+            return False
+        return real_path.startswith(self._source_folders)
 
 
-def _not_shipped(name: str) -> ModuleNotFoundError:
+def _not_in_wheel(name: str) -> ModuleNotFoundError:
     message = f"No module named {name!r} in the wheel, though the source has it"
     return ModuleNotFoundError(message, name=name)

@@ -1,7 +1,7 @@
 """The markers and fixtures. Plain pytest loads this too, through the package's entry point."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -32,32 +32,47 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     backend = os.environ.get("CARDRUN_BACKEND")
-    if backend and (reason := skip_reason(item, backend)):
+    if not backend:
+        return
+
+    vendor = os.environ.get("CARDRUN_VENDOR", backend)
+    reason = skip_reason(item, backend, {backend, vendor})
+    if reason:
         pytest.skip(reason)
 
 
-def skip_reason(item: pytest.Item, backend: str) -> str | None:
+def skip_reason(item: pytest.Item, backend: str, marker_names: Collection[str]) -> str | None:
+    """Why the test's markers keep it off a backend, which they know by `marker_names`."""
     for mark in item.iter_markers("skip_backend"):
-        if backend in mark.args:
+        if any(name in mark.args for name in marker_names):
             return str(mark.kwargs.get("reason") or f"skipped on {backend}")
+
     for mark in item.iter_markers("backends"):
-        if backend not in mark.args:
-            return f"only on {', '.join(map(str, mark.args))}"
+        if not any(name in mark.args for name in marker_names):
+            return "only on " + ", ".join(str(name) for name in mark.args)
+
     return None
 
 
 def marked_cards(item: pytest.Item) -> object:
+    """The argument of the test's closest `cards` marker, unchecked. None if it has none."""
     mark = item.get_closest_marker("cards")
-    return next(iter((*mark.args, *mark.kwargs.values())), None) if mark else None
+    if mark is None:
+        return None
+
+    arguments = [*mark.args, *mark.kwargs.values()]
+    return arguments[0] if arguments else None
 
 
 @pytest.fixture
 def cards(request: pytest.FixtureRequest) -> list[int]:
     """The host's indices of this test's cards. Outside a job: as many as it asks for, from 0."""
-    if given := os.environ.get("CARDRUN_CARDS"):
-        return [int(index) for index in given.split(",")]
-    wanted = marked_cards(request.node)
-    return list(range(wanted if isinstance(wanted, int) else 1))
+    leased = os.environ.get("CARDRUN_CARDS")
+    if leased:
+        return [int(index) for index in leased.split(",")]
+
+    count = marked_cards(request.node)
+    return list(range(count)) if isinstance(count, int) else [0]
 
 
 @pytest.fixture
@@ -70,16 +85,16 @@ def port() -> int:
 
 @pytest.fixture
 def serve(port: int, tmp_path_factory: pytest.TempPathFactory) -> Iterator["Servers"]:
-    """Start a server and wait for its health. The first gets `port`; all stop after the test."""
+    """Start a server and wait for its health. The first gets `port`. All stop after the test."""
     from .servers import Servers
 
-    with Servers(tmp_path_factory, port) as servers:
+    with Servers(tmp_path_factory, first_port=port) as servers:
         yield servers
 
 
 @pytest.fixture(scope="module")
 def serve_module(tmp_path_factory: pytest.TempPathFactory) -> Iterator["Servers"]:
-    """As `serve`, for a server that a file's tests share."""
+    """Like `serve`, for a server that all tests of a file share."""
     from .servers import Servers
 
     with Servers(tmp_path_factory) as servers:

@@ -1,7 +1,4 @@
-"""The plugin through which a job drives one pytest process: it follows a plan and logs events.
-
-Events are lines of JSON, written as they happen, so that a crash loses none of them.
-"""
+"""The pytest plugin of a job's test process. It makes the process run what its plan says."""
 
 import json
 import os
@@ -13,179 +10,168 @@ from typing import Any
 import pytest
 
 from . import startup
+from .events import REASON, EventLog
 from .plugin import marked_cards, skip_reason
+from .protocol import PLAN_OPTION, PlanEntry, ProcessPlan
 from .selection import selects
 
-_MOST_TEXT = 200_000
-_REFUSAL = pytest.StashKey[str]()
+# The message with which a test is to fail instead of running.
+_FAILURE = pytest.StashKey[str]()
+_RUN: PlanEntry = {"action": "run", "message": "", "reason": None, "marked_cards": None}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    startup.start_collecting()
-    # An option and not a variable, so that a pytest which a test starts is left alone.
-    parser.addoption("--cardrun-plan", help="the plan of this process, written by cardrun")
+    startup.resume_garbage_collection()
+    # It is an option and not a variable, so that a pytest which a test starts is left alone.
+    parser.addoption(PLAN_OPTION, help="the plan of this process, written by cardrun")
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    if startup.failure:
-        raise pytest.UsageError(f"coverage could not start: {startup.failure}")
-    # pytest-cov would take over the tracer and judge this process's share as if it were the whole.
+    if startup.coverage_error:
+        raise pytest.UsageError(f"coverage could not start: {startup.coverage_error}")
+
+    # pytest-cov would take over the tracer, and judge this one process as if it were the whole.
     early_config.known_args_namespace.cov_source = []
-    _see_through_links()
+    _let_pytest_follow_links()
     yield
 
 
-def _see_through_links() -> None:
-    """pytest names a file's module by comparing paths, and ours are links to the installed files.
-
-    Without this it would take ns/functools/ for the standard library's, and skip its doctests.
-    """
-    pathlib: Any = sys.modules.get("_pytest.pathlib")
-    if matches := getattr(pathlib, "spec_matches_module_path", None):
-        pathlib.spec_matches_module_path = lambda spec, path: (
-            matches(spec, path) or matches(spec, path.resolve())
-        )
-
-
 def pytest_configure(config: pytest.Config) -> None:
-    if path := config.getoption("cardrun_plan"):
-        config.pluginmanager.register(_Runner(config, json.loads(Path(path).read_text())))
+    plan_file = config.getoption(PLAN_OPTION)
+    if not plan_file:
+        return
+
+    plan: ProcessPlan = json.loads(Path(plan_file).read_text())
+    events = EventLog(config, plan["events_file"])
+    config.pluginmanager.register(events)
+    config.pluginmanager.register(_PlanFollower(plan, config.rootpath, events))
 
 
-class _Runner:
-    def __init__(self, config: pytest.Config, plan: dict[str, Any]) -> None:
-        self.plan, self.root = plan, config.rootpath
-        self.done = set(plan["done"])
-        self.folders = {str(parent) for file in plan["files"] for parent in Path(file).parents}
-        # Under pytest-xdist the workers collect, and the controller hears of all their reports.
-        self.reports = not hasattr(config, "workerinput")
-        self.events = os.open(plan["events"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
-        # Held now, since tests patch these.
-        self._write, self._dumps = os.write, json.JSONEncoder().encode
+def _let_pytest_follow_links() -> None:
+    """pytest finds a file's module name by comparing paths, and ours are links to installed files.
 
-    def tell(self, event: str, **facts: object) -> None:
-        self._write(self.events, (self._dumps({"event": event, **facts}) + "\n").encode())
+    Without this, it would take ns/functools/ for the standard library's and skip its doctests.
+    """
+    pytest_pathlib: Any = sys.modules.get("_pytest.pathlib")
+    matches = getattr(pytest_pathlib, "spec_matches_module_path", None)
+    if matches is None:
+        return
+
+    def matches_link_or_target(spec: object, path: Path) -> bool:
+        return bool(matches(spec, path) or matches(spec, path.resolve()))
+
+    pytest_pathlib.spec_matches_module_path = matches_link_or_target
+
+
+class _PlanFollower:
+    def __init__(self, plan: ProcessPlan, root: Path, events: EventLog) -> None:
+        self._plan = plan
+        self._root = root
+        self._events = events
+        self._done = set(plan["done"])
+        self._ignored = self._done | set(plan["ignore"])
+
+        self._own_paths = set(plan["files"])
+        for file in plan["files"]:
+            self._own_paths.update(str(folder) for folder in Path(file).parents)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        name = os.path.relpath(collection_path, self.root)
-        if (
-            name in self.done
-            or name in self.plan["ignore"]
-            or _imports_cardrun(name, collection_path)
-        ):
+        """True ignores a path. None leaves it to pytest and the project's conftest.py."""
+        path = os.path.relpath(collection_path, self._root)
+        if path in self._ignored or _imports_cardrun(path, collection_path):
             return True
-        ours = self.plan["rest"] or name in self.plan["files"] or name in self.folders
+
+        if self._plan["runs_other_files"] or path in self._own_paths:
+            return None
         # pytest 7 reaches the tests of a package through its __init__.py.
-        return None if ours or collection_path.name == "__init__.py" else True
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
-        if is_file := isinstance(collector, pytest.File):
-            self.tell("importing", id=collector.nodeid)
-        if (yield).excinfo is None and is_file:
-            self.tell("imported", id=collector.nodeid)
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if self.reports and not report.passed:
-            self._tell_report(report)
+        if collection_path.name == "__init__.py":
+            return None
+        return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> None:
-        kept: list[pytest.Item] = []
-        dropped: list[pytest.Item] = []
+        selected = []
+        deselected = []
         for item in items:
-            (kept if self._is_ours(item) else dropped).append(item)
-        items[:] = kept
-        config.hook.pytest_deselected(items=dropped)
+            entry = self._entry_for(item)
+            if entry["action"] != "other" and self._is_wanted(item):
+                self._apply(entry, item)
+                selected.append(item)
+            else:
+                deselected.append(item)
 
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.tell("collected", ids=[item.nodeid for item in session.items])
+        items[:] = selected
+        config.hook.pytest_deselected(items=deselected)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if refusal := item.stash.get(_REFUSAL, None):
-            pytest.fail(refusal, pytrace=False)
+        if _FAILURE in item.stash:
+            pytest.fail(item.stash[_FAILURE], pytrace=False)
 
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
-        if self.reports:
-            self.tell("started", id=nodeid)
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self.reports:
-            self._tell_report(report)
-
-    def pytest_sessionfinish(self) -> None:
-        self.tell("finished" if self.reports else "worker", strays=startup.stray_modules())
-
-    def _is_ours(self, item: pytest.Item) -> bool:
-        """Apply the plan to an item, and tell whether this process is to report it."""
-        only = self.plan["only"]
-        if item.nodeid in self.done or (
-            only and not any(selects(each, item.nodeid) for each in only)
-        ):
+    def _is_wanted(self, item: pytest.Item) -> bool:
+        if item.nodeid in self._done:
             return False
-        entry = self._entry(item)
-        if entry["action"] == "other":
-            return False
-        exclusions = [each for each in self.plan["exclude"] if selects(each, item.nodeid)]
-        for each in exclusions:
-            self.tell("excluded", pattern=each)
-        if exclusions or entry["action"] == "skip":
-            reason = self.plan["exclude"][exclusions[0]] if exclusions else entry["reason"]
-            item.add_marker(pytest.mark.skip(reason=reason), append=False)
-        elif refusal := entry["reason"] or self._disagreement(item, entry["cards"]):
-            item.stash[_REFUSAL] = refusal
-        return True
+        only = self._plan["only"]
+        return not only or any(selects(selector, item.nodeid) for selector in only)
 
-    def _entry(self, item: pytest.Item) -> dict[str, Any]:
+    def _entry_for(self, item: pytest.Item) -> PlanEntry:
         """The plan's entry for the test, or else for its class or its file."""
-        entries = self.plan["files"].get(os.path.relpath(item.path, self.root), {})
+        entries = self._plan["files"].get(os.path.relpath(item.path, self._root), {})
+
         names = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
         names.append(getattr(item, "originalname", item.name))
         while names and "::".join(names) not in entries:
             names.pop()
-        return dict(entries.get("::".join(names), {"action": "run", "reason": "", "cards": None}))
 
-    def _disagreement(self, item: pytest.Item, planned: int | None) -> str | None:
+        return entries.get("::".join(names), _RUN)
+
+    def _apply(self, entry: PlanEntry, item: pytest.Item) -> None:
+        """Make a test skip or fail, if the plan says so or its markers disagree with the plan."""
+        exclude = self._plan["exclude"]
+        patterns = [pattern for pattern in exclude if selects(pattern, item.nodeid)]
+        for pattern in patterns:
+            self._events.write({"event": "excluded", "pattern": pattern})
+
+        if patterns:
+            _skip(item, exclude[patterns[0]], "excluded")
+        elif entry["action"] == "skip":
+            _skip(item, entry["message"], entry["reason"])
+        elif entry["action"] == "fail":
+            _fail(item, entry["message"], entry["reason"])
+        elif disagreement := self._marker_disagreement(item, entry):
+            _fail(item, disagreement, "wrong_marker")
+
+    def _marker_disagreement(self, item: pytest.Item, entry: PlanEntry) -> str | None:
+        """The host has read the markers without importing the file, so it may have missed one."""
+        plan = self._plan
         advice = (
             "only at run time, after the test was routed. Write the marker with literal arguments "
             "on the test, its class or pytestmark."
         )
-        if (wanted := marked_cards(item)) not in (None, planned, self.plan["cards"]):
-            return f"It was given {self.plan['cards']} cards, and cards({wanted}) showed {advice}"
-        if reason := skip_reason(item, self.plan["backend"]):
-            return f"A marker that keeps it off {self.plan['backend']} ({reason}) showed {advice}"
+
+        cards = marked_cards(item)
+        if cards not in (None, entry["marked_cards"], plan["cards"]):
+            return f"It was given {plan['cards']} cards, and cards({cards}) showed {advice}"
+
+        reason = skip_reason(item, plan["backend"], plan["marker_names"])
+        if reason:
+            return f"A marker that keeps it off {plan['backend']} ({reason}) showed {advice}"
         return None
 
-    def _tell_report(self, report: pytest.TestReport | pytest.CollectReport) -> None:
-        message = detail = ""
-        if hasattr(report, "wasxfail") and report.skipped:
-            message = f"expected failure: {report.wasxfail}"
-        elif isinstance(report.longrepr, tuple):
-            message = report.longrepr[2].removeprefix("Skipped: ")
-        elif not report.passed:
-            detail = report.longreprtext
-            errors = [line[1:].strip() for line in detail.splitlines() if line.startswith("E ")]
-            crash = getattr(report.longrepr, "reprcrash", None)
-            message = crash.message if crash else (errors or detail.splitlines() or [""])[-1]
-            detail += "".join(f"\n----- {title} -----\n{text}" for title, text in report.sections)
-        if len(detail) > _MOST_TEXT:
-            detail = f"{detail[: _MOST_TEXT // 2]}\n[...]\n{detail[-_MOST_TEXT // 2 :]}"
-        self.tell(
-            "report",
-            id=report.nodeid,
-            phase="subtest" if hasattr(report, "context") else report.when,
-            outcome=report.outcome,
-            seconds=getattr(report, "duration", 0.0),
-            message=message[:2000],
-            detail=detail,
-            properties={str(k): str(v) for k, v in getattr(report, "user_properties", ())},
-        )
+
+def _skip(item: pytest.Item, message: str, reason: str | None) -> None:
+    item.add_marker(pytest.mark.skip(reason=message), append=False)
+    item.stash[REASON] = reason
 
 
-def _imports_cardrun(name: str, path: Path) -> bool:
-    """--doctest-modules would import these two, and cardrun is not in the job's environment."""
-    return name in ("noxfile.py", "tasks.py") and b"cardrun" in path.read_bytes()
+def _fail(item: pytest.Item, message: str, reason: str | None) -> None:
+    item.stash[_FAILURE] = message
+    item.stash[REASON] = reason
+
+
+def _imports_cardrun(path: str, file: Path) -> bool:
+    """--doctest-modules would import these two files, and the job's environment lacks cardrun."""
+    return path in ("noxfile.py", "tasks.py") and b"cardrun" in file.read_bytes()

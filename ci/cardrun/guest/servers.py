@@ -1,4 +1,4 @@
-"""Starting a server for a test, waiting for its health, and stopping it."""
+"""Starting a server for a test, waiting until it is healthy, and stopping it."""
 
 import contextlib
 import http.client
@@ -18,25 +18,34 @@ from pathlib import Path
 
 import pytest
 
-_GRACE = 10.0
-_turn = itertools.count()
+_SECONDS_FROM_TERM_TO_KILL = 10.0
+_MAX_REQUEST_SECONDS = 30.0
+_ANY_PORT = 0
+# Ports are handed out in turn, so that two calls give different ones before either is in use.
+_port_counter = itertools.count()
 
 
 def free_port() -> int:
-    """The next unused port of the leased range; outside a job, any that the system offers."""
-    candidates = [0]
-    if leased := os.environ.get("CARDRUN_PORTS"):
-        first, last = map(int, leased.split("-"))
-        # The workers of pytest-xdist share the range, so each keeps to its own part.
-        worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-        workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
-        candidates = list(range(first + worker % workers, last + 1, workers))
-    for _ in candidates:
+    """The next unused port of the leased range. Outside a job, any that the system offers."""
+    leased = os.environ.get("CARDRUN_PORTS")
+    ports = _own_ports(leased) if leased else [_ANY_PORT]
+
+    for _ in ports:
+        candidate = ports[next(_port_counter) % len(ports)]
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind(("127.0.0.1", candidates[next(_turn) % len(candidates)]))
+            probe.bind(("127.0.0.1", candidate))
             return int(probe.getsockname()[1])
+
     pytest.fail(f"Every port of CARDRUN_PORTS={leased} is in use.", pytrace=False)
+
+
+def _own_ports(leased: str) -> list[int]:
+    """The workers of pytest-xdist share one range, so each keeps to its own part of it."""
+    first, last = (int(port) for port in leased.split("-"))
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    return list(range(first + worker % workers, last + 1, workers))
 
 
 @dataclass(frozen=True)
@@ -53,15 +62,19 @@ class Server:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:])
 
     def stop(self) -> None:
-        """TERM to the server and its workers, a grace period, then KILL."""
-        deadline = time.monotonic() + _GRACE
+        """Send SIGTERM to the server and its workers, and SIGKILL to those that stay."""
+        group = self.process.pid
+        deadline = time.monotonic() + _SECONDS_FROM_TERM_TO_KILL
+
+        # killpg raises as soon as the whole group is gone.
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGTERM)
+            os.killpg(group, signal.SIGTERM)
             while time.monotonic() < deadline:
                 self.process.poll()
-                os.killpg(self.process.pid, 0)
+                os.killpg(group, 0)
                 time.sleep(0.02)
-            os.killpg(self.process.pid, signal.SIGKILL)
+            os.killpg(group, signal.SIGKILL)
+
         self.process.wait()
 
 
@@ -70,7 +83,8 @@ class Servers(contextlib.ExitStack):
 
     def __init__(self, folders: pytest.TempPathFactory, first_port: int | None = None) -> None:
         super().__init__()
-        self._folders, self._next_port = folders, first_port
+        self._folders = folders
+        self._first_port = first_port
 
     def __call__(
         self,
@@ -82,58 +96,72 @@ class Servers(contextlib.ExitStack):
         cwd: str | os.PathLike[str] | None = None,
         port: int | None = None,
     ) -> Server:
-        """Start `command` and return once `health` answers with success.
+        """Start `command`, and return once `health` answers with success.
 
-        {port} expands in the command, in `health` and in the values of `env`, and the server also
-        finds its port in PORT.
+        {port} expands in the command, in `health` and in the values of `env`. The server also finds
+        its port in the variable PORT.
         """
-        port, self._next_port = port or self._next_port or free_port(), None
+        port = port or self._first_port or free_port()
+        self._first_port = None
 
         def expand(text: object) -> str:
             return str(text).replace("{port}", str(port))
 
-        argv = list(map(expand, shlex.split(command) if isinstance(command, str) else command))
-        variables = {name: expand(value) for name, value in {"PORT": port, **(env or {})}.items()}
-        folder = os.environ.get("CARDRUN_LOGS") or self._folders.getbasetemp()
-        log, name = tempfile.mkstemp(".log", f"server-{port}-", folder)
-        os.fchmod(log, 0o644)
-        try:
-            process = subprocess.Popen(
-                argv,
-                cwd=cwd,
-                env={"PYTHONUNBUFFERED": "1", **os.environ, **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        finally:
-            os.close(log)
-        server = Server(port, process, Path(name))
+        words = shlex.split(command) if isinstance(command, str) else command
+        argv = [expand(word) for word in words]
+        variables = {"PYTHONUNBUFFERED": "1", **os.environ, "PORT": str(port)}
+        for name, value in (env or {}).items():
+            variables[name] = expand(value)
+
+        server = self._start(argv, port, variables, cwd)
         self.callback(server.stop)
-        url = expand(health) if "://" in health else f"{server.url}/{health.lstrip('/')}"
-        if trouble := _await_health(server, url, timeout):
+
+        health_url = expand(health) if "://" in health else f"{server.url}/{health.lstrip('/')}"
+        problem = _wait_until_healthy(server, health_url, timeout)
+        if problem:
             pytest.fail(
-                f"The server `{shlex.join(argv)}` {trouble}. Its log, {name}, ends:\n"
-                + server.tail(),
+                f"The server `{shlex.join(argv)}` {problem}. Its log, {server.log}, ends:\n"
+                f"{server.tail()}",
                 pytrace=False,
             )
         return server
 
+    def _start(
+        self, argv: list[str], port: int, env: dict[str, str], cwd: str | os.PathLike[str] | None
+    ) -> Server:
+        folder = os.environ.get("CARDRUN_LOGS") or self._folders.getbasetemp()
+        log_fd, log_path = tempfile.mkstemp(prefix=f"server-{port}-", suffix=".log", dir=folder)
+        try:
+            os.fchmod(log_fd, 0o644)
+            process = subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log_fd,
+                stderr=log_fd,
+                start_new_session=True,
+            )
+        finally:
+            os.close(log_fd)
+        return Server(port, process, Path(log_path))
 
-def _await_health(server: Server, url: str, timeout: float) -> str | None:
+
+def _wait_until_healthy(server: Server, url: str, timeout: float) -> str | None:
+    """Return None once the server is healthy, or else what went wrong."""
     # Runners often set a proxy, which knows nothing of this machine's ports.
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + timeout
-    while (code := server.process.poll()) is None:
+
+    while server.process.poll() is None:
         try:
-            opener.open(url, timeout=min(timeout, 30)).close()
+            opener.open(url, timeout=min(timeout, _MAX_REQUEST_SECONDS)).close()
+            return None
         except (OSError, http.client.HTTPException) as error:
             if isinstance(error, urllib.error.HTTPError):
                 error.close()
             if time.monotonic() > deadline:
                 return f"was not healthy at {url} within {timeout:g} s ({error})"
-            time.sleep(0.05)
-        else:
-            return None
-    return f"exited with code {code} before it was healthy"
+        time.sleep(0.05)
+
+    return f"exited with code {server.process.returncode} before it was healthy"

@@ -7,65 +7,95 @@ from typing import Any
 
 import pytest
 
+# One value for each of the marker's names, such as (8, 4096, torch.float16).
+Shape = Sequence[Any]
 
-def given_words() -> list[str]:
+
+def words_from_user() -> list[str]:
+    """The shape that the user has typed, such as ["8", "4096", "float16"]. Empty for a sweep."""
     return shlex.split(os.environ.get("CARDRUN_SHAPE", ""))
 
 
-def declared(node: pytest.Item) -> tuple[list[str], Sequence[Sequence[Any]]]:
+def read_marker(item: pytest.Item) -> tuple[list[str], list[Shape]]:
     """The names and the shapes of a test's marker. Both are empty if it has none."""
-    if not (mark := node.get_closest_marker("shapes")):
+    mark = item.get_closest_marker("shapes")
+    if mark is None:
         return [], []
+
     try:
-        text, listed = mark.args
+        text, values = mark.args
         names = text.replace(",", " ").split()
-        shapes = [each if isinstance(each, tuple | list) else [each] for each in listed]
-        if shapes and {len(each) for each in shapes} == {len(names)}:
-            return names, shapes
+        shapes: list[Shape] = [
+            value if isinstance(value, tuple | list) else [value] for value in values
+        ]
     except (ValueError, TypeError, AttributeError):
-        pass
-    pytest.fail(
-        f"{node.name}: the marker needs names, and shapes with a value for each, such as "
-        'shapes("batch dtype", [(1, "float32"), (8, "float16")]).',
-        pytrace=False,
-    )
+        names, shapes = [], []
+
+    if not shapes or any(len(shape) != len(names) for shape in shapes):
+        pytest.fail(
+            f"{item.name}: the marker needs names, and shapes with a value for each, such as "
+            'shapes("batch dtype", [(1, "float32"), (8, "float16")]).',
+            pytrace=False,
+        )
+    return names, shapes
 
 
 def parametrize(metafunc: pytest.Metafunc) -> None:
-    names, shapes = declared(metafunc.definition)
+    names, shapes = read_marker(metafunc.definition)
     if not names:
         return
-    if len(words := given_words()) == len(names):
-        columns = zip(*shapes, strict=True)
-        shapes = [list(map(_value, names, words, columns))]
-    ids = list(map(shape_id, shapes))
-    for name in (each for each in ids if ids.count(each) > 1 or " at 0x" in each):
-        pytest.fail(
-            f"A shape needs a lasting name of its own, and '{name}' is none.", pytrace=False
-        )
+
+    words = words_from_user()
+    if len(words) == len(names):
+        shapes = [_shape_from_words(words, names, shapes)]
+
+    # Baselines know a benchmark by its id, so that must be unique and the same in every run.
+    ids = [shape_id(shape) for shape in shapes]
+    for id_ in ids:
+        if ids.count(id_) > 1 or " at 0x" in id_:
+            message = f"A shape needs a lasting name of its own, and '{id_}' is none."
+            pytest.fail(message, pytrace=False)
+
     metafunc.parametrize(names, shapes, ids=ids)
 
 
-def shape_id(values: Sequence[Any]) -> str:
-    return "-".join(map(word_for, values))
+def shape_id(shape: Shape) -> str:
+    return "-".join(word_for(value) for value in shape)
 
 
 def word_for(value: object) -> str:
-    """torch.float16 and numpy.float16 are both float16."""
-    parts = str(getattr(value, "__name__", value)).split(".")
-    dotted = not isinstance(value, str) and all(map(str.isidentifier, parts))
-    return parts[-1] if dotted else ".".join(parts)
+    """How a user spells a value. torch.float16 and numpy.float16 are both "float16"."""
+    if isinstance(value, str):
+        return str(value)
+
+    text = str(getattr(value, "__name__", value))
+    parts = text.split(".")
+    if all(part.isidentifier() for part in parts):
+        return parts[-1]
+    return text
 
 
-def _value(name: str, word: str, column: Sequence[Any]) -> Any:
-    """A declared value of that spelling, or else a new one of the declared type."""
-    known = {word_for(each): each for each in column}
-    if word in known:
-        return known[word]
+def _shape_from_words(words: list[str], names: list[str], declared: list[Shape]) -> Shape:
+    shape = []
+    for position, name in enumerate(names):
+        declared_values = [declared_shape[position] for declared_shape in declared]
+        shape.append(_value_from_word(words[position], name, declared_values))
+    return shape
+
+
+def _value_from_word(word: str, name: str, declared_values: list[Any]) -> Any:
+    """The declared value of that spelling, or else a new value of a declared type."""
+    by_word = {word_for(value): value for value in declared_values}
+    if word in by_word:
+        return by_word[word]
+
+    declared_types = {type(value) for value in declared_values}
     for kind in (int, float, str):
-        if any(type(each) is kind for each in column):
+        if kind in declared_types:
             try:
                 return kind(word)
             except ValueError:
                 continue
-    pytest.fail(f"'{word}' is no value for {name}, which takes {', '.join(known)}.", pytrace=False)
+
+    message = f"'{word}' is no value for {name}, which takes {', '.join(by_word)}."
+    pytest.fail(message, pytrace=False)

@@ -1,12 +1,12 @@
 """Saving on SIGTERM, while the process still ends as it would unmeasured.
 
-Our handler is in place only while the program leaves SIGTERM at its default, and the program is
-not shown it. A Python handler cannot run while the main thread is inside C, so the handler is a
-one-shot: once it has fired, the next SIGTERM kills. Three parties can then send that one:
+Our handler is in place only while the program leaves SIGTERM at its default, and the program does
+not see it. A Python handler cannot run while the main thread is inside C code, so we let the kernel
+reset the handler when the signal arrives. The next SIGTERM then kills, and one of three sends it:
 
 1. the handler, after saving, if the main thread comes back to Python;
-2. the saving thread, if the C call has released the interpreter lock;
-3. the keeper, which reads the signal's number in this process's note.
+2. the saving thread, if the C code has released the interpreter lock;
+3. the keeper, which finds the signal's number in this process's signal file.
 """
 
 import contextlib
@@ -19,13 +19,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .wrapping import Wrapped
+from .wrapping import wrap
 
 _SA_RESETHAND = 0x80000000
-_HIGH_FD = 900  # Out of the way of programs that close all descriptors and open new ones.
+_NO_FD = -1
+# A descriptor this high is out of the way of programs that close all of them and open new ones.
+_HIGH_FD = 900
 
 
-class _Action(ctypes.Structure):
+class _SigAction(ctypes.Structure):
     """Linux's struct sigaction, as glibc and musl lay it out."""
 
     _fields_ = (
@@ -36,88 +38,123 @@ class _Action(ctypes.Structure):
     )
 
 
-class TermGuard:
-    def __init__(self, save: Callable[[], object], notes: str) -> None:
-        self._save, self._notes = save, notes
-        self._signal, self._getsignal = signal.signal, signal.getsignal
-        self._set_wakeup_fd, self._kill = signal.set_wakeup_fd, os.kill
-        self._armed = self._program_has_wakeup = False
-        self._note = -1
-        self._usable = sys.platform == "linux"
-        if self._usable:
-            self._sigaction = ctypes.CDLL(None).sigaction
-            Wrapped(signal, "signal", self._around_signal)
-            Wrapped(signal, "getsignal", lambda real, signalnum: self._shown(real(signalnum)))
-            Wrapped(signal, "set_wakeup_fd", self._around_wakeup)
-        self.forked()
+class SigtermGuard:
+    def __init__(self, save: Callable[[], object], signal_folder: str) -> None:
+        self._save = save
+        self._signal_folder = signal_folder
+        self._signal_fd = _NO_FD
+        self._handler_is_installed = False
+        self._program_has_wakeup_fd = False
 
-    def forked(self) -> None:
-        if not self._usable:
+        # These are the functions from before any wrapping.
+        self._signal = signal.signal
+        self._getsignal = signal.getsignal
+        self._set_wakeup_fd = signal.set_wakeup_fd
+        self._kill = os.kill
+
+        self._is_supported = sys.platform == "linux"
+        if self._is_supported:
+            self._sigaction = ctypes.CDLL(None).sigaction
+            wrap(signal, "signal", self._around_signal)
+            wrap(signal, "getsignal", self._around_getsignal)
+            wrap(signal, "set_wakeup_fd", self._around_set_wakeup_fd)
+        self.set_up()
+
+    def set_up(self) -> None:
+        """Open this process's signal file and install the handler. A forked child does it again."""
+        if not self._is_supported:
             return
-        inherited, self._pid = self._note, os.getpid()
-        self._path = os.path.join(self._notes, str(self._pid))
-        with contextlib.suppress(OSError), open(self._path, "wb") as file:
-            self._note = fcntl.fcntl(
-                file, fcntl.F_DUPFD_CLOEXEC, min(_HIGH_FD, os.sysconf("SC_OPEN_MAX") // 2)
-            )
-            os.set_blocking(self._note, False)
-            faulthandler.register(signal.SIGURG, self._note)
+
+        parents_fd = self._signal_fd
+        self._pid = os.getpid()
+        self._signal_file = os.path.join(self._signal_folder, str(self._pid))
+
+        with contextlib.suppress(OSError), open(self._signal_file, "wb") as file:
+            lowest_fd = min(_HIGH_FD, os.sysconf("SC_OPEN_MAX") // 2)
+            self._signal_fd = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, lowest_fd)
+            os.set_blocking(self._signal_fd, False)
+            # After a timeout, the keeper sends SIGURG to get the stacks.
+            faulthandler.register(signal.SIGURG, self._signal_fd)
+
         # A wakeup descriptor that came through a fork would tell the parent of our signals.
-        self._program_has_wakeup = False
-        if self._getsignal(signal.SIGTERM) in (signal.SIG_DFL, self._on_term):
-            self._arm()
-        if inherited not in (-1, self._note):
+        self._program_has_wakeup_fd = False
+        if self._getsignal(signal.SIGTERM) in (signal.SIG_DFL, self._on_sigterm):
+            self._install_handler()
+
+        if parents_fd not in (_NO_FD, self._signal_fd):
             with contextlib.suppress(OSError):
-                os.close(inherited)
+                os.close(parents_fd)
 
     def close(self) -> None:
-        if self._usable:
+        if self._is_supported:
             with contextlib.suppress(OSError):
-                os.unlink(self._path)
+                os.unlink(self._signal_file)
 
-    def look(self) -> None:
-        """The saving thread's part."""
-        with contextlib.suppress(OSError):
-            if self._note != -1 and not _is_open(self._note):
-                # The program has closed all descriptors, as daemons do. Keep ours from reuse.
-                os.dup2(fd := os.open(self._path, os.O_WRONLY | os.O_NONBLOCK), self._note, False)
-                os.close(fd)
-        if self._armed and (action := self._action()).flags & _SA_RESETHAND and not action.handler:
+    def check(self) -> None:
+        """The saving thread calls this, to act on a SIGTERM that the main thread cannot handle."""
+        if self._signal_fd != _NO_FD and not _is_open(self._signal_fd):
+            self._reopen_signal_file()
+
+        if self._handler_is_installed and self._sigterm_has_arrived():
             self._save()
             self._kill(self._pid, signal.SIGTERM)
 
-    def _around_signal(self, _: object, signalnum: int, handler: Any) -> Any:
-        before = self._shown(self._signal(signalnum, handler))
+    def _reopen_signal_file(self) -> None:
+        """The program has closed all descriptors, as daemons do. It must not reuse our number."""
+        with contextlib.suppress(OSError):
+            fd = os.open(self._signal_file, os.O_WRONLY | os.O_NONBLOCK)
+            os.dup2(fd, self._signal_fd, inheritable=False)
+            os.close(fd)
+
+    def _around_signal(self, original: object, signalnum: int, handler: Any) -> Any:
+        previous = self._signal(signalnum, handler)
+
         if signalnum == signal.SIGTERM and handler == signal.SIG_DFL:
-            self._arm()
-        elif signalnum == signal.SIGTERM and self._armed:
-            self._armed = False
-            if not self._program_has_wakeup:
-                self._set_wakeup_fd(-1)
-        return before
+            self._install_handler()
+        elif signalnum == signal.SIGTERM and self._handler_is_installed:
+            self._handler_is_installed = False
+            if not self._program_has_wakeup_fd:
+                self._set_wakeup_fd(_NO_FD)
 
-    def _around_wakeup(self, _: object, fd: int, /, **options: Any) -> int:
-        before = self._set_wakeup_fd(self._note if fd == -1 and self._armed else fd, **options)
-        self._program_has_wakeup = fd != -1
-        return -1 if before == self._note else before
+        return self._hide_our_handler(previous)
 
-    def _shown(self, handler: Any) -> Any:
-        return signal.SIG_DFL if handler == self._on_term else handler
+    def _around_getsignal(self, original: object, signalnum: int) -> Any:
+        return self._hide_our_handler(self._getsignal(signalnum))
 
-    def _action(self) -> _Action:
-        self._sigaction(signal.SIGTERM, None, ctypes.byref(action := _Action()))
-        return action
+    def _around_set_wakeup_fd(self, original: object, fd: int, /, **options: Any) -> int:
+        if fd == _NO_FD and self._handler_is_installed:
+            previous = self._set_wakeup_fd(self._signal_fd, **options)
+        else:
+            previous = self._set_wakeup_fd(fd, **options)
 
-    def _arm(self) -> None:
-        self._signal(signal.SIGTERM, self._on_term)
-        action = self._action()
+        self._program_has_wakeup_fd = fd != _NO_FD
+        return _NO_FD if previous == self._signal_fd else previous
+
+    def _hide_our_handler(self, handler: Any) -> Any:
+        return signal.SIG_DFL if handler == self._on_sigterm else handler
+
+    def _install_handler(self) -> None:
+        self._signal(signal.SIGTERM, self._on_sigterm)
+
+        action = self._current_action()
         action.flags |= _SA_RESETHAND
         self._sigaction(signal.SIGTERM, ctypes.byref(action), None)
-        if not self._program_has_wakeup:
-            self._set_wakeup_fd(self._note)
-        self._armed = True
 
-    def _on_term(self, signum: int, frame: object) -> None:
+        # Python's C-level handler writes the signal's number there, even while Python cannot run.
+        if not self._program_has_wakeup_fd:
+            self._set_wakeup_fd(self._signal_fd)
+        self._handler_is_installed = True
+
+    def _sigterm_has_arrived(self) -> bool:
+        action = self._current_action()
+        return bool(action.flags & _SA_RESETHAND) and not action.handler
+
+    def _current_action(self) -> _SigAction:
+        action = _SigAction()
+        self._sigaction(signal.SIGTERM, None, ctypes.byref(action))
+        return action
+
+    def _on_sigterm(self, signum: int, frame: object) -> None:
         self._signal(signal.SIGTERM, signal.SIG_IGN)
         try:
             self._save()

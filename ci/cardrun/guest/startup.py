@@ -1,7 +1,7 @@
 """What every Python process of a job's environment does first, by way of a .pth file.
 
-The job's description lies in the environment and not in a variable, so it also reaches a process
-that was started with a cleared environment.
+The job's description is a file in the environment and not a variable, so it also reaches a process
+that was started with all variables cleared.
 """
 
 import gc
@@ -10,53 +10,68 @@ import os
 import sys
 
 from .imports import WheelFinder
+from .protocol import JOB_FILE, PLAN_OPTION, JobDescription
 
-failure = ""
+# Why coverage.py could not start, if it could not. A test process then refuses to run.
+coverage_error = ""
 _finder: WheelFinder | None = None
 
 
 def start() -> None:
-    global failure, _finder
+    global coverage_error, _finder
     if _finder:
         return  # Python reads a virtual environment's .pth files twice.
+
     try:
-        with open(os.path.join(sys.prefix, "cardrun-job.json"), "rb") as file:
-            job = json.load(file)
+        with open(os.path.join(sys.prefix, JOB_FILE), "rb") as file:
+            job: JobDescription = json.load(file)
     except FileNotFoundError:
         return  # No job is running.
-    if sys.orig_argv[1:3] == ["-m", "pytest"] and "--cardrun-plan=" in " ".join(sys.orig_argv):
-        gc.disable()  # Until runner.py is loaded.
+
+    if _is_test_process():
+        gc.disable()  # Until `resume_garbage_collection`.
+
     _finder = WheelFinder(job)
     sys.meta_path.insert(0, _finder)
-    if not job["data"]:
-        _offer_stacks(job["notes"])
+
+    if not job["data_folder"]:
+        _dump_stacks_on_request(job["signal_folder"])
         return
+
     try:
         from .measure import measure
 
-        measure(job["copy"], job["include"], job["data"], job["notes"])
+        measure(job, job["data_folder"])
     except Exception as error:
-        failure = f"{type(error).__name__}: {error}"
+        coverage_error = f"{type(error).__name__}: {error}"
 
 
-def _offer_stacks(notes: str) -> None:
-    """Let the keeper ask an unmeasured process for its stacks, as it does a measured one."""
-    import faulthandler
-    import signal
+def resume_garbage_collection() -> None:
+    """Call this once pytest has loaded, and before it loads any of the project's code.
 
-    note = os.open(os.path.join(notes, str(os.getpid())), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-    faulthandler.register(signal.SIGURG, note)
-
-
-def start_collecting() -> None:
-    """Up to here only pytest and coverage.py have loaded, and the collector need never visit them.
-
-    That saves a fifth of an empty test process's time.
+    The collector then never visits the objects of pytest and coverage.py, which saves a fifth of an
+    empty test process's time.
     """
     if not gc.isenabled():
         gc.freeze()
         gc.enable()
 
 
-def stray_modules() -> list[str]:
-    return _finder.strays() if _finder else []
+def source_imports() -> list[str]:
+    return _finder.source_imports() if _finder else []
+
+
+def _is_test_process() -> bool:
+    """Whether this is a pytest that cardrun has started."""
+    is_pytest = sys.orig_argv[1:3] == ["-m", "pytest"]
+    return is_pytest and any(word.startswith(f"{PLAN_OPTION}=") for word in sys.orig_argv)
+
+
+def _dump_stacks_on_request(signal_folder: str) -> None:
+    """Let the keeper ask an unmeasured process for its stacks, as it does a measured one."""
+    import faulthandler
+    import signal
+
+    signal_file = os.path.join(signal_folder, str(os.getpid()))
+    fd = os.open(signal_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    faulthandler.register(signal.SIGURG, fd)

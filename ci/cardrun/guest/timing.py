@@ -1,4 +1,4 @@
-"""The plugin of a benchmark job. It leaves each benchmark's figures in the test's properties."""
+"""The plugin of a benchmark job. It leaves each benchmark's figures in its test's properties."""
 
 import time
 from collections.abc import Callable, Generator
@@ -6,10 +6,15 @@ from typing import Any
 
 import pytest
 
-from .shapes import declared, given_words, shape_id, word_for
+from .protocol import (
+    BENCHMARK_BYTES_PROPERTY,
+    BENCHMARK_FIGURE_PROPERTIES,
+    BENCHMARK_NAME_PROPERTIES,
+)
+from .shapes import read_marker, shape_id, word_for, words_from_user
 
-# A round lasts at least so many readings of the clock, each of which waits for the device.
-_READINGS = 100
+# Reading the clock waits for the device. A round lasts at least as long as this many readings.
+_CLOCK_READINGS_PER_ROUND = 100
 
 
 @pytest.fixture
@@ -19,74 +24,113 @@ def synchronize() -> Callable[[], object]:
 
 
 @pytest.fixture(autouse=True)
-def _synchronizing(request: pytest.FixtureRequest, synchronize: Callable[[], object]) -> None:
+def _synchronized_clock(request: pytest.FixtureRequest, synchronize: Callable[[], object]) -> None:
     if not callable(synchronize):
         pytest.fail("The fixture 'synchronize' must give a function.", pytrace=False)
+    if request.config.getoption("benchmark_timer", None) != "time.perf_counter":
+        return  # The project has a timer of its own.
 
-    # One for each test, since pytest-benchmark remembers what reading a timer costs.
+    # Each test gets a new function, since pytest-benchmark remembers what reading a timer costs.
     def clock() -> float:
         synchronize()
         return time.perf_counter()
 
-    if request.config.getoption("benchmark_timer", None) == "time.perf_counter":
-        mark = request.node.get_closest_marker("benchmark")
-        options = {
-            "timer": clock,
-            "calibration_precision": _READINGS,
-            **getattr(mark, "kwargs", {}),
-        }
-        request.node.add_marker(pytest.mark.benchmark(**options), append=False)
+    options = {"timer": clock, "calibration_precision": _CLOCK_READINGS_PER_ROUND}
+    own_mark = request.node.get_closest_marker("benchmark")
+    if own_mark:
+        options |= own_mark.kwargs
+    request.node.add_marker(pytest.mark.benchmark(**options), append=False)
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, None, None]:
-    """A project's own options often turn timing off, and so does pytest-xdist."""
-    option = config.option
-    option.benchmark_enable, option.benchmark_skip = True, False
-    option.numprocesses, option.dist, option.tx = 0, "no", []
+    # A project's own options often turn timing off.
+    config.option.benchmark_enable = True
+    config.option.benchmark_skip = False
+
+    # pytest-benchmark does not time under pytest-xdist.
+    config.option.numprocesses = 0
+    config.option.dist = "no"
+    config.option.tx = []
     yield
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if (words := given_words()) and items:
-        names = {item: declared(item)[0] for item in items}
-        items[:] = [item for item in items if len(names[item]) == len(words)]
-        config.hook.pytest_deselected(items=[i for i in names if len(names[i]) != len(words)])
-        if not items:
-            taken = sorted({f"'{' '.join(each)}'" for each in names.values() if each})
-            raise pytest.UsageError(
-                f"No benchmark takes the words '{' '.join(words)}'. "
-                + (f"They take {' or '.join(taken)}." if taken else "None has a shapes marker.")
-            )
+    words = words_from_user()
+    if words and items:
+        _keep_benchmarks_that_take(words, config, items)
+
+    # The names are set now, so that a benchmark which is skipped has them too.
     for item in items:
         if "benchmark" in getattr(item, "fixturenames", ()):
             mark = item.get_closest_marker("benchmark")
-            item.user_properties += _names(item, mark and mark.kwargs.get("group")).items()
+            group = mark.kwargs.get("group") if mark else None
+            item.user_properties += _name_properties(item, group)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
-    if call.when != "call" or not (fixture := getattr(item, "funcargs", {}).get("benchmark")):
+    benchmark = getattr(item, "funcargs", {}).get("benchmark")
+    if call.when != "call" or not benchmark:
         return
-    facts: dict[str, object] = {**_names(item, fixture.group)}  # The test may have set its group.
-    if not call.excinfo and (stats := fixture.stats and fixture.stats.stats):
-        facts |= {"median": stats.median, "least": stats.min, "spread": stats.iqr}
-        facts["bytes"] = fixture.extra_info.get("bytes", "")
-    item.user_properties += facts.items()
+
+    # The test may have set its group while it ran.
+    item.user_properties += _name_properties(item, benchmark.group)
+
+    if call.excinfo is None and benchmark.stats and benchmark.stats.stats:
+        stats = benchmark.stats.stats
+        figures = (stats.median, stats.min, stats.iqr)
+        item.user_properties += zip(BENCHMARK_FIGURE_PROPERTIES, figures, strict=True)
+        size = benchmark.extra_info.get("bytes", "")
+        item.user_properties.append((BENCHMARK_BYTES_PROPERTY, size))
 
 
-def _names(item: Any, group: object) -> dict[str, str]:
-    """Tests with the same benchmark and shape stand side by side."""
-    names, callspec = declared(item)[0], getattr(item, "callspec", None)
-    shape = rest = callspec.id if callspec else ""
-    if names and callspec:
-        values = [callspec.params[name] for name in names]
-        shape = " ".join(f"{name}={word_for(callspec.params[name])}" for name in names)
-        rest = rest.replace(shape_id(values), "", 1).strip("-")
-    parts = [item.originalname.removeprefix("test_") if group else "", rest if names else ""]
-    return {
-        "benchmark": str(group or item.nodeid.partition("[")[0]),
-        "shape": shape,
-        "implementation": "-".join(filter(None, parts)) or item.originalname,
-    }
+def _keep_benchmarks_that_take(
+    words: list[str], config: pytest.Config, items: list[pytest.Item]
+) -> None:
+    selected = []
+    deselected = []
+    signatures = set()
+    for item in items:
+        names, _ = read_marker(item)
+        if names:
+            signatures.add(f"'{' '.join(names)}'")
+        if len(names) == len(words):
+            selected.append(item)
+        else:
+            deselected.append(item)
+
+    items[:] = selected
+    config.hook.pytest_deselected(items=deselected)
+    if selected:
+        return
+
+    hint = "None has a shapes marker."
+    if signatures:
+        hint = f"They take {' or '.join(sorted(signatures))}."
+    raise pytest.UsageError(f"No benchmark takes the words '{' '.join(words)}'. {hint}")
+
+
+def _name_properties(item: Any, group: object) -> list[tuple[str, str]]:
+    """The test's benchmark, shape and implementation. The first two decide its rivals."""
+    shape_names, _ = read_marker(item)
+    callspec = getattr(item, "callspec", None)
+
+    # Without a `shapes` marker, all of the test's parameters are its shape.
+    shape = callspec.id if callspec else ""
+    other_parameters = ""
+    if shape_names and callspec:
+        values = [callspec.params[name] for name in shape_names]
+        shape = " ".join(f"{name}={word_for(callspec.params[name])}" for name in shape_names)
+        other_parameters = callspec.id.replace(shape_id(values), "", 1).strip("-")
+
+    if group:
+        benchmark = str(group)
+        parts = [item.originalname.removeprefix("test_"), other_parameters]
+    else:
+        benchmark = item.nodeid.partition("[")[0]
+        parts = [other_parameters]
+    implementation = "-".join(part for part in parts if part) or item.originalname
+
+    return list(zip(BENCHMARK_NAME_PROPERTIES, (benchmark, shape, implementation), strict=True))

@@ -6,27 +6,34 @@ from types import ModuleType
 from typing import Any
 
 
-class Wrapped:
-    """Takes the function's place. Like a built-in one, it pickles by name and never binds."""
+def wrap(module: ModuleType, name: str, around: Callable[..., Any]) -> None:
+    """Replace a function. `around` is called with the original function, then the arguments."""
+    setattr(module, name, _Wrapper(module, name, around))
+
+
+def call_first(step: Callable[[], object], module: ModuleType, *names: str) -> None:
+    """Make each of these functions call `step` before it does its own work."""
+
+    def around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        step()
+        return original(*args, **kwargs)
+
+    for name in names:
+        wrap(module, name, around)
+
+
+class _Wrapper:
+    """Like a built-in function, this pickles by name and does not become a method in a class."""
 
     def __init__(self, module: ModuleType, name: str, around: Callable[..., Any]) -> None:
-        """`around` is called with the original function, then the arguments."""
-        self._original, self._around = getattr(module, name), around
+        self._original = getattr(module, name)
+        self._around = around
+        self._name = name
         functools.update_wrapper(self, self._original)
-        self.__module__, self._name = module.__name__, name
-        setattr(module, name, self)
+        self.__module__ = module.__name__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._around(self._original, *args, **kwargs)
 
     def __reduce__(self) -> str:
         return self._name
-
-
-def call_first(step: Callable[[], object], module: ModuleType, *names: str) -> None:
-    def around(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        step()
-        return original(*args, **kwargs)
-
-    for name in names:
-        Wrapped(module, name, around)

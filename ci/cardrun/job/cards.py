@@ -1,12 +1,19 @@
-"""A job's cards: finding them, leasing them and resetting them."""
+"""A job's cards: finding them, and making them ready for its tests."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from cardrun.base.errors import UsageError
+from cardrun.base.console import Console
+from cardrun.base.errors import Unavailable, UsageError
+from cardrun.base.text import plural
 from cardrun.config.schema import BackendSettings, Settings
-from cardrun.hardware.cards import Tools
+from cardrun.hardware.cards import Card, Tools
 from cardrun.hardware.pool import Pool
-from cardrun.model.jobs import make_backend
+from cardrun.model.jobs import Job, make_backend
+from cardrun.process.run import Shell
+
+_RESET_TIMEOUT = 300.0
 
 
 def card_pool(
@@ -26,3 +33,46 @@ def card_pool(
 
     tools = Tools({**environ, **job_settings.env}, settings.root, backend_settings.probe_timeout)
     return Pool(backend_name, vendor, job_settings.simulate, tools, job_settings.gres)
+
+
+def check_cards(job: Job, pool: Pool) -> None:
+    """Fail now, and not after an hour's build, if the job could never run on this host."""
+    pool.usable(job.cards)
+
+    vendor = job.backend.vendor
+    if job.settings.reset and vendor.has_cards and not vendor.reset:
+        raise UsageError(
+            f"'reset' is on, and the backend {job.backend.name} has no 'reset-command'."
+        )
+
+
+def announce_cards(job: Job, pool: Pool, cards: Sequence[Card], console: Console) -> None:
+    indices = ",".join(str(card.index) for card in cards)
+    console.say(f"{job.name} holds {plural(len(cards), pool.noun)}: {indices}.")
+
+    if pool.vendor.has_cards and any(card.used_mib is None for card in cards):
+        console.warn("The memory use of some of them is unknown, so they may be in use.")
+
+
+def reset_cards(pool: Pool, cards: Sequence[Card], shell: Shell, console: Console) -> None:
+    """Run the vendor's reset on the host, with the log and the locks of `shell`."""
+    if not pool.vendor.has_cards:
+        return
+    if pool.simulated:
+        console.say("Simulated cards are not reset.")
+        return
+    if any(card.used_mib is None for card in cards):
+        raise Unavailable(
+            "The cards are not reset, and no test ran: their memory use is unknown, so someone may "
+            "be using them. Turn 'reset' off on this runner."
+        )
+
+    shell = replace(shell, env=pool.environ, timeout=_RESET_TIMEOUT, container=None)
+    for argv in pool.vendor.reset_commands(cards):
+        console.say(f"Resetting: {shlex.join(argv)}")
+        result = shell.run(*argv)
+        if not result.ok:
+            raise Unavailable(
+                f"The reset {result.cause(shell.timeout)}, so no test ran:\n{shell.tail(10)}\n"
+                "A reset usually needs root. Fix 'reset-command', or turn 'reset' off."
+            )

@@ -2,224 +2,273 @@
 
 import select
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable
 from cardrun.base.text import first_few, plural
 from cardrun.hardware.cards import Card
-from cardrun.job.launch import Launch, Rig
-from cardrun.model.results import Outcome, Reason, Span, TestResult, count_outcomes, describe_counts
+from cardrun.job.display import Display
+from cardrun.job.launch import Launcher, TestProcess
+from cardrun.job.progress import JobProgress
+from cardrun.model.results import Outcome, Reason, Span, TestResult
 from cardrun.process.cancel import deferred
+from cardrun.process.masking import Secrets
+from cardrun.process.run import ProcessResult
 from cardrun.suite.batches import Batch
-from cardrun.suite.retries import Ending, Objection, Progress
-from cardrun.suite.schedule import startable
+from cardrun.suite.demand import Allocation, CardAllocator
+from cardrun.suite.process_record import SUCCESS_CODES, Check, ProcessEnd, ProcessRecord
+from cardrun.suite.retries import STOPPED_AT_FIRST_FAILURE, BatchResults, not_run
+from cardrun.suite.schedule import allocate_next
 
-_TICK = 0.25
-
-
-@dataclass
-class Account:
-    """What has happened so far. It stays whole when the job is cut short."""
-
-    cards: list[int] = field(default_factory=list)
-    tests: list[TestResult] = field(default_factory=list)
-    spans: list[Span] = field(default_factory=list)
-    seconds: dict[str, float] = field(default_factory=dict)
-    leaked: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    strays: set[str] = field(default_factory=set)
-    excluded: set[str] = field(default_factory=set)
+_POLL_SECONDS = 0.25
+_TAIL_LINES = 40
 
 
-@dataclass
-class _Running:
-    launch: Launch
-    progress: Progress
-    start: float
-    shown: set[str]
+@dataclass(eq=False)
+class _ActiveBatch:
+    """A batch that holds cards. It keeps them from its first process to its last."""
+
+    batch: Batch
+    cards: Allocation
+    results: BatchResults
+    # Its current process, what that has told, and when it started.
+    process: TestProcess
+    record: ProcessRecord
+    started: float
+    shown_files: set[str] = field(default_factory=set)
+
+    @property
+    def log(self) -> str:
+        return f"logs/{self.process.shell.log.name}"
 
 
 class Execution:
     def __init__(
         self,
-        rig: Rig,
+        launcher: Launcher,
         cards: Sequence[Card],
-        account: Account,
+        progress: JobProgress,
         console: Console,
-        objection: Objection | None,
+        check: Check | None,
     ) -> None:
-        self._objection = objection
-        self._rig, self._account, self._console = rig, account, console
-        self._cards = {card.index: card for card in cards}
-        self._waiting = list(rig.plan.batches)
-        self._running: list[_Running] = []
-        self._stop_at_first = rig.job.settings.fail_fast or rig.arguments.stop_at_first
-        self._launched, self._zero = 0, time.monotonic()
-
-    def run(self) -> None:
-        why = "the job was cut short"
-        with deferred() as signals, self._console.live() as show:
-            try:
-                while (self._waiting or self._running) and not signals:
-                    if self._stop_at_first and count_outcomes(self._account.tests)["failed"]:
-                        why = "the job stops at its first failure"
-                        break
-                    self._start_what_fits()
-                    show(self._view())
-                    ready = select.select([each.launch for each in self._running], [], [], _TICK)[0]
-                    for each in list(self._running):
-                        if each.launch in ready:
-                            self._finish(each)
-                        else:
-                            self._follow(each)
-            finally:
-                self._abandon("the job was cancelled" if signals else why)
-
-    def _start_what_fits(self) -> None:
-        taken = {card.index for each in self._running for card in each.launch.cards}
-        pick = self._rig.pool.vendor.groups.pick
-        for batch, group in startable(self._waiting, self._cards.keys() - taken, pick):
-            progress = Progress(
-                batch.name, self._rig.job.settings.retries, self._stop_at_first, self._objection
-            )
-            self._launch(batch, [self._cards[index] for index in group], progress, set())
-            self._waiting.remove(batch)
-        if not self._running:
-            names = first_few([each.name for each in self._waiting])
-            raise Unavailable(f"The job's cards hold no allowed group for {names}. Check 'groups'.")
-
-    def _launch(
-        self, batch: Batch, cards: Sequence[Card], progress: Progress, shown: set[str]
-    ) -> None:
-        self._launched += 1
-        launch = Launch(self._rig, batch, cards, self._launched, progress.done)
-        progress.begin(f"logs/{launch.shell.log.name}")
-        self._running.append(_Running(launch, progress, time.monotonic(), shown))
-
-    def _follow(self, running: _Running) -> None:
-        events = list(running.launch.events())
-        for event in events:
-            running.progress.feed(event)
-        if events and self._rig.job.shares_process:
-            self._show_files(running, running.progress.clean_files())
-
-    def _finish(self, running: _Running) -> None:
-        launch, progress = running.launch, running.progress
-        shell = launch.shell
-        ended = shell.judged(launch.process.wait(), launch.batch.name)
-        self._follow(running)
-        tail = shell.tail(40 + ended.stacks.count("\n"))
-        ending = Ending(ended.code, ended.timed_out, ended.cause(shell.timeout), tail)
-        if launch.batch.command is None:
-            again = progress.end(ending)
-        else:
-            again = progress.end_command(launch.command_results(ended.ok), ending)
-        self._release(running)
-        if progress.log_explains or self._rig.arguments.wants_output:
-            self._console.show_log(
-                f"{launch.batch.name}: {shell.log}", shell.log.read_text(errors="replace")
-            )
-        if again and not ended.stuck:
-            self._console.say(f"{launch.batch.name}: going on in a fresh process.")
-            self._launch(launch.batch, launch.cards, progress, running.shown)
-            return
-        self._close(running)
-        if ended.stuck:
-            raise Unavailable(
-                f"Even SIGKILL did not end {first_few(ended.stuck)}. The cards stay leased until then; "
-                "their driver may be stuck."
-            )
-
-    def _release(self, running: _Running) -> None:
-        launch, account = running.launch, self._account
-        ended = launch.process.wait()
-        launch.close()
-        self._running.remove(running)
-        start, end = (round(each - self._zero, 3) for each in (running.start, time.monotonic()))
-        cards = [card.index for card in launch.cards]
-        passed = ended.code in (0, 5) and not running.progress.failed
-        account.spans.append(Span(launch.batch.name, cards, start, end, passed))
-        if ended.leaked:
-            account.leaked += ended.leaked
-            left = plural(len(ended.leaked), "process")
-            self._console.warn(
-                f"{launch.batch.name} left {left} running, now ended: {first_few(ended.leaked)}"
-            )
-
-    def _close(self, running: _Running) -> None:
-        batch, progress, account = running.launch.batch, running.progress, self._account
-        results = list(map(running.launch.masked, progress.results.values()))
-        # Several processes may each meet the same folder or file that fails to collect.
-        known = {(each.id, each.outcome) for each in account.tests}
-        account.tests += [each for each in results if (each.id, each.outcome) not in known]
-        account.strays |= progress.strays
-        account.excluded |= progress.excluded
-        self._show_files(running, {each.id.partition("::")[0] for each in results})
-        # Only a whole, clean run says how long the next will take.
-        if all(
-            each.outcome in ("passed", "skipped") and not (each.reason is Reason.NOT_RUN)
-            for each in results
-        ):
-            if self._rig.job.shares_process and batch.pieces:
-                account.seconds |= {
-                    p.name: _seconds(_of_file(progress, p.file)) for p in batch.pieces
-                }
-            elif results:
-                account.seconds[batch.key] = round(time.monotonic() - running.start, 3)
-
-    def _abandon(self, why: str) -> None:
-        for each in self._running:
-            each.launch.process.stop()
-        for each in list(self._running):
-            each.launch.process.wait()
-            self._follow(each)
-            each.progress.interrupt(why)
-            if not each.progress.results:
-                self._waiting.append(each.launch.batch)
-            self._release(each)
-            self._close(each)
-        for batch in self._waiting:
-            names = [piece.test_id(test) for piece in batch.pieces for test in piece.tests]
-            not_run = TestResult(
-                batch.name, Outcome.SKIPPED, message=f"not run: {why}", reason=Reason.NOT_RUN
-            )
-            self._account.tests += [replace(not_run, id=name) for name in names] or [not_run]
-
-    def _show_files(self, running: _Running, files: set[str]) -> None:
-        cards = ",".join(str(card.index) for card in running.launch.cards)
-        for file in sorted(files - running.shown):
-            results = _of_file(running.progress, file)
-            counts = count_outcomes(results)
-            word = next((each for each in ("failed", "flaky", "passed") if counts[each]), "skipped")
-            shared = self._rig.job.shares_process and running.launch.batch.command is None
-            seconds = _seconds(results) if shared else time.monotonic() - running.start
-            self._console.say(
-                f"{word.upper() if word in ('failed', 'flaky') else word:7} {file}  "
-                f"({describe_counts(counts)}; {seconds:.1f} s on {self._card_word()} {cards})"
-            )
-        running.shown |= files
-
-    def _card_word(self) -> str:
-        return "simulated cards" if self._rig.pool.simulated else "cards"
-
-    def _view(self) -> str:
-        now = time.monotonic()
-        doing = {
-            card.index: f"{now - each.start:5.0f} s  {each.progress.current}"
-            for each in self._running
-            for card in each.launch.cards
-        }
-        head = f"{self._card_word()} of {self._rig.job.name}, {len(self._waiting)} waiting"
-        return "\n".join(
-            [head, *(f"{index:3} {doing.get(index, '  idle')}" for index in self._cards)]
+        job = progress.job
+        self._job = job
+        self._launcher = launcher
+        self._progress = progress
+        self._console = console
+        self._check = check
+        self._stop_at_first_failure = (
+            job.settings.fail_fast or launcher.arguments.stop_at_first_failure
         )
 
+        self._cards = {card.index: card for card in cards}
+        self._allocator = CardAllocator(self._cards, job.backend.vendor.groups)
+        self._display = Display(job, list(self._cards), console)
+        self._waiting = list(launcher.plan.batches)
+        self._active: list[_ActiveBatch] = []
+        self._started = time.monotonic()
+        self._recorded = {(test.id, test.outcome) for test in progress.tests}
 
-def _of_file(progress: Progress, file: str) -> list[TestResult]:
-    return [each for each in progress.results.values() if each.id.partition("::")[0] == file]
+    def run(self) -> None:
+        why_stopped = "the job was cut short"
+
+        # A signal must not interrupt the book-keeping, so the loop looks for one itself.
+        with deferred() as signals, self._console.live() as show:
+            try:
+                while (self._waiting or self._active) and not signals:
+                    if self._stop_at_first_failure and self._progress.failures:
+                        why_stopped = STOPPED_AT_FIRST_FAILURE
+                        break
+
+                    self._start_what_fits()
+                    show(self._cards_view())
+                    self._poll()
+            finally:
+                self._stop_all("the job was cancelled" if signals else why_stopped)
+
+    def _start_what_fits(self) -> None:
+        for batch, cards in allocate_next(self._waiting, self._allocator):
+            results = BatchResults(
+                batch.name,
+                cards,
+                retries=self._job.settings.retries,
+                stop_at_first_failure=self._stop_at_first_failure,
+            )
+            self._start_process(batch, cards, results, shown_files=set())
+            self._waiting.remove(batch)
+
+        if not self._active:
+            names = first_few([batch.name for batch in self._waiting])
+            raise Unavailable(f"The job's cards hold no allowed group for {names}. Check 'groups'.")
+
+    def _start_process(
+        self, batch: Batch, cards: Allocation, results: BatchResults, shown_files: set[str]
+    ) -> None:
+        process = self._launcher.start(batch, [self._cards[i] for i in cards], results.done)
+        record = ProcessRecord(batch.name, self._check)
+        active = _ActiveBatch(batch, cards, results, process, record, time.monotonic(), shown_files)
+        self._active.append(active)
+
+    def _poll(self) -> None:
+        processes = [active.process for active in self._active]
+        ended, _, _ = select.select(processes, [], [], _POLL_SECONDS)
+
+        for active in list(self._active):
+            self._read_events(active)
+            if active.process in ended:
+                self._handle_exit(active)
+
+    def _read_events(self, active: _ActiveBatch) -> None:
+        for event in active.process.new_events():
+            active.record.add_event(event)
+
+        # A process with many files shows each as it passes. What an earlier process has touched
+        # waits for the end of the batch, when its results are merged.
+        if self._job.shares_process and not active.results.tests:
+            self._show_files(active, active.record.take_clean_files())
+
+    def _handle_exit(self, active: _ActiveBatch) -> None:
+        shell = active.process.shell
+        result = shell.judged(active.process.process.wait(), active.batch.name)
+        end = ProcessEnd(
+            code=result.code,
+            timed_out=result.timed_out,
+            description=result.cause(shell.timeout),
+            log_tail=shell.tail(_TAIL_LINES + result.stacks.count("\n")),
+        )
+
+        if active.batch.command is None:
+            active.record.end_pytest(end)
+            goes_on = active.results.add_pytest_process(active.record, active.log)
+        else:
+            active.record.end_command(active.process.command_results(succeeded=result.ok), end)
+            goes_on = active.results.add_command_process(active.record, active.log)
+        self._close_process(active, result)
+
+        # The log has nothing to say about a benchmark that is merely slow.
+        reasons = {test.reason for test in active.results.failures}
+        if reasons - {Reason.SLOWER_THAN_BASELINE} or self._launcher.arguments.wants_output:
+            self._display.show_log(active.batch.name, shell.log)
+
+        if goes_on and not result.stuck:
+            self._console.say(f"{active.batch.name}: going on in a fresh process.")
+            self._start_process(active.batch, active.cards, active.results, active.shown_files)
+            return
+
+        self._finish_batch(active)
+        if result.stuck:
+            raise Unavailable(
+                f"Even SIGKILL did not end {first_few(result.stuck)}. The cards stay leased until "
+                "then; their driver may be stuck."
+            )
+
+    def _close_process(self, active: _ActiveBatch, result: ProcessResult) -> None:
+        progress = self._progress
+        active.process.close()
+        self._active.remove(active)
+
+        progress.source_imports |= active.record.source_imports
+        progress.matched_exclusions |= active.record.matched_exclusions
+        span = Span(
+            name=active.batch.name,
+            cards=list(active.cards),
+            start=round(active.started - self._started, 3),
+            end=round(time.monotonic() - self._started, 3),
+            passed=result.code in SUCCESS_CODES and not active.results.failures,
+        )
+        progress.spans.append(span)
+
+        if result.leaked:
+            progress.leaked_processes += result.leaked
+            self._console.warn(
+                f"{active.batch.name} left {plural(len(result.leaked), 'process')} running, now "
+                f"ended: {first_few(result.leaked)}"
+            )
+
+    def _finish_batch(self, active: _ActiveBatch) -> None:
+        self._allocator.release(active.cards)
+
+        secrets = active.process.shell.secrets
+        tests = [_masked(test, secrets) for test in active.results.tests.values()]
+        for test in tests:
+            # Several batches may each meet the same folder or file that fails to collect.
+            if (test.id, test.outcome) not in self._recorded:
+                self._progress.tests.append(test)
+        self._recorded.update((test.id, test.outcome) for test in tests)
+
+        tests_by_file = _by_file(tests)
+        self._show_files(active, tests_by_file)
+
+        # Only a whole, clean run tells how long the next one will take.
+        if not all(_is_clean(test) for test in tests):
+            return
+        if self._job.shares_process and active.batch.pieces:
+            for piece in active.batch.pieces:
+                self._progress.durations[piece.name] = _seconds(tests_by_file.get(piece.file, []))
+        elif tests:
+            self._progress.durations[active.batch.key] = round(time.monotonic() - active.started, 3)
+
+    def _stop_all(self, why: str) -> None:
+        """End the running processes, and record all that has not run."""
+        for active in self._active:
+            active.process.process.stop()
+
+        for active in list(self._active):
+            result = active.process.process.wait()
+            self._read_events(active)
+            active.results.add_stopped_process(active.record, active.log, why)
+            if not active.results.tests:
+                self._waiting.append(active.batch)
+            self._close_process(active, result)
+            self._finish_batch(active)
+
+        for batch in self._waiting:
+            test_ids = [piece.test_id(test) for piece in batch.pieces for test in piece.tests]
+            self._progress.tests += [not_run(test_id, why) for test_id in test_ids or [batch.name]]
+
+    def _show_files(self, active: _ActiveBatch, tests_by_file: dict[str, list[TestResult]]) -> None:
+        has_several_files = self._job.shares_process and active.batch.command is None
+
+        for file in sorted(tests_by_file.keys() - active.shown_files):
+            tests = tests_by_file[file]
+            seconds = _seconds(tests) if has_several_files else time.monotonic() - active.started
+            self._display.show_file(file, tests, seconds, active.cards)
+            active.shown_files.add(file)
+
+    def _cards_view(self) -> str:
+        activities = {}
+        for active in self._active:
+            seconds = time.monotonic() - active.started
+            for card in active.cards:
+                activities[card] = (seconds, active.record.current_test or active.batch.name)
+        return self._display.cards_view(activities, waiting=len(self._waiting))
 
 
-def _seconds(results: Sequence[TestResult]) -> float:
-    return round(sum(each.seconds for each in results), 3)
+def _masked(test: TestResult, secrets: Secrets) -> TestResult:
+    return replace(
+        test,
+        id=secrets.masked(test.id),
+        message=secrets.masked(test.message),
+        detail=secrets.masked(test.detail),
+        properties={name: secrets.masked(value) for name, value in test.properties.items()},
+    )
+
+
+def _by_file(tests: Iterable[TestResult]) -> dict[str, list[TestResult]]:
+    tests_by_file = defaultdict(list)
+    for test in tests:
+        tests_by_file[test.file].append(test)
+    return dict(tests_by_file)
+
+
+def _is_clean(test: TestResult) -> bool:
+    if test.outcome is Outcome.SKIPPED:
+        return test.reason is not Reason.NOT_RUN
+    return test.outcome is Outcome.PASSED
+
+
+def _seconds(tests: Sequence[TestResult]) -> float:
+    return round(sum(test.seconds for test in tests), 3)

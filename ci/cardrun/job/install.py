@@ -1,199 +1,208 @@
-"""A test job's environment: the wheel installed, and every process in it measured."""
+"""Installing the wheel and the tests' requirements into a job's environment."""
 
-import json
 import re
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from cardrun import guest
-from cardrun.base.errors import Failed, Unavailable, UsageError
+from cardrun.base.console import Console
+from cardrun.base.errors import BuildFailed, Unavailable, UsageError
 from cardrun.base.files import link_or_copy, make_empty
 from cardrun.base.hashing import digest, source_hash
 from cardrun.base.text import first_few, redact, suggest
-from cardrun.envs.requirements import read_requirements
-from cardrun.envs.shipped import Shipped, link_to_wheel, match_wheel, remove_unshipped
+from cardrun.envs.links import link_to_wheel, remove_unshipped_data
+from cardrun.envs.requirements import prepare_requirements
+from cardrun.envs.shipped import Shipped, match_wheel
 from cardrun.envs.venv import Venv
 from cardrun.envs.wheels import Wheel, read_wheel
+from cardrun.guest.protocol import JOB_FILE
 from cardrun.model.jobs import Job
-from cardrun.pipeline.archive import Tree, strip_byte_order_mark
-from cardrun.pipeline.build import BUILD_DIR, Built
-from cardrun.pipeline.context import Context
+from cardrun.model.keys import source_of_wheel
+from cardrun.pipeline.artifacts import unpack_artifacts
+from cardrun.pipeline.build import BuildOutput
 from cardrun.process.run import Shell
-from cardrun.store.unpack import unpack
+from cardrun.source.tree import SourceTree, strip_byte_order_mark
+from cardrun.store.download import Downloader
+from cardrun.suite.discovery import PytestSettings
 
-GUEST = "_cardrun"
-_PYTEST, _COVERAGE = "pytest>=7", "coverage[toml]>=7.10"
-_BENCHMARK = "pytest-benchmark>=4"
-_LOCAL_PATH = re.compile(r"(?m)^\s*(-e\s*|--editable[\s=]*)?(\.|[\w-]+/)|file:")
+_PYTEST = "pytest>=7"
+_COVERAGE = "coverage[toml]>=7.10"
+_PYTEST_BENCHMARK = "pytest-benchmark>=4"
+# A requirement like this is installed from a folder of the project.
+_LOCAL_REQUIREMENT = re.compile(r"(?m)^\s*(-e\s*|--editable[\s=]*)?(\.|[\w-]+/)|file:")
 
 
 @dataclass(frozen=True)
-class Installed:
+class Installation:
     venv: Venv
     shipped: Shipped
-    # Of the source's Python files, taken before any test could touch them.
-    hashes: dict[str, str]
+    # The hashes of the source's Python files, taken before any test could touch them.
+    source_hashes: dict[str, str]
 
 
-def install(
-    context: Context,
-    job: Job,
-    tree: Tree,
-    built: Built,
-    venv: Venv,
-    shell: Shell,
-    is_test: Callable[[str], bool],
-    *,
-    fresh: bool,
-) -> Installed:
-    work = tree.folder.parent
-    wheel = _fetch_wheel(context, built.wheel_url, make_empty(work / "wheel"))
-    hashes = {
-        name: source_hash(path.read_bytes())
-        for name in tree.files
-        if name.endswith((".py", ".pyw", ".pyx")) and (path := tree.folder / name).is_file()
-    }
-    strip_byte_order_mark(tree.folder)
-    (venv.folder / "cardrun-job.json").unlink(missing_ok=True)  # A killed job leaves it.
-    _fill(context, job, tree, wheel, venv, shell, fresh)
-    site = venv.site
-    files = [name for name in wheel.files if (site / name).is_file()]
-    shipped = match_wheel(site, files, tree.folder, tree.files, is_test)
-    _check_wheel(job, wheel, shipped, built.wheel_url, tree.manifest.content_id)
-    if built.artifacts_url:
-        _add_artifacts(context, built.artifacts_url, tree.folder / job.settings.build_dir, work)
-    link_to_wheel(shipped, site, files, tree.folder)
-    if shipped.tests or wheel.is_pytest_plugin:
-        remove_unshipped(shipped, tree.files, tree.folder)
-    return Installed(venv, shipped, hashes)
+@dataclass(frozen=True)
+class Installer:
+    job: Job
+    tree: SourceTree
+    venv: Venv
+    shell: Shell
+    downloader: Downloader
+    console: Console
 
+    def install(
+        self, build: BuildOutput, pytest_settings: PytestSettings, *, fresh: bool
+    ) -> Installation:
+        tree = self.tree
+        wheel = self._fetch_wheel(build.wheel_url)
+        source_hashes = _hash_python_files(tree)
+        strip_byte_order_mark(tree.folder)
 
-def _check_wheel(job: Job, wheel: Wheel, shipped: Shipped, url: str, content_id: str) -> None:
-    if job.paths and not shipped.tops:
-        raise Failed(f"{wheel.file_name} ships no module. Check which files the build packages.")
-    # Our own wheels' paths name their source. Any other wheel is judged by its Python files.
-    named = re.search(r"/wheels?/(?:\w+/)?([0-9a-f]{32})/", url)
-    if named[1] != content_id if named else shipped.altered:
-        files = f": {first_few(shipped.altered)} differ" if shipped.altered else ""
+        # A job that was killed leaves this file, which would make the installers save coverage.
+        (self.venv.folder / JOB_FILE).unlink(missing_ok=True)
+        self._check_settings(wheel)
+        self._prepare_environment(wheel, fresh=fresh)
+        self._reinstall_if_changed(wheel)
+
+        site_packages = self.venv.site_packages
+        names = [name for name in wheel.files if (site_packages / name).is_file()]
+        shipped = match_wheel(
+            site_packages,
+            names,
+            tree.folder,
+            tree.files,
+            pytest_settings,
+            test_paths=self.job.paths,
+        )
+        self._check_wheel(wheel, shipped, build.wheel_url)
+
+        if build.artifacts_url:
+            build_dir = tree.folder / self.job.settings.build_dir
+            unpack_artifacts(build.artifacts_url, build_dir, self._scratch, self.downloader)
+
+        link_to_wheel(shipped, site_packages, names, tree.folder)
+        if shipped.inner_tests or wheel.is_pytest_plugin:
+            remove_unshipped_data(shipped, tree.files, tree.folder)
+
+        return Installation(self.venv, shipped, source_hashes)
+
+    @property
+    def _scratch(self) -> Path:
+        return self.tree.folder.parent
+
+    def _fetch_wheel(self, url: str) -> Wheel:
+        folder = make_empty(self._scratch / "wheel")
+        file = self.downloader.fetch(url, folder / "download", "wheel")
+        wheel = read_wheel(file, redact(url))
+
+        # Installers need its proper name, and a container sees only our own folders.
+        path = folder / wheel.file_name
+        link_or_copy(file, path)
+        return replace(wheel, path=path)
+
+    def _check_settings(self, wheel: Wheel) -> None:
+        for extra in self.job.settings.extras:
+            if canonicalize_name(extra) not in wheel.extras:
+                raise UsageError(
+                    f"'extras' names '{extra}', which {wheel.name} does not have. "
+                    + suggest(extra, wheel.extras)
+                )
+
+        for file in self.job.settings.requirements:
+            if not (self.tree.folder / file).is_file():
+                raise UsageError(f"'requirements' names {file}, which the source lacks.")
+
+    def _prepare_environment(self, wheel: Wheel, *, fresh: bool) -> None:
+        """Reuse the job's environment if all that went into it is unchanged, or make it anew."""
+        settings = self.job.settings
+        venv = self.venv
+
+        files = [self.tree.folder / file for file in settings.requirements]
+        requirements = prepare_requirements(files, settings.build_dir)
+        extras = ",".join(sorted({*settings.extras, *requirements.extras}))
+        dependencies = [*settings.dependencies, _PYTEST, _COVERAGE]
+        if self.job.runs_benchmarks:
+            dependencies.append(_PYTEST_BENCHMARK)
+
+        contents = [wheel.name, wheel.requirements, extras, dependencies, requirements.texts]
+        if any(_LOCAL_REQUIREMENT.search(text) for text in requirements.texts + dependencies):
+            contents.append(self.tree.manifest.content_id)
+
+        key = venv.key_for(contents, self.shell.env)
+        if venv.has_key(key) and not fresh:
+            self.console.say(f"Reusing the environment {venv.folder}.")
+            return
+
+        self.console.say(f"Creating the environment {venv.folder}.")
+        venv.create(self.shell)
+
+        # The files come first and alone, since one with hashes would demand them of everything.
+        if settings.requirements:
+            venv.install(self.shell, *[f"--requirement={file}" for file in settings.requirements])
+
+        arguments = [f"{wheel.path}[{extras}]" if extras else str(wheel.path), *dependencies]
+        if requirements.pins:
+            pins_file = wheel.path.with_name("pins.txt")
+            pins_file.write_text("\n".join(requirements.pins))
+            arguments.insert(0, f"--constraint={pins_file.as_uri()}")
+        venv.install(self.shell, *arguments)
+
+        if settings.system_site_packages:
+            # Measuring starts before the inherited packages are on sys.path.
+            venv.install_locally(self.shell, _COVERAGE)
+        venv.save_key(key)
+
+    def _reinstall_if_changed(self, wheel: Wheel) -> None:
+        """Install the wheel unless it is the last run's, and no test has touched its files."""
+        state_file = self.venv.folder / "cardrun-wheel"
+        site_packages = self.venv.site_packages
+        if state_file.is_file() and state_file.read_text() == _installed_state(
+            wheel, site_packages
+        ):
+            return
+
+        # Its files are copied and not linked to uv's cache, since a test may write to them.
+        options = ["--reinstall", "--no-deps", "--no-cache", "--link-mode=copy"]
+        self.venv.install_locally(self.shell, *options, wheel.path)
+        state_file.write_text(_installed_state(wheel, site_packages))
+
+    def _check_wheel(self, wheel: Wheel, shipped: Shipped, url: str) -> None:
+        if self.job.paths and not shipped.top_level_names:
+            raise BuildFailed(
+                f"{wheel.file_name} ships no module. Check which files the build packages."
+            )
+
+        if _is_from_this_source(url, shipped, self.tree.manifest.content_id):
+            return
+        differences = f": {first_few(shipped.rewritten)} differ" if shipped.rewritten else ""
         raise Unavailable(
-            f"{redact(url)} was built from other source{files}. "
+            f"{redact(url)} was built from other source{differences}. "
             "Give the --archive-url that it was built from."
         )
 
 
-@contextmanager
-def measuring(
-    job: Job, installed: Installed, copy: Path, checkout: Path, data: Path | None, notes: Path
-) -> Iterator[None]:
-    """While this is open, the environment's processes import the wheel, and record to `data`."""
-    site, shipped = installed.venv.site, installed.shipped
-    shutil.copytree(
-        Path(guest.__file__).parent,
-        site / GUEST,
-        ignore=shutil.ignore_patterns("__pycache__"),
-        dirs_exist_ok=True,
-    )
-    # Named to come last, after the .pth files that make coverage.py's plugins importable.
-    (site / "zz_cardrun.pth").write_text(f"import {GUEST}.startup; {GUEST}.startup.start()\n")
-    # The checkout's packages are watched so that we learn if a process runs them.
-    watched = [copy, *(site / each for each in shipped.packages)]
-    watched += [
-        site / each for each in shipped.origins if each.split("/")[0] not in shipped.packages
-    ]
-    watched += [checkout / each for each in shipped.packages.values() if each != "."]
-    patterns = [
-        re.sub(r"[][*]", "?", str(path)) + ("/*" if path.is_dir() else "") for path in watched
-    ]
-    description = {
-        "site": str(site),
-        "tops": shipped.tops,
-        "sources": [str(copy), *(str(checkout / each) for each in shipped.packages.values())],
-        "tests": {name: str(copy / path) for name, path in shipped.tests.items()},
-        "copy": str(copy),
-        "test_folders": [
-            str(copy / top)
-            for top in {path.partition("/")[0] for path in job.paths} - {"."}
-            if not any(f"{each}/".startswith(f"{top}/") for each in shipped.packages.values())
-        ],
-        "include": patterns,
-        "data": data and str(data),
-        "notes": str(notes),
-    }
-    (file := installed.venv.folder / "cardrun-job.json").write_text(json.dumps(description))
-    try:
-        yield
-    finally:
-        file.unlink(missing_ok=True)
+def _is_from_this_source(wheel_url: str, shipped: Shipped, content_id: str) -> bool:
+    # The path of a wheel that cardrun built names its source.
+    built_from = source_of_wheel(wheel_url)
+    if built_from:
+        return built_from == content_id
+
+    # Any other wheel can only be judged by its Python files.
+    return not shipped.rewritten
 
 
-def _fetch_wheel(context: Context, url: str, folder: Path) -> Wheel:
-    file = context.downloader.fetch(url, folder / "download", "wheel")
-    wheel = read_wheel(file, redact(url))
-    link_or_copy(file, named := folder / wheel.file_name)  # A container sees only our folders.
-    return replace(wheel, path=named)
+def _hash_python_files(tree: SourceTree) -> dict[str, str]:
+    hashes = {}
+    for file in tree.files:
+        path = tree.folder / file
+        if file.endswith((".py", ".pyw", ".pyx")) and path.is_file():
+            hashes[file] = source_hash(path.read_bytes())
+    return hashes
 
 
-def _fill(
-    context: Context, job: Job, tree: Tree, wheel: Wheel, venv: Venv, shell: Shell, fresh: bool
-) -> None:
-    settings = job.settings
-    for extra in settings.extras:
-        if canonicalize_name(extra) not in wheel.extras:
-            hint = suggest(extra, wheel.extras)
-            raise UsageError(f"'extras' names '{extra}', which {wheel.name} does not have. {hint}")
-    for name in settings.requirements:
-        if not (tree.folder / name).is_file():
-            raise UsageError(f"'requirements' names {name}, which the source lacks.")
-    wanted = read_requirements(
-        [tree.folder / name for name in settings.requirements], settings.build_dir
-    )
-    extras = ",".join(sorted({*settings.extras, *wanted.extras}))
-    local = any(map(_LOCAL_PATH.search, [*wanted.texts, *settings.dependencies]))
-    beside = [*settings.dependencies, _PYTEST, _COVERAGE, *[_BENCHMARK] * job.runs_benchmarks]
-    contents = [wheel.name, wheel.requirements, extras, beside, wanted.texts]
-    with venv.prepared(shell, [contents, local and tree.manifest.content_id], fresh=fresh) as empty:
-        context.console.say(f"{'Creating' if empty else 'Reusing'} the environment {venv.folder}.")
-        if empty:
-            # Apart from the rest, since a file with hashes would demand them of everything.
-            if settings.requirements:
-                venv.install(shell, *(f"--requirement={name}" for name in settings.requirements))
-            (pins := wheel.path.with_name("pins.txt")).write_text("\n".join(wanted.pins))
-            own = f"{wheel.path}[{extras}]" if extras else wheel.path
-            pinned = [f"--constraint={pins.as_uri()}"] if wanted.pins else []
-            venv.install(shell, *pinned, own, *beside)
-            if settings.system_site_packages:
-                # Measuring starts before the system's packages are on the path.
-                venv.install_inside(shell, _COVERAGE)
-    stamp = venv.folder / "cardrun-wheel"
-    if not stamp.is_file() or stamp.read_text() != _state(wheel, venv.site):
-        # Copied and not linked to uv's cache, since a test may write to it.
-        venv.install_inside(
-            shell, "--reinstall", "--no-deps", "--no-cache", "--link-mode=copy", wheel.path
-        )
-        stamp.write_text(_state(wheel, venv.site))
-
-
-def _state(wheel: Wheel, site: Path) -> str:
-    """Changes with the wheel, and when a test has touched its installed files."""
-    paths = (site / name for name in wheel.files)
-    return digest(wheel.files, [path.exists() and path.stat().st_mtime_ns for path in paths])
-
-
-def _add_artifacts(context: Context, url: str, package: Path, work: Path) -> None:
-    limits, folder = context.settings.limits, make_empty(work / "artifacts")
-    file = context.downloader.fetch(url, work / "artifacts.download", "artifacts")
-    try:
-        unpack(file, folder, limits)
-    except Unavailable as cause:
-        raise Unavailable(f"{redact(url)} cannot be unpacked: {cause}.") from None
-    for path in sorted(folder.rglob("*")):
-        if path.is_symlink() or path.is_file():
-            (target := package / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
-            if path.suffix == ".cmake" and not path.is_symlink():
-                path.write_bytes(path.read_bytes().replace(BUILD_DIR, bytes(package)))
-            path.replace(target)
+def _installed_state(wheel: Wheel, site_packages: Path) -> str:
+    times = []
+    for name in wheel.files:
+        path = site_packages / name
+        times.append(path.stat().st_mtime_ns if path.exists() else None)
+    return digest(wheel.files, times)

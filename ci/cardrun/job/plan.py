@@ -1,162 +1,126 @@
-"""What a test job is to run: its tests, its shard of them, and the processes for them."""
+"""What a test job is to run: its tests, its shard of them, and their batches."""
 
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from cardrun.base.errors import Failed, UsageError
+from cardrun.base.errors import NoTests, UsageError
 from cardrun.base.files import is_within
 from cardrun.base.text import suggest
-from cardrun.guest.selection import selects
-from cardrun.hardware.groups import Groups
-from cardrun.hardware.vendors import VENDORS
 from cardrun.model.jobs import Job, JobKind, Pipeline
-from cardrun.model.results import Shard, TestResult
-from cardrun.suite.batches import BENCH, REST, UNIT, Batch, share_processes, take_shard, weigh
-from cardrun.suite.discovery import Naming, read_naming
-from cardrun.suite.routing import Piece, case_folders, route
+from cardrun.model.results import Outcome, Reason, Shard, TestResult
+from cardrun.source.tree import SourceTree
+from cardrun.suite.batches import (
+    BENCH_BATCH,
+    OTHER_FILES,
+    UNIT_BATCH,
+    Batch,
+    make_batches,
+    share_processes,
+    take_shard,
+)
+from cardrun.suite.demand import Demand
+from cardrun.suite.discovery import PytestSettings, read_pytest_settings
+from cardrun.suite.ownership import case_folder_of
+from cardrun.suite.project import route_project, routing_warnings
+from cardrun.suite.routing import Piece
+from cardrun.suite.selection import is_wanted, may_select, surely_selects
 
 
 @dataclass(frozen=True)
 class Plan:
-    naming: Naming
-    # The job's paths that exist, and what pytest must keep out of below them.
+    pytest_settings: PytestSettings
+    # The job's paths that exist.
     paths: list[str]
-    foreign: list[str]
+    # Files and folders that a process must not collect, unless they are its own pieces'.
+    assigned_paths: list[str]
     batches: list[Batch]
     shard: Shard | None
-    # The results of tests in files that are never imported.
-    settled: list[TestResult] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    # Exclusions that only pytest can match, such as those of one parameter.
-    open_exclusions: list[str] = field(default_factory=list)
-
-
-def route_source(
-    pipeline: Pipeline, root: Path, files: Sequence[str], groups: Groups
-) -> list[Piece]:
-    names = list(files)
-    for link in (name for name in files if os.path.isdir(root / name)):
-        # pytest follows a link to a folder, as when backends share their cases.
-        target = os.path.relpath((root / link).resolve(), root.resolve())
-        if not is_within(link, target):
-            names += [link + name.removeprefix(target) for name in files if is_within(name, target)]
-    modules = sorted(name for name in names if name.endswith(".py") and os.path.isfile(root / name))
-    return route(
-        pipeline,
-        modules,
-        lambda name: (root / name).read_bytes(),
-        lambda job: read_naming(root, job.paths),
-        groups.round_up,
-    )
-
-
-def doubts(pipeline: Pipeline, pieces: Sequence[Piece], backends: Sequence[str]) -> list[str]:
-    """Exclusions that match no test, and markers that name no backend."""
-    patterns = {each for job in pipeline.jobs_with_tests for each in job.settings.exclude}
-    known = {*VENDORS, *backends}
-    misspelt = {
-        (piece.file, name)
-        for piece in pieces
-        for marks in piece.marks.tests.values()
-        for name in marks.backends - known
-    }
-    return [
-        *(
-            unmatched(pattern)
-            for pattern in sorted(patterns)
-            if not any(_may_select(pattern, piece) for piece in pieces)
-        ),
-        *(
-            f"A marker in {file} names the unknown backend '{name}'. {suggest(name, known)}"
-            for file, name in sorted(misspelt)
-        ),
-    ]
-
-
-def unmatched(pattern: str) -> str:
-    return f"The exclusion '{pattern}' matches no test."
+    # The results of the tests that need no process, because they are skipped or wrongly marked.
+    decided: list[TestResult]
+    warnings: list[str]
+    # The exclusions that only pytest can match, such as one of a single parameter.
+    unconfirmed_exclusions: list[str]
 
 
 def plan_job(
     job: Job,
     pipeline: Pipeline,
-    root: Path,
-    files: Sequence[str],
-    pieces: Sequence[Piece],
-    groups: Groups,
-    measured: dict[str, float],
-    shard: tuple[int, int] | None,
-    only: Sequence[str],
+    tree: SourceTree,
+    *,
+    backend_names: Sequence[str],
+    durations: Mapping[str, float],
+    shard: Shard | None,
+    selectors: Sequence[str],
 ) -> Plan:
-    settings, paths = job.settings, _existing_paths(job, root)
-    own = [piece for piece in pieces if piece.job == job.name]
-    if not (settings.commands or any(p.fits for p in own) or (job.shares_process and paths)):
-        raise Failed(f"{job.name} collected no tests: {_why_none(job, paths)}")
-    command_cards = min(job.cards, settings.case_cards or job.cards)
-    batches = weigh(own, settings.commands, groups.round_up(command_cards), measured)
-    if job.shares_process and paths:
-        batches.append(Batch(REST, 1, 0))
-    record = None
+    """`backend_names` are all in the settings. `selectors` narrow the job, if there are any."""
+    all_pieces = route_project(pipeline, tree.folder, tree.files)
+    paths = _existing_paths(job, tree.folder)
+    batches = _all_batches(job, all_pieces, paths, durations)
+
     if shard:
-        batches, record = take_shard(batches, *shard)
-    batches = [each for each in batches if not only or _is_wanted(each, only)]
-    idle = [each for each in batches if each.pieces and not each.pieces[0].runs]
-    batches = [each for each in batches if not each.pieces or each.pieces[0].runs]
-    settled = [
-        TestResult(
-            piece.test_id(test), "skipped" if entry.action == "skip" else "failed", 0, entry.reason
-        )
-        for piece in (each.pieces[0] for each in idle)
-        for test, entry in piece.tests.items()
+        batches, shard = take_shard(batches, shard.index, shard.count)
+    if selectors:
+        batches = [batch for batch in batches if is_wanted(batch, selectors)]
+
+    pieces = [piece for batch in batches for piece in batch.pieces]
+    decided = _decided_results([piece for piece in pieces if not piece.runs])
+    batches = [batch for batch in batches if all(piece.runs for piece in batch.pieces)]
+
+    warnings = [
+        f"{test.id} {test.message}." for test in decided if test.reason is Reason.NO_JOB_FITS
     ]
-    notes = [f"{each.id} {each.message}." for each in settled if each.message.startswith("fits no")]
-    notes += [f"{path} does not exist." for path in job.paths if path not in paths]
-    running = [piece for each in batches for piece in each.pieces]
-    cases = case_folders(pipeline) if job.kind is JobKind.UNIT else None
-    foreign = {match[0] for name in files if cases and (match := cases.match(name))}
-    foreign.update(job.ignored_bench_paths)
-    if job.kind is JobKind.UNIT:
-        batches = share_processes(batches, UNIT, processes=job.cards, cards=1)
-    elif job.kind is JobKind.BENCH:
-        batches = share_processes(batches, BENCH, processes=1, cards=groups.round_up(job.cards))
+    warnings += [f"{path} does not exist." for path in job.paths if path not in paths]
+    warnings += routing_warnings(pipeline, all_pieces, backend_names)
+
+    running = [piece for piece in pieces if piece.runs]
     return Plan(
-        naming=read_naming(root, job.paths),
+        pytest_settings=read_pytest_settings(tree.folder, job.paths),
         paths=paths,
-        foreign=sorted(
-            {each.file for each in pieces}
-            | {each for each in foreign if each and not any(is_within(p, each) for p in paths)}
-        ),
-        batches=batches,
-        shard=record,
-        settled=settled,
-        notes=notes,
-        open_exclusions=[
-            pattern
-            for pattern in settings.exclude
-            if not any(_selects_any(pattern, piece) for piece in pieces)
-            # Only a job that runs every test which it might match can tell that it does not.
-            and (owners := [piece for piece in pieces if _may_select(pattern, piece)])
-            and all(piece in running for piece in owners)
-        ],
+        assigned_paths=_assigned_paths(job, pipeline, tree.files, all_pieces, paths),
+        batches=_group_into_processes(job, batches),
+        shard=shard,
+        decided=decided,
+        warnings=warnings,
+        unconfirmed_exclusions=_unconfirmed_exclusions(job, all_pieces, running),
     )
 
 
 def _existing_paths(job: Job, root: Path) -> list[str]:
     for pattern in job.path_patterns:
-        # One backend may well lack its folder. A plain path that is missing is a slip.
-        if "{" not in pattern and not (root / pattern).exists():
-            parent = (root / pattern).parent
-            beside = [str(each.relative_to(root)) for each in parent.glob("[!.]*")]
-            raise UsageError(
-                f"'{job.kind.value}' names {pattern}, which the source lacks or git ignores. "
-                + (suggest(pattern, beside) if beside else "")
-            )
+        # One backend may well lack its own folder, but a plain path that is missing is a mistake.
+        if "{" in pattern or (root / pattern).exists():
+            continue
+
+        neighbours = [str(path.relative_to(root)) for path in (root / pattern).parent.glob("[!.]*")]
+        hint = suggest(pattern, neighbours) if neighbours else ""
+        raise UsageError(
+            f"'{job.kind.value}' names {pattern}, which the source lacks or git ignores. {hint}"
+        )
+
     return [path for path in job.paths if (root / path).exists()]
 
 
-def _why_none(job: Job, paths: Sequence[str]) -> str:
+def _all_batches(
+    job: Job, all_pieces: Sequence[Piece], paths: Sequence[str], durations: Mapping[str, float]
+) -> list[Batch]:
+    """One batch for each of the job's pieces and commands."""
+    commands = job.settings.commands
+    pieces = [piece for piece in all_pieces if piece.job == job.name]
+    collects_other_files = job.shares_process and bool(paths)
+    if not commands and not collects_other_files and not any(piece.demand for piece in pieces):
+        raise NoTests(f"{job.name} collected no tests: {_why_no_tests(job, paths)}")
+
+    command_cards = min(job.cards, job.settings.case_cards or job.cards)
+    command_demand = Demand(job.backend.vendor.groups.round_up(command_cards))
+    batches = make_batches(pieces, commands, command_demand, durations)
+
+    if collects_other_files:
+        batches.append(Batch(OTHER_FILES, Demand(cards=1), seconds=0, runs_other_files=True))
+    return batches
+
+
+def _why_no_tests(job: Job, paths: Sequence[str]) -> str:
     if not job.paths:
         return f"set '{job.kind.value}' to the folders that hold them."
     if not paths:
@@ -167,28 +131,62 @@ def _why_none(job: Job, paths: Sequence[str]) -> str:
     )
 
 
-def _is_wanted(batch: Batch, only: Sequence[str]) -> bool:
-    if batch.name == REST:
-        return True
-    if batch.command is not None:
-        return any(each.partition("::")[0] == batch.name for each in only)
-    piece = batch.pieces[0]
-    return any(_selects_any(each, piece) or _leaves_to_pytest(each, piece) for each in only)
+def _decided_results(pieces: Sequence[Piece]) -> list[TestResult]:
+    results = []
+    for piece in pieces:
+        for test, decision in piece.tests.items():
+            result = TestResult(
+                id=piece.test_id(test),
+                outcome=Outcome.SKIPPED if decision.action == "skip" else Outcome.FAILED,
+                message=decision.message,
+                reason=decision.reason,
+            )
+            results.append(result)
+    return results
 
 
-def _may_select(pattern: str, piece: Piece) -> bool:
-    unseen = piece.marks.open and selects(pattern.partition("::")[0], piece.file)
-    return bool(unseen) or _selects_any(pattern.partition("[")[0], piece)
+def _group_into_processes(job: Job, batches: list[Batch]) -> list[Batch]:
+    if job.kind is JobKind.UNIT:
+        return share_processes(batches, UNIT_BATCH, processes=job.cards, demand=Demand(cards=1))
+    if job.kind is JobKind.BENCH:
+        demand = Demand(job.backend.vendor.groups.round_up(job.cards))
+        return share_processes(batches, BENCH_BATCH, processes=1, demand=demand)
+    return batches
 
 
-def _selects_any(selector: str, piece: Piece) -> bool:
-    return any(selects(selector, piece.test_id(test)) for test in piece.tests)
+def _assigned_paths(
+    job: Job,
+    pipeline: Pipeline,
+    files: Sequence[str],
+    all_pieces: Sequence[Piece],
+    paths: Sequence[str],
+) -> list[str]:
+    """Every file that was routed, and the folders of other kinds of job inside this job's paths."""
+    folders = set(job.ignored_bench_paths)
+    if job.kind is JobKind.UNIT:
+        for file in files:
+            if folder := case_folder_of(pipeline, file):
+                folders.add(folder)
+
+    assigned = {piece.file for piece in all_pieces}
+    for folder in folders:
+        if not any(is_within(path, folder) for path in paths):
+            assigned.add(folder)
+    return sorted(assigned)
 
 
-def _leaves_to_pytest(selector: str, piece: Piece) -> bool:
-    """Whether a test that the selector names, if it exists, would run in this piece."""
-    file, _, inner = selector.partition("::")
-    names = inner.partition("[")[0].split("::")
-    while names and "::".join(names) not in piece.entries:
-        names.pop()
-    return selects(file, piece.file) and piece.entries["::".join(names)].action == "run"
+def _unconfirmed_exclusions(
+    job: Job, all_pieces: Sequence[Piece], running: Sequence[Piece]
+) -> list[str]:
+    running_names = {(piece.job, piece.name) for piece in running}
+
+    patterns = []
+    for pattern in job.settings.exclude:
+        if any(surely_selects(pattern, piece) for piece in all_pieces):
+            continue
+
+        # Only a job that runs every test which the pattern might match can tell that it does not.
+        candidates = {(piece.job, piece.name) for piece in all_pieces if may_select(pattern, piece)}
+        if candidates and candidates <= running_names:
+            patterns.append(pattern)
+    return patterns

@@ -1,274 +1,319 @@
-"""A unit, case or benchmark job, from the source to its published bundle."""
+"""A unit, case or benchmark job, step by step from its source to its bundle."""
 
 import os
-import shlex
-from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cardrun.base.errors import Cancelled, CardrunError, Unavailable, UsageError
+from cardrun.base.errors import Cancelled, CardrunError, Unavailable
 from cardrun.base.files import make_empty
-from cardrun.base.text import plural, redact
-from cardrun.bench.comparison import Comparison
-from cardrun.envs.runtime import place_of, user_name
+from cardrun.bench.baselines import Baselines
+from cardrun.bench.comparison import Comparison, Revision, model_name
+from cardrun.envs.runtime import make_runtime, user_name
 from cardrun.hardware.cards import Card
 from cardrun.hardware.leases import Ledger, Ticket
 from cardrun.hardware.pool import Pool
-from cardrun.job.bundle import Outcome, conclude, last_result_of, write_unfinished
-from cardrun.job.cards import card_pool
+from cardrun.job.bundle import make_result, write_result_and_junit
+from cardrun.job.cards import announce_cards, card_pool, check_cards, reset_cards
 from cardrun.job.execute import Execution
-from cardrun.job.install import install, measuring
-from cardrun.job.launch import Rig
-from cardrun.job.plan import Plan, doubts, plan_job, route_source, unmatched
+from cardrun.job.finish import finish_job
+from cardrun.job.install import Installation, Installer
+from cardrun.job.launch import Launcher
+from cardrun.job.measure import describe_job, guest_running
+from cardrun.job.options import JobOptions, narrow_to_last_failed, read_pytest_arguments
+from cardrun.job.plan import Plan, plan_job
+from cardrun.job.progress import JobProgress
+from cardrun.job.verdict import UNFINISHED
 from cardrun.model.benchmarks import Benchmarks
-from cardrun.model.codec import loads
 from cardrun.model.jobs import Job, JobKind, Pipeline
-from cardrun.model.keys import run_prefix
-from cardrun.model.results import JobResult, Reason, Shard, shard_name
-from cardrun.pipeline.archive import Tree, checkout
-from cardrun.pipeline.build import given_wheel, obtain_wheel
+from cardrun.model.keys import pinned_durations_key
+from cardrun.model.manifests import BUNDLE_TUNING
+from cardrun.model.results import shard_name
+from cardrun.pipeline.build import BuildOutput, given_wheel, obtain_wheel
+from cardrun.pipeline.checkout import checkout
 from cardrun.pipeline.context import Context
+from cardrun.pipeline.steps import Steps
 from cardrun.process.cancel import deferred
 from cardrun.process.run import Shell
+from cardrun.source.git import find_git
+from cardrun.source.tree import SourceTree
 from cardrun.store.download import local_path
 from cardrun.store.durations import Durations
 from cardrun.store.records import Records
-from cardrun.suite.arguments import Arguments, read_arguments
-from cardrun.suite.batches import BENCH, UNIT
-
-_RESET_TIMEOUT = 300.0
+from cardrun.suite.arguments import PytestArguments
+from cardrun.suite.project import unmatched_exclusion_warning
 
 
-@dataclass(frozen=True)
-class Options:
-    archive_url: str | None = None
-    wheel_url: str | None = None
-    artifacts_url: str | None = None
-    base: str | None = None
-    shard: tuple[int, int] | None = None
-    fresh: bool = False
-    last_failed: bool = False
-    assignments: Sequence[str] = ()
-    pytest: Sequence[str] = ()
+def run_job(context: Context, pipeline: Pipeline, job: Job, options: JobOptions) -> None:
+    """Run a test job. Whatever goes wrong, it leaves its results and publishes its bundle."""
+    state = context.state
+    pool = card_pool(context.settings, context.host.environ, job.backend.name, job.name)
 
+    with state.lock(job.name, context.console) as lock:
+        arguments = read_pytest_arguments(job, options, context.settings, context.host.environ)
+        if options.last_failed:
+            last_result = state.last_result(shard_name(job.name, options.shard))
+            arguments = narrow_to_last_failed(arguments, last_result, context.console)
 
-def run_job(context: Context, pipeline: Pipeline, job: Job, options: Options) -> None:
-    """Run the job. Whatever goes wrong, it leaves its results and publishes its bundle."""
-    pool, folder = (
-        card_pool(context.settings, context.host.environ, job.backend.name, job.name),
-        context.state.job(job.name),
-    )
-    with context.state.lock(job.name, context.console) as lock:
-        shard = options.shard and Shard(*options.shard)
-        arguments = _arguments(context, job, options, last_result_of(context, job, shard))
-        outcome = Outcome(job, make_empty(folder), bool(pool.simulated), arguments.narrowed)
-        outcome.shard, outcome.benchmarks = (
-            shard,
-            Benchmarks() if job.kind is JobKind.BENCH else None,
-        )
-        (folder / "logs").mkdir()
-        write_unfinished(outcome)
+        progress = _start_progress(job, state.job(job.name), options, arguments)
+        steps = Steps(context.console)
+
         error: BaseException | None = None
         try:
-            _run(context, pipeline, options, arguments, pool, outcome, lock)
+            _JobRun(context, pipeline, job, options, arguments, pool, progress, lock).run(steps)
         except (CardrunError, Cancelled) as caught:
             error = caught
         except OSError as caught:
             error = Unavailable(str(caught))
+            error.__cause__ = caught
+
         with deferred():
-            conclude(context, outcome, error, _rerun_command(context, job, options))
+            finish_job(context, progress, options, steps, error)
 
 
-def _run(
-    context: Context,
-    pipeline: Pipeline,
-    options: Options,
-    arguments: Arguments,
-    pool: Pool,
-    outcome: Outcome,
-    lock: int,
-) -> None:
-    job, account = outcome.job, outcome.account
-    work = make_empty(context.state.work(job.name))
-    outcome.tree = tree = checkout(context, options.archive_url, work / "source")
-    pool.usable(job.cards)  # Without the cards, fail now and not after an hour's build.
-    if job.settings.reset and pool.vendor.probe and not pool.vendor.reset:
-        raise UsageError(
-            f"'reset' is on, and the backend {job.backend.name} has no 'reset-command'."
+def _start_progress(
+    job: Job, folder: Path, options: JobOptions, arguments: PytestArguments
+) -> JobProgress:
+    make_empty(folder)
+    (folder / "logs").mkdir()
+
+    progress = JobProgress(job, folder, partial=arguments.may_narrow, shard=options.shard)
+    if job.kind is JobKind.BENCH:
+        progress.benchmarks = Benchmarks()
+
+    write_result_and_junit(make_result(progress, UNFINISHED, [], None), progress)
+    return progress
+
+
+@dataclass(frozen=True)
+class _JobRun:
+    context: Context
+    pipeline: Pipeline
+    job: Job
+    options: JobOptions
+    arguments: PytestArguments
+    pool: Pool
+    progress: JobProgress
+    # The lock on the job's folders. Every command holds it too, in case cardrun is killed.
+    lock: int
+
+    def run(self, steps: Steps) -> None:
+        progress = self.progress
+
+        with steps.step("source"):
+            make_empty(self._work)
+            tree = checkout(self.context, self.options.archive_url, self._work / "source")
+            progress.tree = tree
+            check_cards(self.job, self.pool)
+            plan = self._plan(tree)
+
+        if not plan.batches:
+            return
+
+        # This comes before the build, so that a missing interpreter or image is found early.
+        installer = self._installer(tree)
+        with steps.step("build"):
+            build = self._obtain_wheel(tree)
+
+        with steps.step("install"):
+            installation = installer.install(build, plan.pytest_settings, fresh=self.options.fresh)
+            progress.installation = installation
+
+        with ExitStack() as lease:
+            with steps.step("wait for cards"):
+                cards, shell = self._lease_cards(installer.shell, lease)
+
+            with steps.step("tests"):
+                comparison = self._comparison(tree, cards)
+                self._run_tests(plan, installation, cards, shell, comparison)
+
+        if comparison:
+            self._conclude_benchmarks(comparison)
+        elif not progress.partial:
+            self._conclude_whole_run(plan)
+
+    @property
+    def _work(self) -> Path:
+        return self.context.state.work(self.job.name)
+
+    @property
+    def _records(self) -> Records:
+        return Records(self.context.access, self._work / "record.json")
+
+    @property
+    def _durations(self) -> Durations:
+        stores = self.context.stores.readable
+        return Durations(stores, self._records, self.job.backend.name, self.job.is_simulated)
+
+    @property
+    def _ledger(self) -> Ledger:
+        return Ledger(self.context.host.lock_dir)
+
+    @property
+    def _owner(self) -> Ticket:
+        return Ticket(self.job.name, user_name(), os.getpid(), str(self.context.settings.root))
+
+    def _plan(self, tree: SourceTree) -> Plan:
+        plan = plan_job(
+            self.job,
+            self.pipeline,
+            tree,
+            backend_names=list(self.context.settings.backends),
+            durations=self._read_durations(tree),
+            shard=self.options.shard,
+            selectors=self.arguments.selectors,
         )
-    records = Records(context.access, work / "record.json")
-    durations = Durations(context.stores.readable, records, job.backend.name, outcome.simulated)
-    plan = _plan(context, pipeline, job, tree, pool, durations, options, arguments)
-    outcome.shard = plan.shard
-    account.tests += plan.settled
-    account.notes += plan.notes
-    if not plan.batches:
-        return
 
-    place, log = place_of(context, job), outcome.folder / "logs/install.log"
-    venv, env = place.venv, _into_copy(place.env, context.settings.project, tree.folder)
-    shell = replace(place.shell(tree.folder, log, lock), env=env)
-    if options.wheel_url:
-        built = given_wheel(pipeline.build, options.wheel_url, options.artifacts_url)
-    else:
-        built = obtain_wheel(context, pipeline.build, tree, fresh=options.fresh)
+        self.progress.shard = plan.shard
+        self.progress.tests += plan.decided
+        self.progress.warnings += plan.warnings
+        return plan
 
-    def is_test(path: str) -> bool:
-        return path in job.paths or plan.naming.is_test_file(path)
+    def _read_durations(self, tree: SourceTree) -> dict[str, float]:
+        if not self.options.shard:
+            try:
+                return self._durations.read()
+            except Unavailable as error:
+                self.progress.warnings.append(f"The measured durations are not used. {error}")
+                return {}
 
-    outcome.installed = installed = install(
-        context, job, tree, built, venv, shell, is_test, fresh=options.fresh
-    )
+        # Shards that saw different durations would split the tests differently.
+        if not self._shards_share_a_store():
+            return {}
+        key = pinned_durations_key(self.context.ci.id, tree.manifest.content_id, self.job.name)
+        return self._durations.pinned(key)
 
-    ledger = Ledger(context.host.lock_dir)
-    owner = Ticket(job.name, user_name(), os.getpid(), str(context.settings.root))
-    say, notes = context.console.say, make_empty(work / "notes")
-    with pool.lease(job.cards, ledger, owner, job.settings.lease_timeout, say) as holding:
-        account.cards = [card.index for card in holding.cards]
-        _announce(context, job, pool, holding.cards)
-        shell = replace(shell, timeout=job.settings.timeout, locks=[lock, *holding.locks])
-        if job.settings.reset and pool.vendor.probe:
-            _reset(context, pool, holding.cards, replace(shell, log=log.with_name("reset.log")))
-        comparison = None
-        if job.kind is JobKind.BENCH:
-            comparison = Comparison(
-                context, outcome, tree.manifest, holding.cards, records, options.base
-            )
-        else:
-            outcome.data = make_empty(work / "data")
-        shell = replace(shell, notes=notes)
-        rig = Rig(job, plan, arguments, pool, ledger, owner, venv.python, shell)
-        objection = comparison.gate.objection if comparison else None
-        with measuring(job, installed, tree.folder, context.settings.project, outcome.data, notes):
-            Execution(rig, holding.cards, account, context.console, objection).run()
-    if comparison:
-        comparison.conclude()
-    elif not arguments.narrowed:
-        account.notes += [
-            unmatched(each) for each in plan.open_exclusions if each not in account.excluded
-        ]
-        try:
-            durations.record(shard_name(job.name, plan.shard), account.seconds)
-        except Unavailable as error:
-            account.notes.append(f"The durations are not recorded. {error}")
+    def _shards_share_a_store(self) -> bool:
+        top = self.context.settings.top
+        archive_url = self.options.archive_url
+        in_ci = self.context.ci.service is not None
 
+        if top.store_is_remote:
+            return True
+        if archive_url and archive_url.startswith(self.context.stores.main.url("")):
+            return True
+        if not top.store:
+            return not in_ci and not archive_url
 
-def _arguments(context: Context, job: Job, options: Options, last_result: Path) -> Arguments:
-    places = context.settings.project, context.settings.root
-    arguments = read_arguments(options.pytest, *places, has_shape=job.kind is JobKind.BENCH)
-    inherited = read_arguments(context.host.environ.get("PYTEST_ADDOPTS", "").split(), *places)
-    arguments = replace(arguments, narrowed=arguments.narrowed or inherited.narrowed)
-    if not options.last_failed:
-        return arguments
-    failed: list[str] = []
-    with suppress(FileNotFoundError):
-        last = loads(JobResult, last_result.read_bytes(), str(last_result))
-        failed = [
-            each.id
-            for each in last.remarkable
-            if each.outcome == "failed" or (each.reason is Reason.NOT_RUN)
-        ]
-    # A process that failed as a whole names no test to come back to.
-    if not failed or any(each.startswith((UNIT, BENCH)) for each in failed):
-        context.console.say("The last run names no failed tests, so all of them run.")
-        return arguments
-    return replace(arguments, only=failed, narrowed=True)
+        # A CI service hands the archive on as an artifact where its runners share no folder.
+        archive_came_as_artifact = in_ci and archive_url and local_path(archive_url)
+        return not archive_came_as_artifact
 
-
-def _plan(
-    context: Context,
-    pipeline: Pipeline,
-    job: Job,
-    tree: Tree,
-    pool: Pool,
-    durations: Durations,
-    options: Options,
-    arguments: Arguments,
-) -> Plan:
-    measured, notes = {}, []
-    if not options.shard:
-        try:
-            measured = durations.read()
-        except Unavailable as error:
-            notes.append(f"The measured durations are not used. {error}")
-    elif _shards_share_store(context, options.archive_url):
-        run = f"{run_prefix(context.ci.id)}/{tree.manifest.content_id}"
-        measured = durations.pinned(f"{run}/durations/{job.name}.json")
-    groups = pool.vendor.groups
-    pieces = route_source(pipeline, tree.folder, tree.files, groups)
-    plan = plan_job(
-        job,
-        pipeline,
-        tree.folder,
-        tree.files,
-        pieces,
-        groups,
-        measured,
-        options.shard,
-        arguments.only,
-    )
-    notes += doubts(pipeline, pieces, list(context.settings.backends))
-    return replace(plan, notes=[*plan.notes, *notes])
-
-
-def _shards_share_store(context: Context, archive_url: str | None) -> bool:
-    """Shards that saw different durations would split differently."""
-    top, service = context.settings.top, context.ci.service
-    if top.store_is_remote or (archive_url or "").startswith(context.stores.main.url("")):
-        return True
-    if not top.store:
-        return not (service or archive_url)
-    # A CI service's artifacts bring the archive where its runners share no folder.
-    return not (service and archive_url and local_path(archive_url))
-
-
-def _into_copy(env: dict[str, str], project: Path, copy: Path) -> dict[str, str]:
-    """Turn a PYTHONPATH that leads into the checkout, or is relative to it, to the copy."""
-
-    def moved(entry: str) -> str:
-        path = (project / entry).resolve()
-        inside = path.is_relative_to(project) and (copy / path.relative_to(project)).exists()
-        return str(copy / path.relative_to(project) if inside else project / entry)
-
-    if entries := env.get("PYTHONPATH"):
-        return env | {"PYTHONPATH": os.pathsep.join(map(moved, entries.split(os.pathsep)))}
-    return env
-
-
-def _announce(context: Context, job: Job, pool: Pool, cards: Sequence[Card]) -> None:
-    indices = ",".join(str(card.index) for card in cards)
-    context.console.say(f"{job.name} holds {plural(len(cards), pool.noun)}: {indices}.")
-    if pool.vendor.probe and any(card.used_mib is None for card in cards):
-        context.console.warn("The memory use of some of them is unknown, so they may be in use.")
-
-
-def _reset(context: Context, pool: Pool, cards: Sequence[Card], shell: Shell) -> None:
-    if pool.simulated:
-        context.console.say("Simulated cards are not reset.")
-        return
-    if any(card.used_mib is None for card in cards):
-        raise Unavailable(
-            "The cards are not reset, and no test ran: their memory use is unknown, so someone may "
-            "be using them. Turn 'reset' off on this runner."
+    def _installer(self, tree: SourceTree) -> Installer:
+        context = self.context
+        runtime = make_runtime(
+            self.job, context.settings, context.host.environ, context.state, context.console
         )
-    shell = Shell(context.settings.root, pool.environ, shell.log, _RESET_TIMEOUT, shell.locks)
-    for argv in pool.vendor.reset_commands(cards):
-        context.console.say(f"Resetting: {shlex.join(argv)}")
-        if not (ended := shell.run(*argv)).ok:
-            raise Unavailable(
-                f"The reset {ended.cause(shell.timeout)}, so no test ran:\n{shell.tail(10)}\n"
-                "A reset usually needs root. Mend 'reset-command', or turn 'reset' off."
+        runtime = runtime.in_copy(context.settings.project, tree.folder)
+        shell = runtime.shell(tree.folder, self.progress.folder / "logs/install.log", self.lock)
+        return Installer(self.job, tree, runtime.venv, shell, context.downloader, context.console)
+
+    def _obtain_wheel(self, tree: SourceTree) -> BuildOutput:
+        options = self.options
+        if options.wheel_url:
+            return given_wheel(self.pipeline.build, options.wheel_url, options.artifacts_url)
+        return obtain_wheel(self.context, self.pipeline.build, tree, fresh=options.fresh)
+
+    def _lease_cards(self, shell: Shell, lease: ExitStack) -> tuple[list[Card], Shell]:
+        """Hold cards until `lease` closes. Return them, with a shell that holds them too."""
+        job = self.job
+        console = self.context.console
+        holding = lease.enter_context(
+            self.pool.lease(
+                job.cards, self._ledger, self._owner, job.settings.lease_timeout, console.say
             )
+        )
+        self.progress.cards = [card.index for card in holding.cards]
+        announce_cards(job, self.pool, holding.cards, console)
 
+        shell = replace(shell, timeout=job.settings.timeout, locks=[self.lock, *holding.locks])
+        if job.settings.reset:
+            log = shell.log.with_name("reset.log")
+            reset_shell = replace(shell, cwd=self.context.settings.root, log=log)
+            reset_cards(self.pool, holding.cards, reset_shell, console)
+        return holding.cards, shell
 
-def _rerun_command(context: Context, job: Job, options: Options) -> list[str]:
-    words = []
-    if "CARDRUN_SIMULATE" in context.host.environ:
-        words.append(f"CARDRUN_SIMULATE={job.settings.simulate}")
-    words += ["nox", "-s", job.name, "--"]
-    for name, url in (("--archive-url", options.archive_url), ("--wheel-url", options.wheel_url)):
-        words += [name, redact(url)] if url else []
-    words += ["--base", options.base] if options.base and job.kind is JobKind.BENCH else []
-    words += ["--shard", "/".join(map(str, options.shard))] if options.shard else []
-    return [*words, *(f"--set={each}" for each in options.assignments), *options.pytest]
+    def _comparison(self, tree: SourceTree, cards: list[Card]) -> Comparison | None:
+        if self.job.kind is not JobKind.BENCH:
+            return None
+
+        context = self.context
+        # A pull request records no baselines, so the main part of the store has them all.
+        baselines = Baselines(
+            store=context.stores.main,
+            records=self._records,
+            backend=self.job.backend.name,
+            simulated=self.job.is_simulated,
+            model=model_name(self.job, cards),
+        )
+        git = find_git(context.settings.project, context.host.environ)
+        return Comparison(
+            baselines,
+            Revision(tree.manifest, context.ci, git),
+            base=self.options.base,
+            main_branches=context.settings.workflow.branches,
+            threshold_percent=self.job.settings.bench_threshold,
+        )
+
+    def _run_tests(
+        self,
+        plan: Plan,
+        installation: Installation,
+        cards: list[Card],
+        shell: Shell,
+        comparison: Comparison | None,
+    ) -> None:
+        # Benchmarks run without coverage, which would slow them down.
+        if comparison is None:
+            self.progress.coverage_folder = make_empty(self._work / "data")
+        signal_folder = make_empty(self._work / "signals")
+
+        description = describe_job(
+            installation,
+            self.job.paths,
+            copy=shell.cwd,
+            checkout=self.context.settings.project,
+            coverage_folder=self.progress.coverage_folder,
+            signal_folder=signal_folder,
+        )
+        launcher = Launcher(
+            job=self.job,
+            plan=plan,
+            arguments=self.arguments,
+            python=installation.venv.python,
+            shell=replace(shell, notes=signal_folder),
+            ledger=self._ledger,
+            owner=self._owner,
+        )
+
+        check = comparison.gate.check if comparison else None
+        with guest_running(installation, description):
+            Execution(launcher, cards, self.progress, self.context.console, check).run()
+
+    def _conclude_benchmarks(self, comparison: Comparison) -> None:
+        progress = self.progress
+        console = self.context.console
+        benchmarks = comparison.results(progress.tests)
+        progress.benchmarks = benchmarks
+        if not benchmarks.timings:
+            return
+
+        comparison.show(benchmarks, console)
+        tuning_file = progress.folder / BUNDLE_TUNING
+        comparison.write_tuning_table(benchmarks, tuning_file, partial=progress.partial)
+        console.say(f"Tuning table: {tuning_file}")
+
+        progress.warnings += comparison.gaps(benchmarks, partial=progress.partial)
+        if not progress.partial:
+            progress.warnings += comparison.record_baseline(benchmarks, progress.tests, console)
+
+    def _conclude_whole_run(self, plan: Plan) -> None:
+        progress = self.progress
+        for pattern in plan.unconfirmed_exclusions:
+            if pattern not in progress.matched_exclusions:
+                progress.warnings.append(unmatched_exclusion_warning(pattern))
+
+        try:
+            self._durations.record(progress.name, progress.durations)
+        except Unavailable as error:
+            progress.warnings.append(f"The durations are not recorded. {error}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from cardrun.base.errors import Failed
+from cardrun.base import errors
 from cardrun.model.benchmarks import Benchmarks
 from cardrun.model.codec import Word
 
@@ -210,7 +210,27 @@ def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(parts) or "no tests"
 
 
-def status_of(error: BaseException | None) -> Status:
+def status_for(error: BaseException | None) -> Status:
+    """The status of a job that this error has ended."""
     if error is None:
         return Status.PASSED
-    return Status.FAILED if isinstance(error, Failed) else Status.ERROR
+    return Status.FAILED if isinstance(error, errors.Failed) else Status.ERROR
+
+
+def reason_for(error: BaseException | None) -> JobReason | None:
+    if error is None:
+        return None
+    for kind, reason in _REASON_FOR_ERROR.items():
+        if isinstance(error, kind):
+            return reason
+    return JobReason.UNKNOWN
+
+
+_REASON_FOR_ERROR = {
+    errors.BuildFailed: JobReason.BUILD_FAILED,
+    errors.InstallFailed: JobReason.INSTALL_FAILED,
+    errors.NoTests: JobReason.NO_TESTS,
+    errors.UsageError: JobReason.WRONG_USAGE,
+    errors.Unavailable: JobReason.UNAVAILABLE,
+    errors.Cancelled: JobReason.CANCELLED,
+}

@@ -10,6 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cardrun.base.text import markdown_text, printable
+from cardrun.bench import table
 from cardrun.coverage_data.figures import spelled
 from cardrun.model.results import JobResult, Span, describe_counts
 from cardrun.pages.summary import Summary
@@ -37,6 +38,7 @@ def write_pages(summary: Summary, out: Path) -> None:
         "tally": describe_counts,
         "lanes": _lanes,
     }
+    environment.globals["table"] = table
     links = _links(out / "html/index.html")
     for name in ("index.html", "summary.md"):
         page = environment.get_template(f"{name}.jinja").render(s=summary, links=links)

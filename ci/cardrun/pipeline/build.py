@@ -1,218 +1,218 @@
-"""The wheel: from the store where nothing that decides it has changed, else built."""
+"""The build stage: reuse a stored wheel if nothing that decides it has changed, or else build."""
 
 import os
-import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cardrun.base.errors import CardrunError, Failed, Unavailable, UsageError
+from cardrun.base.errors import CardrunError, Unavailable, UsageError
 from cardrun.base.files import link_or_copy, make_empty
-from cardrun.base.text import first_few, plural, redact
+from cardrun.base.text import redact
 from cardrun.base.toml import read_toml
-from cardrun.envs.runtime import Place, place_of
+from cardrun.envs.runtime import make_runtime
 from cardrun.envs.wheel_key import wheel_key
-from cardrun.envs.wheels import build_requirements, build_standard
 from cardrun.model.codec import dumps
 from cardrun.model.jobs import Job
-from cardrun.model.results import JobResult, count_outcomes, status_of
-from cardrun.pipeline.archive import Tree, checkout, copy_files, strip_byte_order_mark
+from cardrun.model.keys import ARTIFACTS_FILE, wheel_prefix
+from cardrun.model.manifests import BUNDLE_RESULT, Manifest
+from cardrun.model.results import JobResult, Step, count_outcomes, reason_for, status_for
+from cardrun.model.state import source_lock_name
+from cardrun.pipeline.artifacts import pack_artifacts
+from cardrun.pipeline.builder import Builder
+from cardrun.pipeline.checkout import checkout
 from cardrun.pipeline.context import Context
-from cardrun.process.run import Shell
-from cardrun.source.git import Git
-from cardrun.source.history import restore_history
-from cardrun.store.download import local_path
-from cardrun.store.pack import pack
+from cardrun.pipeline.steps import Steps
+from cardrun.source.tree import SourceTree
+from cardrun.store.download import Downloader, local_path
+from cardrun.store.stores import Store, Stores
 
-ARTIFACTS = "artifacts.tar.gz"
-BUILD_DIR = b"@CARDRUN_BUILD_DIR@"
-_BUILD_TOOLS = ("pip", "setuptools", "wheel", "build")
-# setuptools would put these leftovers of an earlier build into the wheel.
-_STALE = re.compile(r"(.*/)?build/(lib|lib\.[^/]+|bdist\.[^/]+|temp\.[^/]+)/")
-
-# Builds of this process by key, so that the sessions of one nox run try each just once.
-_tried: dict[str, CardrunError | None] = {}
+# What this process has built or failed to build, by its prefix in the store. All sessions of one
+# nox run share these, so that each wheel is built at most once, also under --fresh.
+_built: set[str] = set()
+_failures: dict[str, CardrunError] = {}
 
 
 @dataclass(frozen=True)
-class Built:
+class BuildOutput:
     wheel_url: str
     artifacts_url: str | None
 
 
 def build(context: Context, job: Job, archive_url: str | None, *, fresh: bool) -> None:
     """The build session."""
-    with context.state.lock(f"{job.name}-source", context.console):
+    state = context.state
+    steps = Steps(context.console)
+    manifest = None
+
+    with state.lock(source_lock_name(job.name), context.console):
         try:
-            tree = checkout(context, archive_url, context.state.work(job.name) / "unbuilt")
-            built = obtain_wheel(context, job, tree, fresh=fresh)
-            _keep_at_hand(context, job, tree, built)
+            with steps.step("source"):
+                tree = checkout(context, archive_url, state.work(job.name) / "unbuilt")
+                manifest = tree.manifest
+            with steps.step("build"):
+                output = obtain_wheel(context, job, tree, fresh=fresh)
+                _copy_to_job_folder(output, state.job(job.name), manifest, context.downloader)
         except CardrunError as error:
-            _write_result(context, job, error)
+            _write_result(job, state.job(job.name), error, manifest, steps.finished)
             raise
-    _write_result(context, job, None)
-    context.output("wheel_url", built.wheel_url)
-    if built.artifacts_url:
-        context.output("artifacts_url", built.artifacts_url)
+
+    _write_result(job, state.job(job.name), None, manifest, steps.finished)
+    context.output("wheel_url", output.wheel_url)
+    if output.artifacts_url:
+        context.output("artifacts_url", output.artifacts_url)
 
 
-def obtain_wheel(context: Context, job: Job, tree: Tree, *, fresh: bool) -> Built:
-    place = place_of(context, job)
-    package = tree.folder / job.settings.build_dir
-    if not package.is_dir():
-        raise UsageError(f"'build-dir' names {job.settings.build_dir}, which the source lacks.")
-    file = package / "pyproject.toml"
-    pyproject = read_toml(file) if file.is_file() else {}
-    key = wheel_key(job, tree, place, pyproject)
-    prefix = f"wheels/{job.backend.name}/{tree.manifest.content_id}/{key}"
-    if error := _tried.get(prefix):
-        raise error
-    with context.state.lock(job.name, context.console) as lock:
-        # What this process has just built is fresh enough.
-        stores = context.stores.readable if not fresh else [context.stores.own] * (prefix in _tried)
-        keys = ((store, key) for store in stores for key in store.keys(prefix))
-        if found := next((each for each in keys if each[1].endswith(".whl")), None):
-            context.console.say(f"Reusing the wheel {Path(found[1]).name}.")
-            if kept := local_path(found[0].url(prefix)):
-                with suppress(OSError):
-                    os.utime(kept)  # So that `clean` sees it in use.
-        else:
-            try:
-                found = (
-                    context.stores.own,
-                    _build(context, job, tree, place, pyproject, prefix, lock, fresh),
-                )
-            except CardrunError as error:
-                _write_result(context, job, _tried.setdefault(prefix, error))
-                raise
-            _write_result(context, job, _tried.setdefault(prefix, None))
-    store, key = found
-    artifacts = store.url(f"{prefix}/{ARTIFACTS}") if job.settings.artifacts else None
-    return Built(store.url(key), artifacts)
+def obtain_wheel(context: Context, job: Job, tree: SourceTree, *, fresh: bool) -> BuildOutput:
+    """Reuse the stored wheel of this source, or build and store it."""
+    state = context.state
+    console = context.console
+    runtime = make_runtime(job, context.settings, context.host.environ, state, console)
+    pyproject = _read_pyproject(tree, job.settings.build_dir)
+
+    key = wheel_key(job.settings, tree, runtime, pyproject)
+    prefix = wheel_prefix(job.backend.name, tree.manifest.content_id, key)
+    if prefix in _failures:
+        raise _failures[prefix]
+
+    with state.lock(job.name, console) as lock:
+        for store in _stores_to_reuse_from(context.stores, prefix, fresh=fresh):
+            if wheel_name := _find_stored_wheel(store, prefix):
+                console.say(f"Reusing the wheel {wheel_name}.")
+                return _stored_output(job, store, prefix, wheel_name)
+
+        started = time.monotonic()
+        job_folder = make_empty(state.job(job.name))
+        log = job_folder / "logs/build.log"
+        console.say(f"Building the wheel for {job.backend.name}. Log: {log}")
+
+        builder = Builder(
+            job.settings, runtime, pyproject, state.work(job.name) / "source", state.root
+        )
+        try:
+            build_dir = builder.lay_out(tree, context.host.environ)
+            wheel = builder.build(build_dir, log, lock, fresh=fresh)
+            files = _collect(job, wheel, build_dir, job_folder)
+            _store(files, context.stores.own, prefix)
+        except CardrunError as error:
+            _failures[prefix] = error
+            _write_result(job, job_folder, error, tree.manifest)
+            raise
+
+        _built.add(prefix)
+        _write_result(job, job_folder, None, tree.manifest)
+        console.say(f"Built {wheel.name} in {time.monotonic() - started:.1f} s.")
+        return _stored_output(job, context.stores.own, prefix, wheel.name)
 
 
-def given_wheel(build: Job, url: str, artifacts_url: str | None) -> Built:
-    """`url` is a wheel's, or that of a folder with one, such as a build job's."""
-    if (folder := local_path(url)) and folder.is_dir():
-        if len(wheels := sorted(folder.rglob("*.whl"))) != 1:
+def given_wheel(job: Job, url: str, artifacts_url: str | None) -> BuildOutput:
+    """The wheel that --wheel-url names, which may be the only one in a folder."""
+    folder = local_path(url)
+    if folder and folder.is_dir():
+        wheels = sorted(folder.rglob("*.whl"))
+        if len(wheels) != 1:
             raise Unavailable(f"{url} must hold exactly one wheel, and holds {len(wheels)}.")
         url = str(wheels[0].absolute())
-    beside = os.path.join(os.path.dirname(redact(url)), ARTIFACTS)
-    return Built(url, artifacts_url or (beside if build.settings.artifacts else None))
+
+    if job.settings.artifacts and not artifacts_url:
+        artifacts_url = os.path.join(os.path.dirname(redact(url)), ARTIFACTS_FILE)
+    return BuildOutput(url, artifacts_url)
 
 
-def _keep_at_hand(context: Context, job: Job, tree: Tree, built: Built) -> None:
-    """A folder store's wheel also goes into the job's folder, for a CI service to hand on."""
-    folder = make_empty(context.state.job(job.name) / "wheel") / tree.manifest.content_id
-    for path in filter(None, map(local_path, filter(None, astuple(built)))):
-        folder.mkdir(exist_ok=True)
-        link_or_copy(context.downloader.fetch(str(path), folder, path.name), folder / path.name)
+def _read_pyproject(tree: SourceTree, build_dir: str) -> dict[str, Any]:
+    if not (tree.folder / build_dir).is_dir():
+        raise UsageError(f"'build-dir' names {build_dir}, which the source lacks.")
+
+    file = tree.folder / build_dir / "pyproject.toml"
+    return read_toml(file) if file.is_file() else {}
 
 
-def _build(
-    context: Context,
-    job: Job,
-    tree: Tree,
-    place: Place,
-    pyproject: Mapping[str, Any],
-    prefix: str,
-    lock: int,
-    fresh: bool,
-) -> str:
-    """Build, and return the wheel's key in the store."""
-    settings, venv, started = job.settings, place.venv, time.monotonic()
-    log = (folder := make_empty(context.state.job(job.name))) / "logs/build.log"
-    context.console.say(f"Building the wheel for {job.backend.name}. Log: {log}")
-    package = _lay_out(context, job, tree) / settings.build_dir
-    # With a base folder, ccache also hits across backends and checkouts.
-    env = {"CCACHE_BASEDIR": str(context.state.root)} | place.env
-    shell = replace(place.shell(package, log, lock), env=env)
-    if not settings.build and not pyproject and not (package / "setup.py").is_file():
-        raise UsageError(
-            f"There is no pyproject.toml or setup.py in '{settings.build_dir}' to build. "
-            "Set 'build-dir' to the package's folder, or 'build' to a command."
-        )
-    tools = [*(_BUILD_TOOLS if settings.build else build_requirements(pyproject))]
-    with venv.prepared(
-        shell, wanted := [*tools, *settings.build_dependencies], fresh=fresh
-    ) as empty:
-        if empty and wanted:
-            venv.install(shell, *wanted)
-    (package / "dist").mkdir(exist_ok=True)
-    for stale in package.glob("dist/*.whl"):
-        stale.unlink()
-    if settings.build:
-        _run(shell, ["/bin/sh", "-c", settings.build])
-    else:
-        build_standard(venv, shell, pyproject, _run)
-    wheels = sorted(package.glob("dist/*.whl"))
-    if len(wheels) != 1:
-        names = f": {first_few([each.name for each in wheels])}" if wheels else ""
-        raise Failed(
-            f"The build must leave exactly one wheel in dist/, and left "
-            f"{plural(len(wheels), 'wheel')}{names}.\nLog: {log}"
-        )
-    # The wheel comes last, so that where it is stored, its artifacts are too.
-    files = [folder / name for name in (*[ARTIFACTS] * bool(settings.artifacts), wheels[0].name)]
-    link_or_copy(wheels[0], files[-1])
-    if settings.artifacts:
-        pack(files[0], _artifacts(package, settings.artifacts))
+def _stores_to_reuse_from(stores: Stores, prefix: str, *, fresh: bool) -> list[Store]:
+    if not fresh:
+        return stores.readable
+    if prefix in _built:
+        return [stores.own]  # What this process has just built is fresh enough.
+    return []
+
+
+def _find_stored_wheel(store: Store, prefix: str) -> str | None:
+    """The file name of the wheel under this prefix, if there is one."""
+    wheel_keys = [key for key in store.keys(prefix) if key.endswith(".whl")]
+    if not wheel_keys:
+        return None
+
+    # Using a wheel resets its age, so that `clean` keeps it.
+    if folder := local_path(store.url(prefix)):
+        with suppress(OSError):
+            os.utime(folder)
+    return os.path.basename(wheel_keys[0])
+
+
+def _stored_output(job: Job, store: Store, prefix: str, wheel_name: str) -> BuildOutput:
+    artifacts_url = store.url(f"{prefix}/{ARTIFACTS_FILE}") if job.settings.artifacts else None
+    return BuildOutput(store.url(f"{prefix}/{wheel_name}"), artifacts_url)
+
+
+def _collect(job: Job, wheel: Path, build_dir: Path, job_folder: Path) -> list[Path]:
+    """Put the build's products into the job's folder, and return them with the wheel last."""
+    files = []
+    if job.settings.artifacts:
+        files.append(job_folder / ARTIFACTS_FILE)
+        pack_artifacts(build_dir, job.settings.artifacts, files[0])
+
+    link_or_copy(wheel, job_folder / wheel.name)
+    return [*files, job_folder / wheel.name]
+
+
+def _store(files: Sequence[Path], store: Store, prefix: str) -> None:
+    """The wheel goes last, so that whoever finds it also finds its artifacts."""
     try:
         for file in files:
-            context.stores.own.put(key := f"{prefix}/{file.name}", file)
+            store.put(f"{prefix}/{file.name}", file)
     except Unavailable as error:
-        raise Unavailable(f"{error}\nThe wheel is kept in {files[-1]}.") from None
+        raise Unavailable(f"{error}\nThe wheel is kept in {files[-1]}.") from error
+
     for file in files:
         file.unlink()
-    context.console.say(f"Built {wheels[0].name} in {time.monotonic() - started:.1f} s.")
-    return key
 
 
-def _lay_out(context: Context, job: Job, tree: Tree) -> Path:
-    """Copy the source to the same place as for every build, since compiler caches go by path."""
-    manifest = tree.manifest
-    top = make_empty(context.state.work(job.name) / "source")
-    project = top / (manifest.history.prefix if manifest.history else "")
-    files = [name for name in tree.files if manifest.history or not _STALE.match(name)]
-    copy_files(tree.folder, files, project)
-    if manifest.commit and manifest.history:
-        git = Git(top, context.host.environ)
-        restore_history(git, manifest.commit, manifest.history, tree.history_pack())
-    for folder in (project, project / job.settings.build_dir):
-        strip_byte_order_mark(folder)
-    return project
+def _copy_to_job_folder(
+    output: BuildOutput, job_folder: Path, manifest: Manifest, downloader: Downloader
+) -> None:
+    """Other machines cannot reach a folder store, so the CI service hands on the job's folder."""
+    folder = make_empty(job_folder / "wheel") / manifest.content_id
+
+    for url in (output.wheel_url, output.artifacts_url):
+        path = local_path(url) if url else None
+        if path:
+            folder.mkdir(exist_ok=True)
+            verified = downloader.fetch(str(path), folder, path.name)
+            link_or_copy(verified, folder / path.name)
 
 
-def _run(shell: Shell, argv: Sequence[str]) -> None:
-    if not (ended := shell.run(*argv)).ok:
-        raise Failed(f"The build {ended.cause(shell.timeout)}:\n{shell.tail()}\nLog: {shell.log}")
-
-
-def _artifacts(package: Path, patterns: Sequence[str]) -> dict[str, Path | bytes]:
-    found: list[Path] = []
-    for pattern in patterns:
-        if not (matches := list(package.glob(pattern))):
-            raise Failed(f"The build left nothing that matches '{pattern}' of 'artifacts'.")
-        found += [*matches, *(inner for each in matches for inner in each.rglob("*"))]
-    files = sorted(path for path in found if path.is_symlink() or path.is_file())
-    return {
-        # CTest's files name the tests' programs by their full paths.
-        path.relative_to(package).as_posix(): (
-            path.read_bytes().replace(bytes(package), BUILD_DIR)
-            if path.suffix == ".cmake"
-            else path
-        )
-        for path in files
-    }
-
-
-def _write_result(context: Context, job: Job, error: CardrunError | None) -> None:
-    cause = str(error or "")
+def _write_result(
+    job: Job,
+    job_folder: Path,
+    error: CardrunError | None,
+    manifest: Manifest | None,
+    steps: Sequence[Step] = (),
+) -> None:
     result = JobResult(
-        job.name, job.backend.name, status_of(error), False, [], count_outcomes([]), cause
+        job=job.name,
+        backend=job.backend.name,
+        vendor=job.backend.vendor.name,
+        status=status_for(error),
+        reason=reason_for(error),
+        cause=str(error or ""),
+        simulated=False,
+        cards=[],
+        tests=count_outcomes([]),
+        commit=manifest.commit if manifest else None,
+        branch=manifest.branch if manifest else None,
+        finished=time.time(),
+        steps=list(steps),
     )
-    (folder := context.state.job(job.name)).mkdir(parents=True, exist_ok=True)
-    (folder / "result.json").write_text(dumps(replace(result, finished=time.time())))
+    job_folder.mkdir(parents=True, exist_ok=True)
+    (job_folder / BUNDLE_RESULT).write_text(dumps(result))

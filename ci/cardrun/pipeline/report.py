@@ -24,8 +24,8 @@ from cardrun.pages.folder import FORMATS
 from cardrun.pages.render import write_pages
 from cardrun.pages.summary import Summary, notes_on
 from cardrun.pages.terminal import annotate, print_summary
-from cardrun.pipeline.archive import checkout, list_project
 from cardrun.pipeline.changed_lines import changed_lines
+from cardrun.pipeline.checkout import checkout, list_project
 from cardrun.pipeline.context import Context
 from cardrun.pipeline.gather import (
     gather,
@@ -104,7 +104,10 @@ class _Report:
             tree = checkout(context, url, scratch / "source")
             folder, files, self.manifest = tree.folder, tree.files, tree.manifest
         else:
-            folder, (_, files) = settings.project, list_project(context, settings.project)
+            folder, (_, files) = (
+                settings.project,
+                list_project(settings.project, context.host.environ, context.console),
+            )
         self.project = Project(
             folder, settings.project, files, settings.of().build_dir, read_rules(folder)
         )

@@ -3,80 +3,117 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-# Options that change how a run looks and not what runs. Any other makes it partial.
-_COSMETIC_FLAGS = (
-    r"-[vqslx]+(r\w+)?|--(verbose|quiet|exitfirst|showlocals|full-trace|no-header|no-summary)"
+# Short flags that may be joined, such as -xvs, perhaps followed by -r and its letters.
+_SHORT_FLAGS = r"-(?P<letters>[vqslx]+)(r\w+)?"
+
+# These options change how a run looks and not what runs. Any other option makes a run partial.
+_DISPLAY_FLAGS = (
+    rf"{_SHORT_FLAGS}|--(verbose|quiet|exitfirst|showlocals|full-trace|no-header|no-summary)"
     r"|--(disable-warnings|strict-markers|strict-config)"
 )
-_WRITES_FILE = r"--(junit-?xml|log-file|benchmark-json)"
-_COSMETIC_VALUED = (
-    rf"-[rWn]|--(tb|color|capture|durations(-min)?|show-capture|log-[\w-]+|dist)|{_WRITES_FILE}"
+_OUTPUT_FILE_OPTIONS = r"--(junit-?xml|log-file|benchmark-json)"
+_DISPLAY_OPTIONS = (
+    r"-[rWn]|--(tb|color|capture|durations(-min)?|show-capture|log-[\w-]+|dist)"
+    rf"|{_OUTPUT_FILE_OPTIONS}"
 )
-_COSMETIC = re.compile(rf"{_COSMETIC_FLAGS}|-[rWn].+|({_COSMETIC_VALUED})(=.*)?")
-# Options whose value may look like a path and is no selection.
-_VALUED = re.compile(
-    rf"{_COSMETIC_VALUED}|-[kmcpo]|--(ignore(-glob)?|deselect|cov|confcutdir|rootdir|basetemp)"
+_CHANGES_ONLY_DISPLAY = re.compile(rf"{_DISPLAY_FLAGS}|-[rWn].+|({_DISPLAY_OPTIONS})(=.*)?")
+
+# The word after one of these is its value, even if it looks like a path.
+_TAKES_VALUE = re.compile(
+    rf"{_DISPLAY_OPTIONS}|-[kmcpo]|--(ignore(-glob)?|deselect|cov|confcutdir|rootdir|basetemp)"
 )
-# What may stand before a shape's word. After any other option, a word is that option's value.
-_BEFORE_SHAPE = re.compile(
-    rf"(?!-\D).*|.*=.*|-\w.+|{_COSMETIC_FLAGS}"
-    r"|--benchmark-(only|enable|autosave|save-data|disable-gc|verbose|quiet)"
+_TAKES_NO_VALUE = re.compile(
+    rf"{_DISPLAY_FLAGS}|--benchmark-(only|enable|autosave|save-data|disable-gc|verbose|quiet)"
 )
+_OPTIONS_THAT_ASK_FOR_OUTPUT = ("--verbose", "--durations", "--capture", "-r")
 
 
 @dataclass(frozen=True)
-class Arguments:
-    # Paths and test ids, relative to the project. They narrow a job; pytest would add them to it.
-    only: list[str]
-    rest: list[str]
-    narrowed: bool
-    stop_at_first: bool
-    wants_output: bool
+class PytestArguments:
+    # Paths and test ids, relative to the project. They narrow a job, while pytest would add them.
+    selectors: list[str] = field(default_factory=list)
+    # The words that go to pytest.
+    options: list[str] = field(default_factory=list)
     # The one shape that benchmarks are to take.
-    shape: list[str]
+    shape: list[str] = field(default_factory=list)
+    # Whether they may keep a test from running.
+    may_narrow: bool = False
+
+    @property
+    def stop_at_first_failure(self) -> bool:
+        return "x" in self._short_flags or "--exitfirst" in self.options
+
+    @property
+    def wants_output(self) -> bool:
+        """Whether the user wants to see what a process prints, even if it passes."""
+        if "v" in self._short_flags or "s" in self._short_flags:
+            return True
+        return any(word.startswith(_OPTIONS_THAT_ASK_FOR_OUTPUT) for word in self.options)
+
+    @property
+    def _short_flags(self) -> str:
+        matches = [re.fullmatch(_SHORT_FLAGS, word) for word in self.options]
+        return "".join(match["letters"] for match in matches if match)
 
 
 def read_arguments(
-    words: Sequence[str], project: Path, root: Path, *, has_shape: bool = False
-) -> Arguments:
-    only, rest, shape, narrowed = [], [], list[str](), False
-    for before, word in zip(["", *words], words, strict=False):
-        option, equals, value = word.partition("=")
-        # pytest runs in a copy of the source, where the file would be lost.
-        if re.fullmatch(_WRITES_FILE, before):
-            rest.append(str(root / word))
-        elif equals and re.fullmatch(_WRITES_FILE, option):
-            rest.append(f"{option}={root / value}")
-        elif _VALUED.fullmatch(before):
-            rest.append(word)
-        elif (selector := _selector(word, project, root)) and not (shape and word.isidentifier()):
-            only.append(selector)
-        elif has_shape and not re.match(r"-\D", word) and _BEFORE_SHAPE.fullmatch(before):
+    words: Sequence[str], project: Path, root: Path, *, takes_shape: bool = False
+) -> PytestArguments:
+    """`root` is the folder in which the user typed them, and `project` is the one under test."""
+    selectors = []
+    options = []
+    shape: list[str] = []
+    has_narrowing_option = False
+
+    for position, word in enumerate(words):
+        previous = words[position - 1] if position else ""
+        option, equals_sign, value = word.partition("=")
+        selector = _as_selector(word, project, root)
+        # In "8 src", the second word is part of the shape even if there is a folder of that name.
+        continues_shape = bool(shape) and word.isidentifier()
+
+        # pytest runs in a copy of the source, where a file with a relative path would be lost.
+        if re.fullmatch(_OUTPUT_FILE_OPTIONS, previous):
+            options.append(str(root / word))
+        elif equals_sign and re.fullmatch(_OUTPUT_FILE_OPTIONS, option):
+            options.append(f"{option}={root / value}")
+        elif _TAKES_VALUE.fullmatch(previous):
+            options.append(word)
+        elif selector and not continues_shape:
+            selectors.append(selector)
+        elif takes_shape and not _is_option(word) and not _may_await_value(previous):
             shape.append(word)
         else:
-            rest.append(word)
-            narrowed |= not _COSMETIC.fullmatch(word)
-    letters = "".join(
-        found[1] for word in rest if (found := re.fullmatch(r"-([vqslx]+)(r.*)?", word))
-    )
-    return Arguments(
-        only=only,
-        rest=rest,
-        narrowed=narrowed or bool(only or shape),
-        stop_at_first="x" in letters or "--exitfirst" in rest,
-        wants_output=bool({*letters} & {"v", "s"})
-        or any(word.startswith(("--verbose", "--durations", "--capture", "-r")) for word in rest),
-        shape=shape,
-    )
+            options.append(word)
+            if not _CHANGES_ONLY_DISPLAY.fullmatch(word):
+                has_narrowing_option = True
+
+    may_narrow = has_narrowing_option or bool(selectors or shape)
+    return PytestArguments(selectors, options, shape, may_narrow)
 
 
-def _selector(word: str, project: Path, root: Path) -> str | None:
-    path, separator, inner = word.partition("::")
-    for start in (project, root) if path and not word.startswith("-") else ():
-        full = Path(os.path.normpath(start / path))
-        if os.path.exists(full) and full.is_relative_to(project):
-            return full.relative_to(project).as_posix() + separator + inner
+def _is_option(word: str) -> bool:
+    """A negative number is none."""
+    return re.match(r"-\D", word) is not None
+
+
+def _may_await_value(word: str) -> bool:
+    """Whether the next word may be this one's value. We assume so of an option we do not know."""
+    has_its_value = "=" in word or re.fullmatch(r"-\w.+", word)
+    return _is_option(word) and not has_its_value and not _TAKES_NO_VALUE.fullmatch(word)
+
+
+def _as_selector(word: str, project: Path, root: Path) -> str | None:
+    """A word that names a path of the project, or a test there, made relative to the project."""
+    path, separator, test = word.partition("::")
+    if not path or word.startswith("-"):
+        return None
+
+    for start in (project, root):
+        full_path = Path(os.path.normpath(start / path))
+        if os.path.exists(full_path) and full_path.is_relative_to(project):
+            return full_path.relative_to(project).as_posix() + separator + test
     return None

@@ -1,28 +1,34 @@
-"""From a job's pieces to the processes that it runs."""
+"""Grouping a job's pieces into batches, and dividing those among shards and processes."""
 
+import heapq
+import re
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cardrun.model.results import Shard
+from cardrun.suite.demand import Demand
 from cardrun.suite.routing import Piece
-from cardrun.suite.schedule import split
 
-# Stands for what only pytest knows to be a unit test, such as a doctest. One process takes it.
-REST = "(other files)"
-UNIT, BENCH = "unit tests", "benchmarks"
-_UNKNOWN_SECONDS = 60.0
+# The name of the batch for tests that only pytest can find, such as doctests.
+OTHER_FILES = "(other files)"
+# The names of the batches in which several files share a process.
+UNIT_BATCH = "unit tests"
+BENCH_BATCH = "benchmarks"
+
+_SECONDS_IF_UNKNOWN = 60.0
 
 
 @dataclass(frozen=True)
 class Batch:
-    """What one process runs: pytest on some pieces, or a command."""
+    """What one test process is started for: pytest on some pieces, or a command."""
 
     name: str
-    cards: int
+    demand: Demand
+    # How long it is expected to take.
     seconds: float
     pieces: Sequence[Piece] = ()
-    rest: bool = False
+    runs_other_files: bool = False
     command: str | None = None
 
     @property
@@ -30,46 +36,90 @@ class Batch:
         """Its name in shards and in the stored durations."""
         return self.pieces[0].name if self.pieces else self.name
 
+    @property
+    def card_seconds(self) -> float:
+        return self.demand.cards * self.seconds
 
-def weigh(
-    pieces: Sequence[Piece], commands: Mapping[str, str], cards: int, measured: Mapping[str, float]
+
+def is_shared_batch_name(name: str) -> bool:
+    """Whether a result's id stands for a whole process of unit tests or of benchmarks."""
+    return re.fullmatch(rf"({UNIT_BATCH}|{BENCH_BATCH})( \d+)?", name) is not None
+
+
+def make_batches(
+    pieces: Sequence[Piece],
+    commands: Mapping[str, str],
+    command_demand: Demand,
+    measured: Mapping[str, float],
 ) -> list[Batch]:
-    """A batch for each piece and each command, with its measured, estimated or typical time."""
-    estimates = {each.name: each.estimate for each in pieces if each.runs} | dict.fromkeys(commands)
-    known = {name: measured.get(name, estimate) for name, estimate in estimates.items()}
-    times = [seconds for seconds in known.values() if seconds is not None]
-    typical = statistics.median(times) if times else _UNKNOWN_SECONDS
-    seconds = {name: typical if time is None else time for name, time in known.items()}
-    return [
-        *(Batch(each.file, each.cards, seconds.get(each.name, 0), [each]) for each in pieces),
-        *(Batch(name, cards, seconds[name], command=text) for name, text in commands.items()),
-    ]
+    """One batch for each piece and each command.
+
+    Its time is the measured one, else that of its `duration` markers, else the others' median.
+    """
+    known: dict[str, float] = {}
+    for piece in pieces:
+        seconds = measured.get(piece.name, piece.estimate)
+        if piece.runs and seconds is not None:
+            known[piece.name] = seconds
+    for name in commands:
+        if name in measured:
+            known[name] = measured[name]
+    typical = statistics.median(known.values()) if known else _SECONDS_IF_UNKNOWN
+
+    batches = []
+    for piece in pieces:
+        seconds = known.get(piece.name, typical) if piece.runs else 0
+        batches.append(Batch(piece.file, piece.demand or Demand(cards=0), seconds, [piece]))
+    for name, command in commands.items():
+        batches.append(Batch(name, command_demand, known.get(name, typical), command=command))
+    return batches
 
 
 def take_shard(batches: Sequence[Batch], index: int, count: int) -> tuple[list[Batch], Shard]:
-    """One shard's part, balanced by card time, and the record by which the report checks it."""
-    weights = {each.key: each.cards * each.seconds for each in batches}
-    names = split(weights, count)[index - 1]
-    return [each for each in batches if each.key in names], Shard(
-        index, count, names, sorted(weights)
-    )
+    """One shard's batches, balanced by card time, and the record by which the report checks it."""
+    weights = {batch.key: batch.card_seconds for batch in batches}
+    keys = _split_evenly(weights, count)[index - 1]
+    record = Shard(index, count, pieces=keys, whole=sorted(weights))
+
+    taken = set(keys)
+    return [batch for batch in batches if batch.key in taken], record
 
 
-def share_processes(batches: Sequence[Batch], name: str, processes: int, cards: int) -> list[Batch]:
-    """Let files share at most so many processes, each with so many cards."""
-    files = {each.key: each for each in batches if each.command is None}
-    weights = {key: each.seconds for key, each in files.items() if key != REST}
-    shares = [share for share in split(weights, processes) if share] or [[]] * (REST in files)
-    return [
-        *(each for each in batches if each.command is not None),
-        *(
-            Batch(
-                name=name + (f" {number}" if len(shares) > 1 else ""),
-                cards=cards,
-                seconds=sum(weights[key] for key in share),
-                pieces=[files[key].pieces[0] for key in share],
-                rest=REST in files and number == len(shares),
-            )
-            for number, share in enumerate(shares, 1)
-        ),
-    ]
+def share_processes(
+    batches: Sequence[Batch], name: str, processes: int, demand: Demand
+) -> list[Batch]:
+    """Merge the batches of files into at most `processes` batches. Commands stay as they are."""
+    commands = [batch for batch in batches if batch.command is not None]
+    files = {batch.key: batch for batch in batches if batch.pieces}
+    has_other_files = any(batch.runs_other_files for batch in batches)
+
+    weights = {key: batch.seconds for key, batch in files.items()}
+    parts = [keys for keys in _split_evenly(weights, processes) if keys]
+    if not parts and has_other_files:
+        parts = [[]]
+
+    merged = []
+    for number, keys in enumerate(parts, start=1):
+        batch = Batch(
+            name=f"{name} {number}" if len(parts) > 1 else name,
+            demand=demand,
+            seconds=sum(weights[key] for key in keys),
+            pieces=[files[key].pieces[0] for key in keys],
+            runs_other_files=has_other_files and number == len(parts),
+        )
+        merged.append(batch)
+    return commands + merged
+
+
+def _split_evenly(weights: Mapping[str, float], count: int) -> list[list[str]]:
+    """Give each name, heaviest first, to the lightest part. Equal weights give equal parts."""
+    parts: list[list[str]] = [[] for _ in range(count)]
+    # For each part: its weight, its number of names, and its index.
+    heap = [(0.0, 0, index) for index in range(count)]
+
+    for name in sorted(weights, key=lambda name: (-weights[name], name)):
+        weight, size, index = heapq.heappop(heap)
+        parts[index].append(name)
+        heapq.heappush(heap, (weight + weights[name], size + 1, index))
+
+    return [sorted(part) for part in parts]

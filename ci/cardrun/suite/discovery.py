@@ -1,10 +1,11 @@
-"""The project's pytest settings, and which of its files and names are tests under them."""
+"""What is a test: by the project's pytest settings, and by the usual names of test folders."""
 
 import configparser
 import posixpath
+import re
 import shlex
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,83 +14,148 @@ from cardrun.base.errors import UsageError
 from cardrun.base.files import is_within, read_text
 from cardrun.base.toml import read_toml
 
-# In pytest's own order. The first four count even when they are empty.
+# pytest looks for its settings in this order.
 _CONFIG_FILES = (
-    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
-    *("pyproject.toml", "tox.ini", "setup.cfg"),
+    "pytest.toml",
+    ".pytest.toml",
+    "pytest.ini",
+    ".pytest.ini",
+    "pyproject.toml",
+    "tox.ini",
+    "setup.cfg",
 )
+_LIST_SETTINGS = (
+    "testpaths",
+    "python_files",
+    "python_classes",
+    "python_functions",
+    "norecursedirs",
+)
+_NORECURSEDIRS = ("*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv", "{arch}")
+_TEST_DEFINITION = re.compile(rb"(?m)^\s*(async )?(def test|class Test)")
 
 
 @dataclass(frozen=True)
-class Naming:
+class PytestSettings:
+    """The settings that decide what pytest collects, with pytest's own defaults."""
+
     config_file: str | None = None
     testpaths: Sequence[str] = ()
     python_files: Sequence[str] = ("test_*.py", "*_test.py")
     python_classes: Sequence[str] = ("Test",)
     python_functions: Sequence[str] = ("test",)
-    norecursedirs: Sequence[str] = (
-        *("*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv", "{arch}"),
-    )
+    norecursedirs: Sequence[str] = _NORECURSEDIRS
 
     def is_test_class(self, name: str) -> bool:
-        return _starts_or_matches(name, self.python_classes)
+        return _name_matches(name, self.python_classes)
 
     def is_test_function(self, name: str) -> bool:
-        return _starts_or_matches(name, self.python_functions)
+        return _name_matches(name, self.python_functions)
 
     def is_test_file(self, file: str) -> bool:
-        return file.endswith(".py") and _matches(file, self.python_files)
+        """Whether a file is named as a test file is."""
+        return file.endswith(".py") and _path_matches(file, self.python_files)
 
-    def finds(self, path: str, file: str) -> bool:
-        """Whether pytest, given `path`, would collect `file`."""
+    def collects(self, path: str, file: str) -> bool:
+        """Whether pytest would collect `file` if it were given `path`."""
         if file == path:
             return file.endswith(".py")
-        if not (is_within(file, path) and self.is_test_file(file)):
+        if not is_within(file, path) or not self.is_test_file(file):
             return False
-        between = (
-            str(each) for each in PurePosixPath(file).parents if not is_within(path, str(each))
-        )
-        return not any(_matches(folder, self.norecursedirs) for folder in between)
+
+        folder = posixpath.dirname(file)
+        while folder not in (path, ""):
+            if _path_matches(folder, self.norecursedirs):
+                return False
+            folder = posixpath.dirname(folder)
+        return True
 
 
-def read_naming(root: Path, paths: Sequence[str]) -> Naming:
+def is_test_code(file: str, read: Callable[[str], bytes]) -> bool:
+    """Whether a Python file belongs to the tests, and not to the product that they test."""
+    *folders, name = file.split("/")
+    if name == "conftest.py" or "tests" in folders:
+        return True
+    if folders and folders[0] in ("test", "testing"):
+        return True
+    if not PytestSettings().is_test_file(file):
+        return False
+
+    # In a package, a module such as test_utils.py is part of the product unless it holds tests.
+    return not folders or _TEST_DEFINITION.search(read(file)) is not None
+
+
+def is_test_inside_package(path: str, settings: PytestSettings, *, is_shipped: bool) -> bool:
+    """Whether a file or folder inside one of the wheel's packages belongs to the tests."""
+    name = posixpath.basename(path)
+    if name == "tests":
+        return True
+    if is_shipped:
+        return False
+    return name in ("test", "conftest.py") or settings.is_test_file(path)
+
+
+def read_pytest_settings(root: Path, paths: Sequence[str]) -> PytestSettings:
     """The settings that pytest would choose for these paths, looking no higher than `root`."""
     start = PurePosixPath(posixpath.commonpath(paths) if paths else ".")
+
     for folder in (start, *start.parents):
         for name in _CONFIG_FILES:
-            if (file := root / folder / name).is_file() and (found := _section(file)) is not None:
-                keys = (each.name for each in fields(Naming)[1:])
-                lists = {key: _words(found[key]) for key in keys if key in found}
-                return Naming(str(folder / name), **lists)
-    return Naming()
+            section = _read_section(root / folder / name)
+            if section is not None:
+                lists = {key: _as_list(section[key]) for key in _LIST_SETTINGS if key in section}
+                return PytestSettings(config_file=str(folder / name), **lists)
+
+    return PytestSettings()
 
 
-def _section(file: Path) -> dict[str, Any] | None:
-    own = "pytest" in file.name
-    if file.suffix == ".toml":
-        document = read_toml(file)
-        table = document.get("pytest", {}) if own else document.get("tool", {}).get("pytest")
-        return dict(table.get("ini_options", table)) if own or table else None
+def _read_section(file: Path) -> dict[str, Any] | None:
+    """pytest's part of a file. None if it has none, so that pytest would look further."""
+    if not file.is_file():
+        return None
+
+    section = _read_toml_section(file) if file.suffix == ".toml" else _read_ini_section(file)
+    if section is None and "pytest" in file.name:
+        return {}  # pytest's own files count even when they are empty.
+    return section
+
+
+def _read_toml_section(file: Path) -> dict[str, Any] | None:
+    document = read_toml(file)
+    if file.name == "pyproject.toml":
+        document = document.get("tool", {})
+
+    table = document.get("pytest")
+    if not table:
+        return None
+    return dict(table.get("ini_options", table))
+
+
+def _read_ini_section(file: Path) -> dict[str, Any] | None:
     parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
     try:
         parser.read_string(read_text(file), str(file))
     except configparser.Error as error:
-        raise UsageError(f"{file.name} cannot be read: {error}") from None
+        raise UsageError(f"{file.name} cannot be read: {error}") from error
+
     name = "tool:pytest" if file.name == "setup.cfg" else "pytest"
-    return dict(parser[name]) if parser.has_section(name) else ({} if own else None)
+    return dict(parser[name]) if parser.has_section(name) else None
 
 
-def _words(value: Any) -> list[str]:
+def _as_list(value: Any) -> list[str]:
     return shlex.split(value) if isinstance(value, str) else list(value)
 
 
-def _starts_or_matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(name.startswith(each) or fnmatchcase(name, each) for each in patterns)
+def _name_matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(name.startswith(pattern) or fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _matches(path: str, patterns: Iterable[str]) -> bool:
+def _path_matches(path: str, patterns: Iterable[str]) -> bool:
+    """As in pytest, a pattern with a slash matches the end of the path, and any other its name."""
     name = posixpath.basename(path)
-    return any(
-        fnmatchcase(f"/{path}", f"*/{each}") if "/" in each else fnmatchcase(name, each)
-        for each in patterns
-    )
+    for pattern in patterns:
+        if "/" in pattern and fnmatchcase(f"/{path}", f"*/{pattern}"):
+            return True
+        if "/" not in pattern and fnmatchcase(name, pattern):
+            return True
+    return False

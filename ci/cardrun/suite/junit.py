@@ -10,81 +10,122 @@ from xml.etree.ElementTree import Element, SubElement
 from cardrun.base.text import printable
 from cardrun.model.results import Outcome, TestResult
 
-# flakyFailure is Surefire's element for a failure that a retry made good.
-_ELEMENTS = {"failed": "failure", "skipped": "skipped", "flaky": "flakyFailure"}
+_ELEMENT_FOR = {
+    Outcome.FAILED: "failure",
+    Outcome.SKIPPED: "skipped",
+    # This is how Maven's Surefire writes a failure that a retry has made good.
+    Outcome.FLAKY: "flakyFailure",
+}
 
 
 def write_junit(
-    path: Path, job: str, results: Sequence[TestResult], properties: Mapping[str, str]
+    path: Path, job: str, tests: Sequence[TestResult], properties: Mapping[str, str]
 ) -> None:
-    outcomes = Counter(each.outcome for each in results)
-    totals = {
-        "name": job,
-        "tests": str(len(results)),
-        "failures": str(outcomes["failed"]),
-        "errors": "0",
-        "skipped": str(outcomes["skipped"]),
-        "time": f"{sum(each.seconds for each in results):.3f}",
-    }
+    outcomes = Counter(test.outcome for test in tests)
     root = Element("testsuites", name=job)
-    suite = SubElement(root, "testsuite", totals)
+    suite = SubElement(
+        root,
+        "testsuite",
+        name=job,
+        tests=str(len(tests)),
+        failures=str(outcomes[Outcome.FAILED]),
+        errors="0",
+        skipped=str(outcomes[Outcome.SKIPPED]),
+        time=f"{sum(test.seconds for test in tests):.3f}",
+    )
+
     _add_properties(suite, properties)
-    for result in results:
-        # Named as pytest names them, so that a service's history of a test carries on.
-        head, bracket, parameters = _text(result.id).partition("[")
-        file, *names = head.split("::")
-        module = file.removesuffix(".py").replace("/", ".")
-        case = SubElement(
-            suite,
-            "testcase",
-            classname=".".join([module, *names[:-1]]),
-            name=(names[-1] if names else file) + bracket + parameters,
-            time=f"{result.seconds:.3f}",
-        )
-        flaky = {"flaky": "true"} if result.outcome == "flaky" else {}
-        _add_properties(case, result.properties | flaky)
-        if tag := _ELEMENTS.get(result.outcome):
-            SubElement(case, tag, message=_text(result.message)).text = _text(result.detail)
+    for test in tests:
+        _add_test(suite, test)
+
     ElementTree.indent(root)
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
 
 
-def read_junit(path: Path, command: str) -> list[TestResult]:
-    """The tests in a file of GoogleTest, CTest or the like. Raises ValueError if it is no XML."""
-    try:
-        cases = list(ElementTree.parse(path).iter("testcase"))
-    except ElementTree.ParseError as error:
-        raise ValueError(error) from None
-    results: list[TestResult] = []
-    seen: Counter[str] = Counter()
-    for case in cases:
-        names = dict.fromkeys(filter(None, (case.get("classname"), case.get("name"))))
-        test_id, seconds = "::".join([command, *names]), float(case.get("time") or 0)
-        seen[test_id] += 1
-        test_id += f" ({seen[test_id]})" if seen[test_id] > 1 else ""
-        failures = [each for each in case if each.tag in ("failure", "error")]
-        skipped = case.find("skipped")
-        # CTest calls a test whose program is missing skipped, though it fails the run for it.
-        if skipped is not None and "Unable to find" in skipped.get("message", ""):
-            failures.append(skipped)
-        if failures:
-            texts = [each.text or "" for each in (*failures, *case.findall("system-out"))]
-            message = failures[0].get("message") or "failed"
-            results.append(TestResult(test_id, Outcome.FAILED, seconds, message, "\n".join(texts)))
-        elif skipped is not None or case.get("status") in ("notrun", "disabled"):
-            reason = "disabled" if skipped is None else skipped.get("message") or skipped.text or ""
-            results.append(TestResult(test_id, Outcome.SKIPPED, seconds, reason))
-        else:
-            results.append(TestResult(test_id, Outcome.PASSED, seconds))
-    return results
+def _add_test(suite: Element, test: TestResult) -> None:
+    classname, name = _junit_names(_xml_safe(test.id))
+    case = SubElement(suite, "testcase", classname=classname, name=name, time=f"{test.seconds:.3f}")
+
+    properties = dict(test.properties)
+    if test.outcome is Outcome.FLAKY:
+        properties["flaky"] = "true"
+    _add_properties(case, properties)
+
+    if test.outcome in _ELEMENT_FOR:
+        element = SubElement(case, _ELEMENT_FOR[test.outcome], message=_xml_safe(test.message))
+        element.text = _xml_safe(test.detail)
+
+
+def _junit_names(test_id: str) -> tuple[str, str]:
+    """Name a test as pytest does, so that a CI service's history of it carries on."""
+    without_parameters, bracket, parameters = test_id.partition("[")
+    file, *names = without_parameters.split("::")
+
+    module = file.removesuffix(".py").replace("/", ".")
+    function = names.pop() if names else file
+    return ".".join([module, *names]), function + bracket + parameters
 
 
 def _add_properties(parent: Element, properties: Mapping[str, str]) -> None:
-    if properties:
-        holder = SubElement(parent, "properties")
-        for name, value in properties.items():
-            SubElement(holder, "property", name=_text(name), value=_text(value))
+    if not properties:
+        return
+
+    element = SubElement(parent, "properties")
+    for name, value in properties.items():
+        SubElement(element, "property", name=_xml_safe(name), value=_xml_safe(value))
 
 
-def _text(text: str) -> str:
+def _xml_safe(text: str) -> str:
     return re.sub("[\ufffe\uffff]", "", printable(text))
+
+
+def read_junit(path: Path, command: str) -> list[TestResult]:
+    """The tests in a file of GoogleTest, CTest or the like. Raises ValueError if it is not XML."""
+    try:
+        cases = list(ElementTree.parse(path).iter("testcase"))
+    except ElementTree.ParseError as error:
+        raise ValueError(error) from error
+
+    tests = []
+    times_seen: Counter[str] = Counter()
+    for case in cases:
+        test_id = _id_of(case, command)
+        times_seen[test_id] += 1
+        if times_seen[test_id] > 1:
+            test_id += f" ({times_seen[test_id]})"
+        tests.append(_read_case(case, test_id))
+    return tests
+
+
+def _id_of(case: Element, command: str) -> str:
+    parts = [command]
+    classname = case.get("classname")
+    name = case.get("name")
+    if classname:
+        parts.append(classname)
+    if name and name != classname:
+        parts.append(name)
+    return "::".join(parts)
+
+
+def _read_case(case: Element, test_id: str) -> TestResult:
+    seconds = float(case.get("time") or 0)
+    failures = [child for child in case if child.tag in ("failure", "error")]
+    skipped = case.find("skipped")
+
+    # CTest writes a test whose program is missing as skipped, though it fails the run for it.
+    if skipped is not None and "Unable to find" in skipped.get("message", ""):
+        failures.append(skipped)
+
+    if failures:
+        message = failures[0].get("message") or "failed"
+        texts = [element.text or "" for element in failures + case.findall("system-out")]
+        return TestResult(test_id, Outcome.FAILED, seconds, message, detail="\n".join(texts))
+
+    if skipped is not None:
+        message = skipped.get("message") or skipped.text or ""
+        return TestResult(test_id, Outcome.SKIPPED, seconds, message)
+    if case.get("status") in ("notrun", "disabled"):
+        return TestResult(test_id, Outcome.SKIPPED, seconds, "disabled")
+
+    return TestResult(test_id, Outcome.PASSED, seconds)

@@ -1,193 +1,126 @@
-"""Reading a test file's tests and markers without importing it."""
+"""What cardrun's markers say, read from their syntax and without running any code."""
 
 import ast
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from cardrun.config import values
-from cardrun.suite.discovery import Naming
-
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
+from cardrun.model.jobs import Backend
 
 
 @dataclass(frozen=True)
 class Marks:
+    """The markers that apply to a test, its class's and its file's included."""
+
     cards: int | None = None
-    # Each `backends` marker narrows further.
-    only: tuple[tuple[str, ...], ...] = ()
-    skips: tuple[tuple[str, str], ...] = ()
-    # A marker whose literal arguments make no sense.
+    # The arguments of each `backends` marker. A backend must be in all of them.
+    allowed_backends: tuple[tuple[str, ...], ...] = ()
+    # The backend and the reason of each `skip_backend` marker, the closest first.
+    skipped_backends: tuple[tuple[str, str], ...] = ()
+    # What is wrong with a marker whose literal arguments make no sense.
     mistake: str = ""
 
-    def skip_reason(self, backend: str) -> str | None:
-        for name, reason in self.skips:
-            if name == backend:
-                return reason or f"skipped on {backend}"
-        elsewhere = next((names for names in self.only if backend not in names), None)
-        return None if elsewhere is None else f"only on {', '.join(elsewhere)}"
+    def skip_reason(self, backend: Backend) -> str | None:
+        for name, reason in self.skipped_backends:
+            if name in backend.marker_names:
+                return reason or f"skipped on {backend.name}"
+
+        for names in self.allowed_backends:
+            if backend.marker_names.isdisjoint(names):
+                return f"only on {', '.join(names)}"
+
+        return None
 
     @property
-    def backends(self) -> set[str]:
-        """Every name that the markers mention."""
-        return {name for names in self.only for name in names} | {name for name, _ in self.skips}
+    def named_backends(self) -> set[str]:
+        names = {name for name, _ in self.skipped_backends}
+        return names.union(*self.allowed_backends)
 
 
-@dataclass(frozen=True)
-class FileMarks:
-    # By "test" or "Class::test". A file or class in which no test shows stands as one itself.
-    tests: dict[str, Marks]
-    # By "Class", or "" for the file: these hold for tests that are inherited or generated.
-    scopes: dict[str, Marks]
-    # The `duration` of each test, class or file that has one.
-    durations: dict[str, float]
-    # The scopes that seem to take tests from other files.
-    open: set[str]
+def apply_markers(
+    expressions: Sequence[ast.expr], outer: Marks, variables: Mapping[str, ast.expr]
+) -> tuple[Marks, float | None]:
+    """Add the markers of a test, class or file to those around it. Also return its `duration`.
 
-    def estimate(self, tests: Sequence[str]) -> float | None:
-        """The time of some of the tests. A class's or file's duration is that of all of its own."""
-        counted = set()
-        for test in tests:
-            parts = test.split("::")
-            nested = ["::".join(parts[:n]) for n in range(len(parts) + 1)]
-            counted.update([name for name in nested if name in self.durations][:1])
-        return sum(self.durations[name] for name in counted) if counted else None
+    As in pytest, the first of `expressions` is the closest. `variables` are those of the module,
+    in which a marker or a reason may be kept.
+    """
+    calls: list[ast.Call] = []
+    for expression in expressions:
+        calls += _marker_calls(expression, variables)
+
+    marks = outer
+    duration = None
+    for call in reversed(calls):
+        name = ast.unparse(call.func).rpartition("mark.")[2]
+        arguments = _literal_arguments(call)
+        if arguments is None:
+            continue  # The test process checks such a marker when it has the values.
+
+        try:
+            if name == "cards":
+                marks = replace(marks, cards=values.whole(1)(_single(arguments)))
+            elif name == "duration":
+                duration = _seconds(_single(arguments))
+            elif name == "backends":
+                allowed = (*marks.allowed_backends, _backend_names(arguments))
+                marks = replace(marks, allowed_backends=allowed)
+            elif name == "skip_backend":
+                reason = _reason_of(call, variables)
+                skipped = tuple((backend, reason) for backend in _backend_names(arguments))
+                marks = replace(marks, skipped_backends=skipped + marks.skipped_backends)
+        except ValueError as expected:
+            marks = replace(marks, mistake=f"The marker {ast.unparse(call)} needs {expected}.")
+
+    return marks, duration
 
 
-def read_markers(source: bytes, naming: Naming) -> FileMarks:
-    """A file that does not parse counts as unmarked, so that pytest gets to report it."""
+def _marker_calls(
+    node: ast.expr, variables: Mapping[str, ast.expr], seen: tuple[str, ...] = ()
+) -> Iterator[ast.Call]:
+    """The calls of pytest's markers in a decorator, in a list, or in a variable."""
+    if isinstance(node, ast.List | ast.Tuple):
+        for element in node.elts:
+            yield from _marker_calls(element, variables, seen)
+    elif isinstance(node, ast.Name) and node.id in variables and node.id not in seen:
+        yield from _marker_calls(variables[node.id], variables, (*seen, node.id))
+    elif isinstance(node, ast.Call) and "mark." in ast.unparse(node.func):
+        yield node
+
+
+def _literal_arguments(call: ast.Call) -> list[object] | None:
+    """The values of all arguments except `reason`. None if one of them is not literal."""
+    nodes = [*call.args]
+    nodes += [keyword.value for keyword in call.keywords if keyword.arg != "reason"]
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            body = ast.parse(source).body
-    except (SyntaxError, ValueError, RecursionError):
-        body = []
-    reader = _Reader(naming)
-    reader.scope("", body, [], Marks(), unittest=False)
-    found = reader.found
-    return found if found.tests else replace(found, tests={"": found.scopes[""]})
+        return [ast.literal_eval(node) for node in nodes]
+    except (ValueError, TypeError):
+        return None
 
 
-def _flat(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    """A scope's statements, with those under its ifs, trys and withs."""
-    for node in body:
-        if isinstance(node, _Function | ast.ClassDef | ast.Assign | ast.ImportFrom):
-            yield node
-        elif not isinstance(node, ast.expr):
-            yield from _flat(list(ast.iter_child_nodes(node)))
+def _single(arguments: list[object]) -> object:
+    return arguments[0] if len(arguments) == 1 else None
 
 
-class _Reader:
-    def __init__(self, naming: Naming) -> None:
-        self.naming = naming
-        self.found = FileMarks({}, {}, {}, set())
-        self.aliases: dict[str, ast.expr] = {}
-        self.classes: dict[str, list[ast.ClassDef]] = {}
+def _seconds(value: object) -> float:
+    return 0.0 if value == 0 else values.seconds(value)
 
-    def scope(
-        self, name: str, body: Sequence[ast.AST], own: list[ast.expr], outer: Marks, unittest: bool
-    ) -> None:
-        statements = list(_flat(body))
-        # What stands under an if or a try may not hold, and is left to the check at run time.
-        for node in body:
-            if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
-                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                    if ast.unparse(target) == "pytestmark":
-                        own = [*own, node.value]
-                    elif not name:
-                        self.aliases[ast.unparse(target)] = node.value
-        for node in statements:
-            if isinstance(node, ast.ImportFrom) and any(map(self._may_be_test, node.names)):
-                self.found.open.add(name)
-            elif isinstance(node, ast.Assign) and node not in body:
-                for target in node.targets:
-                    self.aliases.pop(ast.unparse(target), None)
-        self.found.scopes[name] = marks = self._marked(name, own, outer)
-        for node in statements:
-            if not isinstance(node, _Function | ast.ClassDef):
-                continue
-            inner = f"{name}::{node.name}" if name else node.name
-            if isinstance(node, ast.ClassDef):
-                self._class(inner, node, marks)
-            elif (unittest and node.name.startswith("test")) or self.naming.is_test_function(
-                node.name
-            ):
-                callees = (getattr(each, "func", each) for each in node.decorator_list)
-                if any(ast.unparse(each).rpartition(".")[2] == "fixture" for each in callees):
-                    continue
-                self.found.tests[inner] = self._marked(inner, node.decorator_list[::-1], marks)
 
-    def _class(self, name: str, node: ast.ClassDef, outer: Marks) -> None:
-        inherited = [
-            each for base in node.bases for each in self.classes.get(ast.unparse(base), [])
-        ]
-        self.classes[node.name] = family = [node, *inherited]
-        bases = {ast.unparse(base) for each in family for base in each.bases} - {"object"}
-        foreign = bases - self.classes.keys()
-        unittest = any("Test" in base for base in foreign)
-        if not (self.naming.is_test_class(node.name) or unittest):
-            return
-        before = len(self.found.tests)
-        body = [statement for each in reversed(family) for statement in each.body]
-        decorators = [each for member in family for each in member.decorator_list[::-1]]
-        self.scope(name, body, decorators, outer, unittest)
-        if any(not base.endswith("TestCase") for base in foreign):
-            self.found.open.add(name)
-        if len(self.found.tests) == before and foreign and self.naming.is_test_class(node.name):
-            self.found.tests[name] = self.found.scopes[name]
+def _backend_names(arguments: list[object]) -> tuple[str, ...]:
+    names = tuple(argument for argument in arguments if isinstance(argument, str))
+    if not names or len(names) < len(arguments):
+        raise ValueError('the names of backends, such as "cuda", "xpu"')
+    return names
 
-    def _may_be_test(self, imported: ast.alias) -> bool:
-        name = imported.asname or imported.name
-        named = self.naming.is_test_class(name) or self.naming.is_test_function(name)
-        return name == "*" or (named and name not in ("TestCase", "TestClient"))
 
-    def _marked(self, name: str, expressions: list[ast.expr], marks: Marks) -> Marks:
-        """`marks` under these markers, of which the first is the closest, as in pytest."""
-        for call in reversed([call for each in expressions for call in self._calls(each, ())]):
-            marker = ast.unparse(call.func).rpartition("mark.")[2]
-            try:
-                arguments = [ast.literal_eval(each) for each in call.args]
-                named = {
-                    k.arg: ast.literal_eval(k.value) for k in call.keywords if k.arg != "reason"
-                }
-            except (ValueError, TypeError):
-                continue  # Not literal. The plugin checks it when it shows at run time.
-            try:
-                marks = self._apply(name, marker, call, [*arguments, *named.values()], marks)
-            except ValueError as wish:
-                marks = replace(marks, mistake=f"The marker {ast.unparse(call)} needs {wish}.")
-        return marks
+def _reason_of(call: ast.Call, variables: Mapping[str, ast.expr]) -> str:
+    """The text of the argument `reason`, or else its source code."""
+    for keyword in call.keywords:
+        if keyword.arg != "reason":
+            continue
 
-    def _apply(
-        self, name: str, marker: str, call: ast.Call, given: list[Any], marks: Marks
-    ) -> Marks:
-        one = given[0] if len(given) == 1 else None
-        if marker == "cards":
-            return replace(marks, cards=values.whole(1)(one))
-        if marker == "duration":
-            self.found.durations[name] = 0.0 if one == 0 else values.seconds(one)
-        if marker not in ("backends", "skip_backend"):
-            return marks
-        if not given or not all(isinstance(each, str) for each in given):
-            raise ValueError('the names of backends, such as "cuda", "xpu"')
-        if marker == "backends":
-            return replace(marks, only=(*marks.only, tuple(given)))
-        reasons = [self._resolved(k.value) for k in call.keywords if k.arg == "reason"]
-        reason = "".join(
-            str(each.value) if isinstance(each, ast.Constant) else ast.unparse(each)
-            for each in reasons
-        )
-        return replace(marks, skips=(*((each, reason) for each in given), *marks.skips))
-
-    def _resolved(self, node: ast.expr) -> ast.expr:
-        return self.aliases.get(node.id, node) if isinstance(node, ast.Name) else node
-
-    def _calls(self, node: ast.expr, seen: tuple[str, ...]) -> Iterator[ast.Call]:
-        if isinstance(node, ast.List | ast.Tuple):
-            for each in node.elts:
-                yield from self._calls(each, seen)
-        elif isinstance(node, ast.Name) and node.id in self.aliases and node.id not in seen:
-            yield from self._calls(self.aliases[node.id], (*seen, node.id))
-        elif isinstance(node, ast.Call) and "mark." in ast.unparse(node.func):
-            yield node
+        node = keyword.value
+        if isinstance(node, ast.Name):
+            node = variables.get(node.id, node)
+        return str(node.value) if isinstance(node, ast.Constant) else ast.unparse(node)
+    return ""

@@ -1,177 +1,206 @@
-"""Which test runs in which job. Every job of a backend works this out alike, on its own."""
+"""Which test runs in which job, on how many cards.
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+Every job routes all tests of its backend in the same way, so jobs need not talk to each other.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
-from cardrun.base.files import is_within
 from cardrun.base.text import plural
+from cardrun.guest.protocol import Action
 from cardrun.guest.selection import selects
 from cardrun.model.jobs import Job, JobKind, Pipeline
-from cardrun.suite.discovery import Naming
-from cardrun.suite.markers import FileMarks, Marks, read_markers
+from cardrun.model.results import Reason
+from cardrun.suite.demand import Demand
+from cardrun.suite.discovery import PytestSettings
+from cardrun.suite.markers import Marks
+from cardrun.suite.outline import FileOutline, read_outline
+from cardrun.suite.ownership import Owners, find_owners
 
 
 @dataclass(frozen=True)
-class Entry:
-    """What a process does with one test. "other" leaves it to another process or job."""
+class Decision:
+    """What a process does with one test. A test that does not run has a message and a reason."""
 
-    action: Literal["run", "skip", "fail", "other"]
-    reason: str = ""
-    cards: int | None = None
+    action: Action
+    message: str = ""
+    reason: Reason | None = None
+    # The count of the test's `cards` marker, which the process compares with what it finds.
+    marked_cards: int | None = None
 
 
 @dataclass(frozen=True)
 class Piece:
-    """The tests of one file that need the same cards: what is scheduled, sharded and timed."""
+    """The tests of one file that have the same demand. Pieces are scheduled, sharded and timed."""
 
     job: str
     file: str
-    cards: int
-    tests: Mapping[str, Entry]
-    # For the plugin: `tests`, the file's other tests, and its classes and itself.
-    entries: Mapping[str, Entry]
-    estimate: float | None
-    marks: FileMarks
+    # None for tests that fit no job. The largest job reports those as skipped.
+    demand: Demand | None
+    tests: Mapping[str, Decision]
+    # For the test process: its own tests, the file's other tests, and the file's scopes.
+    decisions: Mapping[str, Decision]
+    outline: FileOutline
 
     @property
     def name(self) -> str:
-        return f"{self.file}@{self.cards}"
+        cards = self.demand.cards if self.demand else 0
+        return f"{self.file}@{cards}"
 
     @property
     def runs(self) -> bool:
-        return any(entry.action == "run" for entry in self.tests.values())
+        """Whether it needs a process. If not, its file is not even imported."""
+        return any(decision.action == "run" for decision in self.tests.values())
 
     @property
-    def fits(self) -> bool:
-        return self.cards > 0
+    def estimate(self) -> float | None:
+        return self.outline.estimate(self.tests)
 
     def test_id(self, test: str) -> str:
-        return f"{self.file}::{test}" if test else self.file
+        return _test_id(self.file, test)
+
+
+@dataclass(frozen=True)
+class _Destination:
+    job: str
+    demand: Demand | None
+
+    @property
+    def sort_key(self) -> tuple[str, int]:
+        return self.job, self.demand.cards if self.demand else 0
+
+
+@dataclass(frozen=True)
+class _Route:
+    destination: _Destination
+    decision: Decision
+
+    @property
+    def runs(self) -> bool:
+        return self.decision.action == "run"
 
 
 def route(
     pipeline: Pipeline,
     files: Sequence[str],
     read: Callable[[str], bytes],
-    naming: Callable[[Job], Naming],
-    round_up: Callable[[int], int],
+    pytest_settings: Mapping[str, PytestSettings],
 ) -> list[Piece]:
-    """Every test of a backend, in pieces. One that fits no job has 0 cards, in the largest job."""
-    namings = {job.name: naming(job) for job in pipeline.jobs if job.kind is not JobKind.BUILD}
-    bench = pipeline.bench
-    pieces: list[Piece] = []
+    """All tests of a backend, in pieces. `pytest_settings` are those of each job, by its name."""
+    pieces = []
     for file in files:
-        timed = any(namings[bench.name].finds(path, file) for path in bench.paths)
-        for home in filter(
-            None, [_home(pipeline, file, namings), _Home([bench]) if timed else None]
-        ):
-            job = home.jobs[0]
-            if not any(is_within(file, path) for path in job.ignored_bench_paths):
-                marks = read_markers(read(file), namings[job.name])
-                pieces += _pieces(pipeline, file, marks, home, round_up)
+        for owners in find_owners(pipeline, file, pytest_settings):
+            outline = read_outline(read(file), pytest_settings[owners.jobs[0].name])
+            pieces += _split_file(pipeline, owners, file, outline)
     return pieces
 
 
-def case_folders(pipeline: Pipeline) -> re.Pattern[str]:
-    """Matches paths under `cases` for any backend and card count, which are no unit tests."""
-    patterns = {each for job in pipeline.jobs for each in job.settings.cases}
-    return re.compile("|".join(_regex(each, r"\w+") for each in sorted(patterns)) or "(?!)")
-
-
-@dataclass(frozen=True)
-class _Home:
-    # The jobs that may take the file's tests, smallest first.
-    jobs: Sequence[Job]
-    # The count in the name of its folder, where a {cards} folder holds it.
-    folder_cards: int | None = None
-
-
-def _regex(pattern: str, backend: str) -> str:
-    escaped = "" if pattern == "." else re.escape(pattern) + "(?=/|$)"
-    return escaped.replace(r"\{backend\}", backend).replace(r"\{cards\}", r"(\d+)")
-
-
-def _home(pipeline: Pipeline, file: str, namings: Mapping[str, Naming]) -> _Home | None:
-    unit = [path for path in pipeline.unit.paths if namings[pipeline.unit.name].finds(path, file)]
-    claimed = case_folders(pipeline).match(file)
-    # Where one kind's folder lies inside the other's, the inner one decides.
-    if unit and (not claimed or max(len(path.strip(".")) for path in unit) > claimed.end()):
-        return _Home([pipeline.unit])
-    shared = []
-    for job in pipeline.cases:
-        for pattern in job.settings.cases:
-            match = re.match(_regex(pattern, job.backend.name), file)
-            if not match or not namings[job.name].finds(match[0] or ".", file):
-                continue
-            if not match.groups():
-                shared.append(job)
-                continue
-            own = [each for each in pipeline.cases if each.cards == int(match[1])]
-            return _Home(own or pipeline.cases[-1:], int(match[1]))
-    return _Home(shared) if shared else None
-
-
-def _place(
-    pipeline: Pipeline, home: _Home, marks: Marks, round_up: Callable[[int], int]
-) -> tuple[Job, int, str]:
-    """A test's job and its number of cards there, with the reason if that cannot be."""
-    job, wanted = home.jobs[0], marks.cards
-    if job.kind is JobKind.UNIT:
-        too_many = f"It is marked cards({wanted}), and a unit test gets one. Move it to 'cases'."
-        return job, 1, too_many if wanted and wanted > 1 else ""
-    if job.kind is JobKind.BENCH:
-        too_many = f"It is marked cards({wanted}), and 'bench-cards' is {job.cards}."
-        return job, round_up(job.cards), too_many if wanted and wanted > job.cards else ""
-    if home.folder_cards is None or home.folder_cards == job.cards:
-        for each in home.jobs:
-            needed = wanted or each.settings.case_cards or each.cards
-            if round_up(needed) <= round_up(each.cards):
-                return each, round_up(needed), ""
-        if home.folder_cards:
-            has = f"its folder's job {job.name} has {job.cards}"
-            return job, round_up(job.cards), f"It needs {plural(needed, 'card')}, but {has}."
-    else:
-        needed = home.folder_cards
-    counts = ", ".join(str(each.cards) for each in pipeline.cases)
-    reason = (
-        f"fits no job: needs {plural(needed, 'card')}, and {job.backend.name}'s jobs have {counts}"
-    )
-    return pipeline.cases[-1], 0, reason
-
-
-def _pieces(
-    pipeline: Pipeline, file: str, found: FileMarks, home: _Home, round_up: Callable[[int], int]
-) -> Iterator[Piece]:
-    def decide(name: str, marks: Marks) -> tuple[tuple[str, int], Entry]:
-        job, cards, trouble = _place(pipeline, home, marks, round_up)
-        test_id = f"{file}::{name}" if name else file
-        excluded = (why for each, why in job.settings.exclude.items() if selects(each, test_id))
-        if skip := marks.skip_reason(job.backend.name) or next(excluded, None):
-            entry = Entry("skip", skip)
-        elif marks.mistake or trouble:
-            entry = Entry("fail" if marks.mistake or cards else "skip", marks.mistake or trouble)
-        else:
-            entry = Entry("run", cards=marks.cards)
-        return (job.name, cards), entry
-
-    tests = {name: decide(name, marks) for name, marks in found.tests.items()}
-    if not any(entry.action == "run" for _, entry in tests.values()):
-        # No process would start, so tests that only an import can show need a stand-in.
-        unseen = {name: decide(name, found.scopes[name]) for name in sorted(found.open)}
-        tests |= {name: each for name, each in unseen.items() if each[1].action == "run"}
-    running = sorted({place for place, entry in tests.values() if entry.action == "run"})
-    everything = {}
-    for name, marks in found.scopes.items():
-        # Tests that show only at run time must land in exactly one process that does start.
-        place, entry = decide(name, marks)
-        everything[name] = (place if place in running or not running else running[0], entry)
-    everything |= tests
-    for job, cards in sorted({place for place, _ in tests.values()}):
-        own = {name: entry for name, (place, entry) in tests.items() if place == (job, cards)}
-        entries = {
-            name: entry if place == (job, cards) else replace(entry, action="other")
-            for name, (place, entry) in everything.items()
+def _split_file(pipeline: Pipeline, owners: Owners, file: str, outline: FileOutline) -> list[Piece]:
+    def route_all(marks_by_name: Mapping[str, Marks]) -> dict[str, _Route]:
+        return {
+            name: _route_test(pipeline, owners, _test_id(file, name), marks)
+            for name, marks in marks_by_name.items()
         }
-        yield Piece(job, file, cards, own, entries, found.estimate(list(own)), found)
+
+    tests = route_all(outline.tests)
+    scopes = route_all(outline.scopes)
+
+    # If none of the tests that we see runs, a scope that may have others must start a process.
+    if not any(test.runs for test in tests.values()):
+        for name in sorted(outline.incomplete_scopes):
+            if scopes[name].runs:
+                tests[name] = scopes[name]
+
+    # Tests that show only at run time must land in exactly one of the processes that do start.
+    running = _in_order({test.destination for test in tests.values() if test.runs})
+    for name, scope in scopes.items():
+        if running and scope.destination not in running:
+            scopes[name] = replace(scope, destination=running[0])
+
+    pieces = []
+    for destination in _in_order({test.destination for test in tests.values()}):
+        decisions = {}
+        for name, test in (scopes | tests).items():
+            is_here = test.destination == destination
+            decisions[name] = test.decision if is_here else Decision("other")
+
+        own = {name: decisions[name] for name in tests if decisions[name].action != "other"}
+        pieces.append(Piece(destination.job, file, destination.demand, own, decisions, outline))
+    return pieces
+
+
+def _route_test(pipeline: Pipeline, owners: Owners, test_id: str, marks: Marks) -> _Route:
+    job, cards, problem = _choose_job(pipeline, owners, marks.cards)
+    destination = _Destination(job.name, None if cards is None else Demand(cards))
+
+    skip_reason = marks.skip_reason(job.backend)
+    if skip_reason:
+        return _Route(destination, Decision("skip", skip_reason, Reason.OTHER_BACKEND))
+
+    for selector, exclusion_reason in job.settings.exclude.items():
+        if selects(selector, test_id):
+            return _Route(destination, Decision("skip", exclusion_reason, Reason.EXCLUDED))
+
+    if marks.mistake:
+        return _Route(destination, Decision("fail", marks.mistake, Reason.WRONG_MARKER))
+    if cards is None:
+        return _Route(destination, Decision("skip", problem, Reason.NO_JOB_FITS))
+    if problem:
+        return _Route(destination, Decision("fail", problem, Reason.WRONG_MARKER))
+
+    return _Route(destination, Decision("run", marked_cards=marks.cards))
+
+
+def _choose_job(
+    pipeline: Pipeline, owners: Owners, marked: int | None
+) -> tuple[Job, int | None, str]:
+    """A test's job, its number of cards there, and what keeps it from running, if anything does.
+
+    `marked` is the count of its marker. The number of cards is None if it fits no job.
+    """
+    round_up = pipeline.backend.vendor.groups.round_up
+    first = owners.jobs[0]
+
+    if first.kind is JobKind.UNIT:
+        problem = ""
+        if marked and marked > 1:
+            problem = f"It is marked cards({marked}), and a unit test gets one. Move it to 'cases'."
+        return first, 1, problem
+
+    if first.kind is JobKind.BENCH:
+        problem = ""
+        if marked and marked > first.cards:
+            problem = f"It is marked cards({marked}), and 'bench-cards' is {first.cards}."
+        return first, round_up(first.cards), problem
+
+    if owners.folder_cards not in (None, first.cards):
+        return _fits_no_job(pipeline, owners.folder_cards or 0)
+
+    for job in owners.jobs:
+        needed = marked or job.settings.case_cards or job.cards
+        if round_up(needed) <= round_up(job.cards):
+            return job, round_up(needed), ""
+
+    if owners.folder_cards:
+        problem = (
+            f"It needs {plural(needed, 'card')}, but its folder's job {first.name} has "
+            f"{first.cards}."
+        )
+        return first, round_up(first.cards), problem
+
+    return _fits_no_job(pipeline, needed)
+
+
+def _fits_no_job(pipeline: Pipeline, needed: int) -> tuple[Job, None, str]:
+    sizes = ", ".join(str(job.cards) for job in pipeline.cases)
+    backend = pipeline.backend.name
+    problem = f"fits no job: needs {plural(needed, 'card')}, and {backend}'s jobs have {sizes}"
+    return pipeline.cases[-1], None, problem
+
+
+def _in_order(destinations: set[_Destination]) -> list[_Destination]:
+    return sorted(destinations, key=lambda destination: destination.sort_key)
+
+
+def _test_id(file: str, test: str) -> str:
+    return f"{file}::{test}" if test else file

@@ -1,49 +1,30 @@
-"""The order in which work takes cards, and how work is split evenly."""
+"""The order in which batches take cards."""
 
-import heapq
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Sequence
 
-Pick = Callable[[int, Collection[int]], tuple[int, ...] | None]
-
-
-class Work(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def cards(self) -> int: ...
-    @property
-    def seconds(self) -> float: ...
+from cardrun.suite.batches import Batch
+from cardrun.suite.demand import Allocation, CardAllocator, Demand
 
 
-W = TypeVar("W", bound=Work)
+def allocate_next(
+    waiting: Sequence[Batch], allocator: CardAllocator
+) -> list[tuple[Batch, Allocation]]:
+    """Choose the batches to start now, and allocate their cards.
 
-
-def startable(
-    waiting: Sequence[W], free: Collection[int], pick: Pick
-) -> Iterator[tuple[W, tuple[int, ...]]]:
-    """What to start now, and on which cards.
-
-    The widest goes first, while whole groups are free. Among equals the longest goes first, which
-    leaves short ones to even out the end. Narrower work fills the cards that are left over.
+    The widest goes first, while whole groups are free. Among equally wide ones the longest goes
+    first, which leaves short ones to even out the end. Narrower ones fill the remaining cards.
     """
-    left, too_wide = set(free), set()
-    for work in sorted(waiting, key=lambda each: (-each.cards, -each.seconds, each.name)):
-        if work.cards in too_wide:
+    in_order = sorted(waiting, key=lambda batch: (-batch.demand.cards, -batch.seconds, batch.name))
+
+    chosen = []
+    unmet: set[Demand] = set()
+    for batch in in_order:
+        if batch.demand in unmet:
             continue
-        if group := pick(work.cards, left):
-            left -= set(group)
-            yield work, group
+
+        allocation = allocator.allocate(batch.demand)
+        if allocation:
+            chosen.append((batch, allocation))
         else:
-            too_wide.add(work.cards)
-
-
-def split(weights: Mapping[str, float], parts: int) -> list[list[str]]:
-    """Partition names so that the heaviest part is light. The same weights give the same parts."""
-    shares: list[list[str]] = [[] for _ in range(parts)]
-    loads = [(0.0, 0, index) for index in range(parts)]
-    for name in sorted(weights, key=lambda each: (-weights[each], each)):
-        load, size, index = heapq.heappop(loads)
-        shares[index].append(name)
-        heapq.heappush(loads, (load + weights[name], size + 1, index))
-    return [sorted(share) for share in shares]
+            unmet.add(batch.demand)
+    return chosen

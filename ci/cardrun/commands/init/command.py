@@ -13,10 +13,10 @@ from cardrun.commands.init.survey import Survey, survey
 from cardrun.config.schema import BackendSettings
 from cardrun.hardware.cards import MissingTool, Tools
 from cardrun.hardware.vendors import VENDORS
-from cardrun.pipeline.archive import list_project
+from cardrun.pipeline.checkout import list_project
 from cardrun.pipeline.context import Context
 from cardrun.source.git import Git
-from cardrun.suite.discovery import read_naming
+from cardrun.suite.discovery import read_pytest_settings
 
 _NOXFILE = "from cardrun.sessions import register\n\nregister()\n"
 _TASKS = "from cardrun.tasks import namespace  # noqa: F401\n"
@@ -58,10 +58,12 @@ def _offer(context: Context, file: Path, text: str, addition: str) -> None:
 
 def _settings(context: Context) -> Iterator[str]:
     root, warn = context.settings.root, context.console.warn
-    git, listed = list_project(context, root)
+    git, listed = list_project(root, context.host.environ, context.console)
     files = [name for name in listed if (root / name).is_file()]
     build_dir = _build_dir(root, files)
-    found = survey(files, naming := read_naming(root, []), lambda name: (root / name).read_bytes())
+    found = survey(
+        files, naming := read_pytest_settings(root, []), lambda name: (root / name).read_bytes()
+    )
     paths = [
         re.sub(r"/?[^/]*\{.*", "", p) or "." for p in (*found.unit, *found.cases, *found.bench)
     ]

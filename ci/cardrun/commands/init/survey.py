@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from cardrun.base.files import is_within
 from cardrun.hardware.vendors import VENDORS
-from cardrun.suite.discovery import Naming
-from cardrun.suite.markers import read_markers
+from cardrun.suite.discovery import PytestSettings
+from cardrun.suite.outline import read_outline
 
 _HOME = re.compile(r"(.*?/)??(unit_?)?test(s|ing)?(?=/)")
 _ASIDE = re.compile(
@@ -33,10 +33,10 @@ class Survey:
     backends: list[str]
 
 
-def survey(files: Sequence[str], naming: Naming, read: Callable[[str], bytes]) -> Survey:
+def survey(files: Sequence[str], naming: PytestSettings, read: Callable[[str], bytes]) -> Survey:
     paths = [posixpath.normpath(each) for each in naming.testpaths]
-    tests = [f for f in files if any(naming.finds(path, f) for path in paths)]
-    found = [f for f in files if naming.finds(".", f) and not _ASIDE.match(f)]
+    tests = [f for f in files if any(naming.collects(path, f) for path in paths)]
+    found = [f for f in files if naming.collects(".", f) and not _ASIDE.match(f)]
     bench = {
         folder[0]
         for file in found
@@ -49,7 +49,7 @@ def survey(files: Sequence[str], naming: Naming, read: Callable[[str], bytes]) -
     for file in tests or usual or found:
         if any(is_within(file, each) for each in bench):
             continue
-        marked = [each.cards for each in read_markers(read(file), naming).tests.values()]
+        marked = [each.cards for each in read_outline(read(file), naming).tests.values()]
         if counted := _COUNTED.match(file):
             cases.add(_BACKEND.sub("{backend}", f"{counted[1]}{{cards}}{counted[3]}"))
             backends.update(_BACKEND.findall(counted[0]))
@@ -59,7 +59,7 @@ def survey(files: Sequence[str], naming: Naming, read: Callable[[str], bytes]) -
             counts.update(filter(None, marked))
             unmarked |= None in marked
         elif tests:
-            unit.add((next(path for path in paths if naming.finds(path, file)), file))
+            unit.add((next(path for path in paths if naming.collects(path, file)), file))
         else:
             unit.add((home[0] if (home := _HOME.match(file)) else _parent(file), file))
     plain = {(home, file) for home, file in unit if not any(is_within(file, c) for c in cases)}

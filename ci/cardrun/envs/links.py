@@ -1,0 +1,53 @@
+"""Making a job's disposable copy of the source show the wheel's files, and no others."""
+
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+
+from cardrun.envs.shipped import Shipped
+
+
+def link_to_wheel(shipped: Shipped, site_packages: Path, names: Sequence[str], copy: Path) -> None:
+    """Turn each shipped file into a link, so that a path into the copy leads to the wheel too."""
+    test_folders = tuple(f"{path}/" for path in shipped.inner_tests.values())
+
+    for name in names:
+        file = shipped.file_for(name)
+        if file is None:
+            continue
+
+        link = copy / file
+        # A link among its parents could lead out of the copy, to files that are not disposable.
+        leaves_copy = not link.parent.resolve().is_relative_to(copy)
+        belongs_to_tests = file.startswith(test_folders) and link.exists()
+        if leaves_copy or belongs_to_tests or link.is_dir():
+            continue
+
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(site_packages / name)
+
+
+def remove_unshipped_data(shipped: Shipped, files: Sequence[str], copy: Path) -> None:
+    """Remove the packages' data files that the wheel lacks. Call this after `link_to_wheel`.
+
+    pytest's own loaders may import a package from the copy, and it would then find them.
+    """
+    packages = tuple(f"{folder}/" for folder in shipped.packages.values() if folder != ".")
+    test_folders = _folders_with_test_data(shipped)
+
+    for file in files:
+        is_package_data = file.startswith(packages) and not file.endswith(".py")
+        is_shipped = (copy / file).is_symlink()
+        if is_package_data and not is_shipped and not file.startswith(test_folders):
+            (copy / file).unlink()
+
+
+def _folders_with_test_data(shipped: Shipped) -> tuple[str, ...]:
+    folders = []
+    for path in shipped.inner_tests.values():
+        if path.endswith("conftest.py"):
+            continue
+        folder = posixpath.dirname(path) if path.endswith(".py") else path
+        folders.append(f"{folder}/")
+    return tuple(folders)

@@ -1,0 +1,134 @@
+"""All that cardrun, the host, exchanges with the guest. Each of these travels as JSON in a file."""
+
+from typing import Literal, TypedDict
+
+# The name under which this package is copied into a job's environment.
+PACKAGE = "_cardrun"
+# The file at the top of that environment that holds the JobDescription while the job runs.
+JOB_FILE = "cardrun-job.json"
+# The pytest option that names the file with the ProcessPlan.
+PLAN_OPTION = "--cardrun-plan"
+
+
+class JobDescription(TypedDict):
+    """What every Python process of a job needs to know. All paths are absolute."""
+
+    site_packages: str
+    # The names under which the wheel is imported.
+    top_level_names: list[str]
+    # The job's copy of the source, in which the tests run.
+    source_copy: str
+    # The folders from which the wheel's modules must not be imported.
+    source_folders: list[str]
+    # Test modules inside the wheel's packages, with their files in the copy.
+    inner_tests: dict[str, str]
+    # The folders of tests and their helpers, outside the wheel's packages.
+    test_folders: list[str]
+    # coverage.py's patterns of the files to measure.
+    include: list[str]
+    # Where coverage data goes. None if the job measures nothing.
+    data_folder: str | None
+    # Where each process keeps a file through which it tells its keeper of signals and stacks.
+    signal_folder: str
+
+
+# "other" leaves a test to another process or another job.
+Action = Literal["run", "skip", "fail", "other"]
+
+
+class PlanEntry(TypedDict):
+    """What a process does with one test, or with the tests of a class or a file."""
+
+    action: Action
+    # Why it is skipped or fails: for people, and as a value of cardrun's `Reason`.
+    message: str
+    reason: str | None
+    # The count of its `cards` marker, as the host has read it.
+    marked_cards: int | None
+
+
+class ProcessPlan(TypedDict):
+    """What one pytest process is to run. Paths are relative to the copy of the source."""
+
+    backend: str
+    # The words by which a marker can name that backend.
+    marker_names: list[str]
+    # How many cards the process holds.
+    cards: int
+    # For each file, the entries by "test", "Class::test", "Class", or "" for the file itself.
+    files: dict[str, dict[str, PlanEntry]]
+    # Whether it also runs what only pytest can find, such as doctests, except under `ignore`.
+    runs_other_files: bool
+    ignore: list[str]
+    # The paths and test ids that the user has narrowed the job to.
+    only: list[str]
+    # The setting `exclude`.
+    exclude: dict[str, str]
+    # The tests and files that an earlier process has finished.
+    done: list[str]
+    events_file: str
+
+
+class ImportEvent(TypedDict):
+    """pytest is about to import a test file, or has done so."""
+
+    event: Literal["importing", "imported"]
+    id: str
+
+
+class CollectedEvent(TypedDict):
+    """The tests that the process is going to run, in their order."""
+
+    event: Literal["collected"]
+    ids: list[str]
+
+
+class StartedEvent(TypedDict):
+    event: Literal["started"]
+    id: str
+
+
+class ReportEvent(TypedDict):
+    """One phase of a test has ended, or a file could not be collected."""
+
+    event: Literal["report"]
+    id: str
+    # "collect", "setup", "call", "subtest" or "teardown". A plugin may have others.
+    phase: str
+    # "passed", "failed" or "skipped". pytest-rerunfailures adds "rerun".
+    outcome: str
+    seconds: float
+    message: str
+    detail: str
+    properties: dict[str, str]
+    # A value of cardrun's `Reason`, if cardrun made the test fail or skip.
+    reason: str | None
+
+
+class ExcludedEvent(TypedDict):
+    """A key of the setting `exclude` has matched a test."""
+
+    event: Literal["excluded"]
+    pattern: str
+
+
+class FinishedEvent(TypedDict):
+    """The session has come to its end, in the main process or in a worker of pytest-xdist."""
+
+    event: Literal["finished", "worker_finished"]
+    # Modules of the wheel's packages that were imported from a source tree, by file.
+    source_imports: list[str]
+
+
+Event = ImportEvent | CollectedEvent | StartedEvent | ReportEvent | ExcludedEvent | FinishedEvent
+
+# One line of a process's coverage journal: what kind of data it is, its context, and by file the
+# line numbers, the arcs, or the name of the plugin that traced the file.
+JournalKind = Literal["lines", "arcs", "tracers"]
+JournalLine = tuple[JournalKind, str, dict[str, list[int] | list[tuple[int, int]] | str]]
+JOURNAL_SUFFIX = ".journal"
+
+# The properties in which a benchmark's test leaves its names and its figures.
+BENCHMARK_NAME_PROPERTIES = ("benchmark", "shape", "implementation")
+BENCHMARK_FIGURE_PROPERTIES = ("median", "least", "spread")
+BENCHMARK_BYTES_PROPERTY = "bytes"

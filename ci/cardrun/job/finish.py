@@ -1,0 +1,101 @@
+"""The end of a test job, however far it came: judge it, publish its results, and tell the user."""
+
+from cardrun.base.console import Console
+from cardrun.base.errors import Cancelled, CardrunError, Failed, Unavailable
+from cardrun.job.bundle import make_result, pack_bundle, write_result, write_result_and_junit
+from cardrun.job.explain import next_steps, summary_line
+from cardrun.job.measure import collect_coverage
+from cardrun.job.options import JobOptions, rerun_command
+from cardrun.job.progress import JobProgress
+from cardrun.job.verdict import Verdict, judge, warnings_for
+from cardrun.model.keys import bundle_key
+from cardrun.model.manifests import BUNDLE_FILE, BUNDLE_RESULT
+from cardrun.model.results import JobResult, Status
+from cardrun.pipeline.context import Context
+from cardrun.pipeline.steps import Steps
+from cardrun.process.cancel import hurried
+
+# A cancelled job must be gone within 10 seconds, so it does not wait long for the store.
+_UPLOAD_SECONDS_IF_CANCELLED = 3.0
+
+
+def finish_job(
+    context: Context,
+    progress: JobProgress,
+    options: JobOptions,
+    steps: Steps,
+    error: BaseException | None,
+) -> None:
+    """`error` is what ended the job early, if anything did. Raises if the session is to fail."""
+    branch = context.ci.branch
+    bundle_url = None
+
+    with steps.step("publish"):
+        measured_files = collect_coverage(progress, context.settings.project)
+        verdict = judge(progress, error)
+        progress.warnings += warnings_for(verdict, progress)
+
+        result = make_result(progress, verdict, steps.finished, branch)
+        write_result_and_junit(result, progress)
+        if progress.spans:
+            write_result(result, context.state.last_result(progress.name))
+
+        if progress.tree:
+            key = bundle_key(context.ci.id, progress.tree.manifest.content_id, progress.name)
+            try:
+                bundle = pack_bundle(progress, context.ci.id, measured_files)
+                with hurried(_UPLOAD_SECONDS_IF_CANCELLED):
+                    bundle_url = context.stores.own.put(key, bundle)
+            except CardrunError as upload_error:
+                error = _not_published(progress, verdict, error, upload_error)
+                verdict = judge(progress, error)
+                write_result_and_junit(make_result(progress, verdict, [], branch), progress)
+
+    # The bundle's copy of the result cannot hold the time that it took to publish it.
+    result = make_result(progress, verdict, steps.finished, branch)
+    write_result(result, progress.folder / BUNDLE_RESULT)
+
+    for warning in progress.warnings:
+        context.console.warn(warning)
+    if bundle_url:
+        context.output("coverage_url", bundle_url)
+
+    rerun = rerun_command(progress.job, options, context.host.environ)
+    rerun_failed = rerun_command(progress.job, options, context.host.environ, last_failed=True)
+    _tell(result, verdict, error, next_steps(progress, rerun, rerun_failed), context.console)
+
+
+def _not_published(
+    progress: JobProgress,
+    verdict: Verdict,
+    earlier_error: BaseException | None,
+    upload_error: CardrunError,
+) -> Unavailable:
+    lines = [str(upload_error), f"The bundle is kept in {progress.folder / BUNDLE_FILE}."]
+
+    # A store that is down often fails twice in the same way, and once is enough to say.
+    is_same_error = earlier_error is not None and earlier_error.args == upload_error.args
+    if verdict.cause and not is_same_error:
+        lines.insert(0, verdict.cause)
+    return Unavailable("\n".join(lines))
+
+
+def _tell(
+    result: JobResult, verdict: Verdict, error: BaseException | None, advice: str, console: Console
+) -> None:
+    summary = summary_line(result)
+    if isinstance(error, Cancelled):
+        console.say(summary)
+        raise error
+
+    if verdict.fails_session(allow_failure=result.allowed_to_fail):
+        # Counts would only distract if no process has run.
+        heading = f"{summary}\n" if result.spans else f"{result.name}: "
+        message = f"{heading}{verdict.cause}\n{advice}"
+        if isinstance(error, CardrunError):
+            raise type(error)(message) from error
+        raise Failed(message)
+
+    if verdict.status is Status.FAILED:
+        console.warn(f"{verdict.cause}\n{advice}\nThe job is allowed to fail.")
+    console.say(summary)

@@ -1,0 +1,87 @@
+"""What the command line asks of one test job."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cardrun.base.console import Console
+from cardrun.base.text import redact
+from cardrun.config.schema import Settings
+from cardrun.model.codec import loads
+from cardrun.model.jobs import Job, JobKind
+from cardrun.model.results import JobResult, Outcome, Reason, Shard
+from cardrun.suite.arguments import PytestArguments, read_arguments
+from cardrun.suite.batches import is_shared_batch_name
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    archive_url: str | None = None
+    wheel_url: str | None = None
+    artifacts_url: str | None = None
+    base: str | None = None
+    shard: Shard | None = None
+    fresh: bool = False
+    last_failed: bool = False
+    # The KEY=VALUE pairs of --set, which the job's settings already hold.
+    assignments: Sequence[str] = ()
+    pytest_words: Sequence[str] = ()
+
+
+def read_pytest_arguments(
+    job: Job, options: JobOptions, settings: Settings, environ: Mapping[str, str]
+) -> PytestArguments:
+    project, root = settings.project, settings.root
+    takes_shape = job.kind is JobKind.BENCH
+    arguments = read_arguments(options.pytest_words, project, root, takes_shape=takes_shape)
+
+    # pytest reads this variable by itself. We only need to know whether it narrows the run.
+    inherited = read_arguments(environ.get("PYTEST_ADDOPTS", "").split(), project, root)
+    if inherited.may_narrow:
+        return replace(arguments, may_narrow=True)
+    return arguments
+
+
+def narrow_to_last_failed(
+    arguments: PytestArguments, last_result: Path, console: Console
+) -> PytestArguments:
+    """Select the tests that failed or did not run last time."""
+    test_ids = []
+    if last_result.exists():
+        result = loads(JobResult, last_result.read_bytes(), str(last_result))
+        for test in result.remarkable:
+            if test.outcome is Outcome.FAILED or test.reason is Reason.NOT_RUN:
+                test_ids.append(test.id)
+
+    # A process that failed as a whole names no test to come back to.
+    if not test_ids or any(is_shared_batch_name(test_id) for test_id in test_ids):
+        console.say("The last run names no failed tests, so all of them run.")
+        return arguments
+    return replace(arguments, selectors=test_ids, may_narrow=True)
+
+
+def rerun_command(
+    job: Job, options: JobOptions, environ: Mapping[str, str], *, last_failed: bool = False
+) -> str:
+    """The shell command that runs this job again."""
+    arguments = []
+    if options.archive_url:
+        arguments += ["--archive-url", redact(options.archive_url)]
+    if options.wheel_url:
+        arguments += ["--wheel-url", redact(options.wheel_url)]
+    if options.base and job.kind is JobKind.BENCH:
+        arguments += ["--base", options.base]
+    if options.shard:
+        arguments += ["--shard", f"{options.shard.index}/{options.shard.count}"]
+    arguments += [f"--set={assignment}" for assignment in options.assignments]
+    arguments += options.pytest_words
+    if last_failed:
+        arguments.append("--last-failed")
+
+    words = ["nox", "-s", job.name]
+    if arguments:
+        words += ["--", *arguments]
+    if "CARDRUN_SIMULATE" in environ:
+        words.insert(0, f"CARDRUN_SIMULATE={job.settings.simulate}")
+    return shlex.join(words)

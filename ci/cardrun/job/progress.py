@@ -1,0 +1,47 @@
+"""All that a test job has found out so far."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cardrun.job.install import Installation
+from cardrun.model.benchmarks import Benchmarks
+from cardrun.model.jobs import Job
+from cardrun.model.results import Outcome, Shard, Span, TestResult, shard_name
+from cardrun.source.tree import SourceTree
+
+
+@dataclass
+class JobProgress:
+    """Each step adds to this as it goes, so that a job which is cut short keeps its results."""
+
+    job: Job
+    # The job's folder, which gets its logs and results.
+    folder: Path
+    # Whether arguments may have kept some of its tests from running.
+    partial: bool
+    shard: Shard | None = None
+
+    tree: SourceTree | None = None
+    installation: Installation | None = None
+    cards: list[int] = field(default_factory=list)
+    # Where the test processes save their coverage. None if nothing is measured.
+    coverage_folder: Path | None = None
+    benchmarks: Benchmarks | None = None
+
+    tests: list[TestResult] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    # The measured seconds of each piece or command that ran whole and passed.
+    durations: dict[str, float] = field(default_factory=dict)
+    leaked_processes: list[str] = field(default_factory=list)
+    # Files of the wheel's packages that a process took from a source tree.
+    source_imports: set[str] = field(default_factory=set)
+    matched_exclusions: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return shard_name(self.job.name, self.shard)
+
+    @property
+    def failures(self) -> list[TestResult]:
+        return [test for test in self.tests if test.outcome is Outcome.FAILED]

@@ -1,0 +1,119 @@
+"""The command line of a pytest process, and the plan that the guest follows in it."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from cardrun.base.files import is_within, make_empty
+from cardrun.guest.protocol import PACKAGE, PLAN_OPTION, PlanEntry, ProcessPlan
+from cardrun.job.plan import Plan
+from cardrun.model.jobs import Job, JobKind
+from cardrun.suite.arguments import PytestArguments
+from cardrun.suite.batches import Batch
+from cardrun.suite.routing import Decision
+
+EVENTS_FILE = "events"
+
+
+@dataclass(frozen=True)
+class PytestCommand:
+    job: Job
+    plan: Plan
+    arguments: PytestArguments
+    # The job's copy of the source.
+    copy: Path
+
+    def prepare(self, batch: Batch, cards: int, done: Collection[str], folder: Path) -> list[str]:
+        """Write the process's files into `folder`, and return Python's arguments for it."""
+        process_plan = self._process_plan(batch, cards, done, folder)
+        plan_file = folder / "plan.json"
+        plan_file.write_text(json.dumps(process_plan))
+
+        # With no path at all, pytest would fall back on the project's own.
+        paths = self._paths(process_plan) or [str(make_empty(folder / "nothing"))]
+
+        return [
+            "-m",
+            "pytest",
+            *self._config_options(folder),
+            *self._plugin_options(),
+            f"{PLAN_OPTION}={plan_file}",
+            *self._job_options(),
+            *paths,
+            *self.arguments.options,
+        ]
+
+    def _process_plan(
+        self, batch: Batch, cards: int, done: Collection[str], folder: Path
+    ) -> ProcessPlan:
+        files = {}
+        for piece in batch.pieces:
+            files[piece.file] = {
+                name: _entry(decision) for name, decision in piece.decisions.items()
+            }
+
+        ignore = []
+        if batch.runs_other_files:
+            ignore = [path for path in self.plan.assigned_paths if path not in files]
+
+        return {
+            "backend": self.job.backend.name,
+            "marker_names": sorted(self.job.backend.marker_names),
+            "cards": cards,
+            "files": files,
+            "runs_other_files": batch.runs_other_files,
+            "ignore": ignore,
+            "only": self.arguments.selectors,
+            "exclude": dict(self.job.settings.exclude),
+            "done": sorted(done),
+            "events_file": str(folder / EVENTS_FILE),
+        }
+
+    def _paths(self, process_plan: ProcessPlan) -> list[str]:
+        """pytest gets folders, since it collects a named file even if conftest.py ignores it."""
+        paths = []
+        for path in self.plan.paths:
+            if path in process_plan["done"] or path in process_plan["ignore"]:
+                continue
+
+            holds_own_file = any(is_within(file, path) for file in process_plan["files"])
+            if holds_own_file or process_plan["runs_other_files"]:
+                paths.append(path)
+        return paths
+
+    def _config_options(self, folder: Path) -> list[str]:
+        """Keep pytest from looking above the copy, where it would find the checkout's files."""
+        if self.plan.pytest_settings.config_file:
+            config_file = self.copy / self.plan.pytest_settings.config_file
+            conftest_limit = config_file.parent
+        else:
+            config_file = folder / "pytest.ini"
+            config_file.touch()
+            conftest_limit = self.copy
+
+        return ["-c", str(config_file), f"--rootdir={self.copy}", f"--confcutdir={conftest_limit}"]
+
+    def _plugin_options(self) -> list[str]:
+        # An environment that has cardrun itself would load the markers and fixtures twice.
+        return ["-p", "no:cardrun", "-p", f"{PACKAGE}.plugin", "-p", f"{PACKAGE}.runner"]
+
+    def _job_options(self) -> list[str]:
+        options = ["--continue-on-collection-errors"]
+        if self.job.settings.fail_fast:
+            options.append("--exitfirst")
+
+        if self.job.kind is JobKind.BENCH:
+            options += ["-p", f"{PACKAGE}.timing"]
+        elif self.job.runs_benchmarks:
+            options.append("--benchmark-disable")
+        return options
+
+
+def _entry(decision: Decision) -> PlanEntry:
+    return {
+        "action": decision.action,
+        "message": decision.message,
+        "reason": decision.reason,
+        "marked_cards": decision.marked_cards,
+    }

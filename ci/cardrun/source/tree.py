@@ -1,0 +1,66 @@
+"""A folder with the project's source, and what is known about it."""
+
+import codecs
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cardrun.base.files import make_empty
+from cardrun.model.manifests import Changes, Manifest
+from cardrun.source.files import content_id
+from cardrun.source.git import Git
+from cardrun.source.history import pack_history, read_history
+
+
+@dataclass(frozen=True)
+class SourceTree:
+    folder: Path
+    files: Sequence[str]
+    manifest: Manifest
+    # Gives the git objects from which a build's repository is made. Packing them takes time.
+    history_pack: Callable[[], bytes]
+
+
+def describe_tree(
+    folder: Path, files: Sequence[str], git: Git | None, changes: Changes | None
+) -> SourceTree:
+    """`git` is the repository that the files came from."""
+    tree_id = content_id(folder, files)
+    commit = git.ask("rev-parse", "--verify", "HEAD") if git else None
+    if not git or not commit:
+        return SourceTree(folder, files, Manifest(tree_id, changes=changes), lambda: b"")
+
+    history = read_history(git)
+    commit_time, _ = git.text("rev-list", "--max-count=1", "--timestamp", commit).split()
+    manifest = Manifest(
+        content_id=tree_id,
+        commit=commit,
+        changes=changes,
+        history=history,
+        committed=int(commit_time),
+    )
+    return SourceTree(folder, files, manifest, lambda: pack_history(git, commit, history))
+
+
+def copy_files(source: Path, files: Sequence[str], target: Path) -> None:
+    """Make `target` hold these files and no others, with their modes, times and links."""
+    make_empty(target)
+    for folder in {os.path.dirname(file) for file in files}:
+        (target / folder).mkdir(parents=True, exist_ok=True)
+
+    for file in files:
+        shutil.copy2(os.path.join(source, file), os.path.join(target, file), follow_symlinks=False)
+
+
+def strip_byte_order_mark(folder: Path) -> None:
+    """cardrun reads a pyproject.toml that has one, but build backends, uv and pytest may not."""
+    file = folder / "pyproject.toml"
+    if not file.is_file():
+        return
+
+    content = file.read_bytes()
+    if content.startswith(codecs.BOM_UTF8):
+        file.unlink()  # It may be a link to a file that is not ours.
+        file.write_bytes(content.removeprefix(codecs.BOM_UTF8))
