@@ -9,8 +9,9 @@ from typing import ClassVar, Literal
 from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable, UsageError
 from cardrun.base.text import suggest
+from cardrun.base.tools import ToolNotFound
 from cardrun.config.schema import BackendSettings, Settings
-from cardrun.hardware.cards import Card, MissingTool
+from cardrun.hardware.cards import Card
 from cardrun.hardware.leases import Ledger, Ticket
 from cardrun.hardware.pool import Pool
 from cardrun.hardware.vendor import Vendor
@@ -83,7 +84,7 @@ def show_cards(context: Context, backend: str | None, *, as_json: bool) -> None:
             document.backends[name] = _view_backend(pool, tickets)
         except Unavailable as error:
             # A host need not have the tool of a vendor that nobody asked for.
-            if requested or not isinstance(error, MissingTool):
+            if requested or not isinstance(error, ToolNotFound):
                 document.errors[name] = str(error)
 
     if as_json:
