@@ -1,176 +1,255 @@
 """Checking that a runner can do its jobs, with the remedy for each finding."""
 
+import enum
 import os
 import shutil
+import stat
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from cardrun.base.errors import CardrunError, Unavailable, UsageError
+from cardrun.base.console import Console
+from cardrun.base.errors import CardrunError, Unavailable
 from cardrun.base.text import plural
+from cardrun.config.schema import Settings
 from cardrun.envs.runtime import make_runtime, volume_options
 from cardrun.hardware.cards import Tools
 from cardrun.hardware.leases import Lease, Ledger
 from cardrun.job.cards import card_pool
-from cardrun.model.jobs import Job, Pipeline, select_pipelines
+from cardrun.model.jobs import Job, select_pipelines
+from cardrun.model.state import StateFolder
 from cardrun.pipeline.context import Context
 from cardrun.process.container import find_engine
+from cardrun.store.stores import Stores
 
-_LEAST_DISK = 2 << 30
-Check = Callable[[], str]
+_BYTES_PER_GIB = 1 << 30
+_MIN_FREE_BYTES = 2 * _BYTES_PER_GIB
+_TOOL_TIMEOUT_SECONDS = 20
+# Docker and podman each leave such a file in their containers.
+_SIGNS_OF_A_CONTAINER = ("/.dockerenv", "/run/.containerenv")
+_SEVERITY_WIDTH = 8
 
 
-class _Doubt(Exception):
-    """A finding that need not stop a job."""
+class _Severity(enum.Enum):
+    OK = "ok"
+    # A warning need not stop a job.
+    WARNING = "warning"
+    PROBLEM = "PROBLEM"
+
+
+@dataclass(frozen=True)
+class _Finding:
+    severity: _Severity
+    text: str
+
+
+_ok = partial(_Finding, _Severity.OK)
+_warning = partial(_Finding, _Severity.WARNING)
+_problem = partial(_Finding, _Severity.PROBLEM)
+
+
+class _Checklist:
+    """Runs checks, and prints each finding once, however many jobs share it."""
+
+    def __init__(self, console: Console) -> None:
+        self.problems = 0
+        self._console = console
+        self._shown: set[tuple[str, _Finding]] = set()
+
+    def run(self, title: str, check: Callable[[], _Finding]) -> None:
+        try:
+            finding = check()
+        except (CardrunError, OSError) as error:
+            finding = _problem(str(error))
+
+        if (title, finding) in self._shown:
+            return
+        self._shown.add((title, finding))
+
+        if finding.severity is _Severity.PROBLEM:
+            self.problems += 1
+
+        text = finding.text.replace("\n", "\n" + " " * _SEVERITY_WIDTH)
+        self._console.say(f"{finding.severity.value:{_SEVERITY_WIDTH}}{title}: {text}")
 
 
 def doctor(context: Context, backends: Sequence[str]) -> None:
-    pipelines = select_pipelines(context.settings, backends)
-    said, problems = set(), 0
-    for title, check in _checks(context, pipelines):
-        try:
-            word, text = "ok", check()
-        except _Doubt as doubt:
-            word, text = "warning", str(doubt)
-        except (CardrunError, OSError) as error:
-            word, text = "PROBLEM", str(error)
-        if (title, text) not in said:
-            said.add((title, text))
-            problems += word == "PROBLEM"
-            context.console.say(f"{word:8}{title}: {text}".replace("\n", "\n" + " " * 8))
-    if problems:
-        raise Unavailable(f"Found {plural(problems, 'problem')}.")
-    context.console.say("This runner is ready." if pipelines else "No backend was checked.")
+    settings = context.settings
+    console = context.console
+    environ = context.host.environ
+    pipelines = select_pipelines(settings, backends)
+    tools = Tools(environ, settings.root, _TOOL_TIMEOUT_SECONDS)
+    checklist = _Checklist(console)
 
+    # The store and the state folder are opened inside a check, so that a failure is a finding.
+    def check_installation(job: Job) -> None:
+        checklist.run(
+            "python", lambda: _check_python(job, settings, environ, context.state, console)
+        )
+        checklist.run("paths", lambda: _check_paths(job, settings.project, environ, context.state))
+        if job.settings.image:
+            checklist.run("container engine", lambda: _check_engine(job, environ))
 
-def _checks(context: Context, pipelines: Sequence[Pipeline]) -> Iterator[tuple[str, Check]]:
-    tools = Tools(context.host.environ, context.settings.root, 20)
-    yield "settings", partial(_settings, context)
-    yield "git", partial(_git, tools)
-    yield "lock folder", partial(_lock_folder, context.host.lock_dir)
+    checklist.run("settings", lambda: _check_settings(settings))
+    checklist.run("git", lambda: _check_git(tools))
+    checklist.run("lock folder", lambda: _check_lock_folder(context.host.lock_dir))
     if pipelines:
-        yield "store", partial(_store, context)
-    for folder in (context.settings.root, Path(tempfile.gettempdir())):
-        yield "disk space", partial(_disk, folder)
+        checklist.run("store", lambda: _check_store(context.stores))
+    checklist.run("disk space", lambda: _check_disk(settings.root))
+    checklist.run("disk space", lambda: _check_disk(Path(tempfile.gettempdir())))
+
     for pipeline in pipelines:
         for job in (pipeline.build, *pipeline.jobs_with_tests):
-            yield "python", partial(_python, context, job)
-            yield "paths", partial(_paths, context, job)
-            if job.settings.image:
-                yield "container engine", partial(_engine, context, job)
+            check_installation(job)
+
+        # A backend's cards are checked even before it has tests.
         for job in pipeline.jobs_with_tests or [pipeline.unit]:
-            yield job.name, partial(_cards, context, job, tools)
+            checklist.run(job.name, partial(_check_cards, job, settings, tools))
+
+    if checklist.problems:
+        raise Unavailable(f"Found {plural(checklist.problems, 'problem')}.")
+    console.say("This runner is ready." if pipelines else "No backend was checked.")
 
 
-def _settings(context: Context) -> str:
-    if not context.settings.file:
-        raise _Doubt("there are none here, so no backend is checked. Run this in the project.")
-    return str(context.settings.file)
+def _check_settings(settings: Settings) -> _Finding:
+    if not settings.file:
+        return _warning("there are none here, so no backend is checked. Run this in the project.")
+    return _ok(str(settings.file))
 
 
-def _git(tools: Tools) -> str:
-    if not (git := tools.look_for("git")):
-        raise Unavailable("it is not on PATH. Install git.")
-    return tools.run([git, "--version"])[1].strip()
+def _check_git(tools: Tools) -> _Finding:
+    git = tools.look_for("git")
+    if not git:
+        return _problem("it is not on PATH. Install git.")
+
+    _, version, _ = tools.run([git, "--version"])
+    return _ok(version.strip())
 
 
-def _lock_folder(folder: Path) -> str:
+def _check_lock_folder(folder: Path) -> _Finding:
     with Ledger(folder).locked() as tickets:
         Lease(folder).close()
-    if folder.stat().st_mode & 0o007 != 0o007:
-        raise _Doubt(f"other users cannot take leases in {folder}. Run: chmod 1777 {folder}")
-    if any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv"))) and not os.path.ismount(
-        folder
-    ):
-        raise _Doubt(
+
+    is_open_to_others = folder.stat().st_mode & stat.S_IRWXO == stat.S_IRWXO
+    if not is_open_to_others:
+        return _warning(f"other users cannot take leases in {folder}. Run: chmod 1777 {folder}")
+
+    in_container = any(os.path.exists(file) for file in _SIGNS_OF_A_CONTAINER)
+    if in_container and not os.path.ismount(folder):
+        return _warning(
             f"this is a container, and {folder} is no mount. Mount the host's lock folder there."
         )
-    return f"{folder}, with {plural(len(tickets), 'lease')}"
+
+    return _ok(f"{folder}, with {plural(len(tickets), 'lease')}")
 
 
-def _store(context: Context) -> str:
-    with tempfile.NamedTemporaryFile() as file:
-        return (
-            context.stores.own.put("doctor", Path(file.name)).removesuffix("doctor")
-            + " can be written"
-        )
+def _check_store(stores: Stores) -> _Finding:
+    key = "doctor"
+    with tempfile.NamedTemporaryFile() as empty_file:
+        url = stores.own.put(key, Path(empty_file.name))
+    return _ok(f"{url.removesuffix(key)} can be written")
 
 
-def _disk(folder: Path) -> str:
-    free = shutil.disk_usage(folder).free
-    text = f"{free / (1 << 30):.1f} GiB free in {folder}"
-    if free < _LEAST_DISK:
-        raise Unavailable(f"only {text}. Make room, such as with: cardrun clean --days 0")
-    return text
+def _check_disk(folder: Path) -> _Finding:
+    free_bytes = shutil.disk_usage(folder).free
+    text = f"{free_bytes / _BYTES_PER_GIB:.1f} GiB free in {folder}"
+    if free_bytes < _MIN_FREE_BYTES:
+        return _problem(f"only {text}. Make room, such as with: cardrun clean --days 0")
+    return _ok(text)
 
 
-def _python(context: Context, job: Job) -> str:
-    if image := job.settings.image:
+def _check_python(
+    job: Job, settings: Settings, environ: Mapping[str, str], state: StateFolder, console: Console
+) -> _Finding:
+    image = job.settings.image
+    if image:
         try:
-            engine = find_engine(job.settings.container_engine, context.host.environ)
+            engine = find_engine(job.settings.container_engine, environ)
         except Unavailable:
-            raise _Doubt(f"not checked, since {image} cannot be run.") from None
+            return _warning(f"not checked, since {image} cannot be run.")
         if not engine.image_id(image):
-            raise _Doubt(f"not checked, since {image} is not here. The first job will pull it.")
-    bare = replace(job, settings=replace(job.settings, mounts=(), always_pull=False))
-    found = make_runtime(
-        bare, context.settings, context.host.environ, context.state, context.console
-    ).venv.interpreter
-    return f"{found.executable} is {found.version.split()[0]}" + (f" in {image}" if image else "")
+            return _warning(f"not checked, since {image} is not here. The first job will pull it.")
+
+    # The mounts have a check of their own, and a check must not start a long download.
+    job = replace(job, settings=replace(job.settings, mounts=(), always_pull=False))
+    interpreter = make_runtime(job, settings, environ, state, console).venv.interpreter
+
+    text = f"{interpreter.executable} is {interpreter.version.split()[0]}"
+    return _ok(f"{text} in {image}" if image else text)
 
 
-def _paths(context: Context, job: Job) -> str:
-    settings, project = job.settings, context.settings.project
-    named = [
-        ("build-dir", settings.build_dir),
-        *(("requirements", p) for p in settings.requirements),
-    ]
-    named += [(job.kind.value, path) for path in job.paths]
-    missing = [f"'{key}' names {path}" for key, path in named if not (project / path).exists()]
-    missing += [
-        f"'env' sets {name} to {value}"
-        for name, value in settings.env.items()
-        if value.startswith("/") and ":" not in value and not os.path.exists(value)
-        if not settings.image
-    ]
-    if settings.image:
-        volume_options(job, project, context.host.environ, context.state)
+def _check_paths(
+    job: Job, project: Path, environ: Mapping[str, str], state: StateFolder
+) -> _Finding:
+    missing = _missing_project_paths(job, project)
+    if job.settings.image:
+        volume_options(job, project, environ, state)  # This raises if a mount's folder is missing.
+    else:
+        missing += _missing_env_paths(job.settings.env)
+
     if missing:
-        raise Unavailable(
+        return _problem(
             f"{'; '.join(missing)}: not found. Create or mount it, or correct the setting."
         )
-    return "all that the settings name exist"
+    return _ok("all that the settings name exist")
 
 
-def _engine(context: Context, job: Job) -> str:
-    engine = find_engine(job.settings.container_engine, context.host.environ)
-    return f"{engine.path} works" + (", rootless" if engine.is_rootless else "")
+def _missing_project_paths(job: Job, project: Path) -> list[str]:
+    paths = [("build-dir", job.settings.build_dir)]
+    paths += [("requirements", path) for path in job.settings.requirements]
+    paths += [(job.kind.value, path) for path in job.paths]
+    return [f"'{key}' names {path}" for key, path in paths if not (project / path).exists()]
 
 
-def _cards(context: Context, job: Job, tools: Tools) -> str:
-    pool = card_pool(context.settings, context.host.environ, job.backend.name, job.name)
+def _missing_env_paths(env: Mapping[str, str]) -> list[str]:
+    missing = []
+    for name, value in env.items():
+        is_one_path = value.startswith("/") and ":" not in value
+        if is_one_path and not os.path.exists(value):
+            missing.append(f"'env' sets {name} to {value}")
+    return missing
+
+
+def _check_engine(job: Job, environ: Mapping[str, str]) -> _Finding:
+    engine = find_engine(job.settings.container_engine, environ)
+    if engine.is_rootless:
+        return _ok(f"{engine.path} works, rootless")
+    return _ok(f"{engine.path} works")
+
+
+def _check_cards(job: Job, settings: Settings, tools: Tools) -> _Finding:
+    pool = card_pool(settings, tools.environ, job.backend.name, job.name)
+    vendor = pool.vendor
     cards = pool.usable(job.cards)
-    if not pool.vendor.probe:
-        return "needs no cards"
+    if not vendor.has_cards:
+        return _ok("needs no cards")
     if pool.simulated:
-        return f"needs {job.cards} of {plural(len(cards), 'simulated card')}"
+        return _ok(f"needs {job.cards} of {plural(len(cards), 'simulated card')}")
+
     if job.settings.reset:
-        if not pool.vendor.reset:
-            raise UsageError("'reset' is on. Give the backend a 'reset-command'.")
-        tools.find(pool.vendor.reset_commands(cards)[0][0])
-    if closed := [
-        d
-        for d in pool.vendor.device_files(cards)
-        if os.path.exists(d) and not os.path.isdir(d) and not os.access(d, os.R_OK | os.W_OK)
-    ]:
-        raise Unavailable(
-            f"this user cannot open {', '.join(closed)}. Add the user to their group."
-        )
-    if busy := [str(card.index) for card in cards if pool.vendor.is_busy(card)]:
-        raise _Doubt(
+        if not vendor.reset:
+            return _problem("'reset' is on. Give the backend a 'reset-command'.")
+        reset_command = vendor.reset_commands(cards)[0]
+        tools.find(reset_command[0])  # This raises if the tool is missing.
+
+    forbidden = [device for device in vendor.device_files(cards) if _is_forbidden(device)]
+    if forbidden:
+        devices = ", ".join(forbidden)
+        return _problem(f"this user cannot open {devices}. Add the user to their group.")
+
+    busy = [str(card.index) for card in cards if vendor.is_busy(card)]
+    if busy:
+        return _warning(
             f"memory is in use on cards {','.join(busy)}. If `cardrun cards` shows no holder and "
-            f"they are idle, raise 'idle-memory' above {pool.vendor.idle_mib}."
+            f"they are idle, raise 'idle-memory' above {vendor.idle_mib}."
         )
-    return f"needs {job.cards} of {plural(len(cards), 'card')}"
+
+    return _ok(f"needs {job.cards} of {plural(len(cards), 'card')}")
+
+
+def _is_forbidden(device: str) -> bool:
+    if not os.path.exists(device) or os.path.isdir(device):
+        return False
+    return not os.access(device, os.R_OK | os.W_OK)

@@ -1,132 +1,223 @@
 """Showing which tests run on which backend and job, with no cards and no imports."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import ClassVar
 
+from cardrun.base.console import Console
 from cardrun.base.errors import UsageError
 from cardrun.base.text import markdown_text, plural, suggest
-from cardrun.model.jobs import job_graph
+from cardrun.model.codec import Word
+from cardrun.model.jobs import Pipeline, job_graph
 from cardrun.pipeline.checkout import list_project
 from cardrun.pipeline.context import Context
 from cardrun.suite.project import route_project, routing_warnings
 from cardrun.suite.routing import Piece
 
-FORMAT = 1
-_FORMS = ("table", "markdown", "json")
+_OUTPUT_FORMATS = ("table", "markdown", "json")
+
+
+class CellStatus(Word):
+    RUNS = "runs"
+    SKIPPED = "skipped"
+    ERROR = "error"
+
+
+_STATUS_OF_ACTION = {"run": CellStatus.RUNS, "skip": CellStatus.SKIPPED, "fail": CellStatus.ERROR}
 
 
 @dataclass(frozen=True)
-class _Cell:
-    """Tests of one file that fare alike on one backend."""
+class Cell:
+    """Tests of one file that are treated alike on one backend."""
 
-    status: str
+    status: CellStatus
+    # Tests that fit no job have no job and no card count. A command has no card count.
     job: str | None
     cards: int | None
     reason: str
     tests: list[str]
 
+    @property
+    def runs(self) -> bool:
+        return self.status is CellStatus.RUNS
 
-def matrix(context: Context, form: str) -> None:
-    if form not in _FORMS:
-        raise UsageError(f"--format {form} is unknown. {suggest(form, _FORMS)}")
+
+# One file's cells, by backend.
+Row = dict[str, list[Cell]]
+
+
+@dataclass
+class MatrixDocument:
+    """What `cardrun matrix --json` prints."""
+
+    FORMAT: ClassVar[int] = 1
+
+    backends: list[str]
+    # There is a row for each test file and each command, and every row has every backend.
+    files: dict[str, Row] = field(default_factory=dict)
+    # The tests that run on no backend.
+    nowhere: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, file: str, backend: str, cells: Sequence[Cell]) -> None:
+        if file not in self.files:
+            self.files[file] = {name: [] for name in self.backends}
+        self.files[file][backend] += cells
+
+
+def matrix(context: Context, output_format: str) -> None:
+    if output_format not in _OUTPUT_FORMATS:
+        hint = suggest(output_format, _OUTPUT_FORMATS)
+        raise UsageError(f"--format {output_format} is unknown. {hint}")
+
     settings = context.settings
     if not settings.file:
         raise UsageError(f"There are no cardrun settings in {settings.root} or above it.")
+
     _, files = list_project(settings.project, context.host.environ, context.console)
-    rows: dict[str, dict[str, list[_Cell]]] = {}
-    notes: list[str] = []
-    for backend, pipeline in job_graph(settings).items():
+    document = MatrixDocument(backends=list(settings.backends))
+    for pipeline in job_graph(settings).values():
         pieces = route_project(pipeline, settings.project, files)
-        notes += [
-            f"{backend}: {each}"
-            for each in routing_warnings(pipeline, pieces, list(settings.backends))
-        ]
-        for piece in pieces:
-            rows.setdefault(piece.file, {}).setdefault(backend, []).extend(_cells(piece))
-        excluded = {
-            key: why
-            for job in pipeline.jobs_with_tests
-            for key, why in job.settings.exclude.items()
-        }
-        notes += [
-            f"{backend}: {key} is excluded: {why}" for key, why in excluded.items() if "[" in key
-        ]
-        for job in pipeline.jobs_with_tests:
-            for name in job.settings.commands:
-                cell = _Cell("runs", job.name, None, "", [name])
-                rows.setdefault(name, {}).setdefault(backend, []).append(cell)
-    rows = dict(sorted(rows.items()))
-    nowhere = [test for row in rows.values() for test in _nowhere(row)]
-    if form == "json":
-        table = {
-            file: {b: list(map(asdict, row.get(b, []))) for b in settings.backends}
-            for file, row in rows.items()
-        }
-        document = {"format": FORMAT, "backends": list(settings.backends), "files": table}
-        context.console.say(json.dumps(document | {"nowhere": nowhere, "notes": notes}, indent=1))
+        _add_backend(document, pipeline, pieces)
+
+    document.files = dict(sorted(document.files.items()))
+    for row in document.files.values():
+        document.nowhere += _tests_that_run_nowhere(row)
+
+    if output_format == "json":
+        context.console.say(json.dumps({"format": document.FORMAT, **asdict(document)}, indent=1))
+    elif output_format == "markdown":
+        _print_markdown(context.console, document)
     else:
-        _print(
-            context, rows, {"Runs nowhere": nowhere, "Notes": notes}, markdown=form == "markdown"
+        _print_table(context.console, document)
+
+
+def _add_backend(document: MatrixDocument, pipeline: Pipeline, pieces: Sequence[Piece]) -> None:
+    backend = pipeline.backend.name
+
+    for piece in pieces:
+        document.add(piece.file, backend, _cells_of(piece))
+
+    for job in pipeline.jobs_with_tests:
+        for name in job.settings.commands:
+            cell = Cell(status=CellStatus.RUNS, job=job.name, cards=None, reason="", tests=[name])
+            document.add(name, backend, [cell])
+
+    notes = [
+        *routing_warnings(pipeline, pieces, document.backends),
+        *_notes_on_parameters(pipeline),
+    ]
+    document.notes += [f"{backend}: {note}" for note in notes]
+
+
+def _cells_of(piece: Piece) -> list[Cell]:
+    tests_by_decision = defaultdict(list)
+    for test, decision in piece.tests.items():
+        tests_by_decision[decision.action, decision.message].append(piece.test_id(test))
+
+    cells = []
+    for (action, message), tests in tests_by_decision.items():
+        cell = Cell(
+            status=_STATUS_OF_ACTION[action],
+            job=piece.job if piece.demand else None,
+            cards=piece.demand.cards if piece.demand else None,
+            reason=message,
+            tests=tests,
         )
+        cells.append(cell)
+    return cells
 
 
-def _cells(piece: Piece) -> Iterator[_Cell]:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for test, entry in piece.tests.items():
-        groups.setdefault((entry.action, entry.message), []).append(piece.test_id(test))
-    for (action, reason), tests in groups.items():
-        status = {"run": "runs", "skip": "skipped", "fail": "error"}[action]
-        yield _Cell(
-            status,
-            piece.job if piece.demand else None,
-            piece.demand.cards if piece.demand else None,
-            reason,
-            tests,
-        )
+def _notes_on_parameters(pipeline: Pipeline) -> list[str]:
+    """Name the exclusions such as test_a[fp8]. Cells cannot show them, as no file is imported."""
+    excluded: dict[str, str] = {}
+    for job in pipeline.jobs_with_tests:
+        excluded.update(job.settings.exclude)
+    return [f"{test} is excluded: {reason}" for test, reason in excluded.items() if "[" in test]
 
 
-def _nowhere(row: dict[str, list[_Cell]]) -> list[str]:
-    cells = [cell for each in row.values() for cell in each]
-    running = {test for cell in cells if cell.status == "runs" for test in cell.tests}
-    return sorted({test for cell in cells for test in cell.tests} - running)
+def _tests_that_run_nowhere(row: Row) -> list[str]:
+    all_tests = set()
+    running_tests = set()
+    for cells in row.values():
+        for cell in cells:
+            all_tests.update(cell.tests)
+            if cell.runs:
+                running_tests.update(cell.tests)
+    return sorted(all_tests - running_tests)
 
 
-def _print(
-    context: Context,
-    rows: dict[str, dict[str, list[_Cell]]],
-    lists: dict[str, list[str]],
-    *,
-    markdown: bool,
-) -> None:
-    backends, console = list(context.settings.backends), context.console
+def _print_table(console: Console, document: MatrixDocument) -> None:
+    console.table(["file", *document.backends], _table_rows(document))
 
-    def brief(cells: list[_Cell]) -> str:
-        words = (cell.job or "" if cell.status == "runs" else cell.status for cell in cells)
-        return ", ".join(dict.fromkeys(words)) or "-"
+    for title, lines in _lists_below_table(document).items():
+        console.say(f"\n{title}:")
+        console.say("\n".join(f"  {line}" for line in lines))
 
-    def todo(backend: str) -> Iterator[str]:
-        for file, row in rows.items():
-            for cell in (each for each in row.get(backend, []) if each.status != "runs"):
-                whole = len(row[backend]) == 1
-                for name in [file] if whole else cell.tests:
-                    yield f"{name}: {cell.reason}"
 
-    table = [[file, *(brief(row.get(each, [])) for each in backends)] for file, row in rows.items()]
-    running = (
-        sum(any(c.status == "runs" for c in row.get(b, [])) for row in rows.values())
-        for b in backends
-    )
-    table.append(["running", *(f"{n} of {plural(len(rows), 'file')}" for n in running)])
-    lists = {f"Not run on {backend}": list(todo(backend)) for backend in backends} | lists
-    if markdown:
-        for cells in (["file", *backends], ["---"] * (1 + len(backends)), *table):
-            console.say(f"| {' | '.join(map(markdown_text, cells))} |")
-    else:
-        console.table(["file", *backends], table)
-    for title, lines in lists.items():
-        if lines:
-            console.say(f"\n### {title}\n" if markdown else f"\n{title}:")
-            console.say(
-                "\n".join(f"- {markdown_text(each)}" if markdown else f"  {each}" for each in lines)
-            )
+def _print_markdown(console: Console, document: MatrixDocument) -> None:
+    header = ["file", *document.backends]
+    rule = ["---"] * len(header)
+    for row in (header, rule, *_table_rows(document)):
+        texts = [markdown_text(text) for text in row]
+        console.say(f"| {' | '.join(texts)} |")
+
+    for title, lines in _lists_below_table(document).items():
+        console.say(f"\n### {title}\n")
+        console.say("\n".join(f"- {markdown_text(line)}" for line in lines))
+
+
+def _table_rows(document: MatrixDocument) -> list[list[str]]:
+    table = []
+    for file, row in document.files.items():
+        summaries = [_summarise(cells) for cells in row.values()]
+        table.append([file, *summaries])
+
+    all_files = plural(len(document.files), "file")
+    totals = ["running"]
+    for backend in document.backends:
+        running = [row for row in document.files.values() if _any_runs(row[backend])]
+        totals.append(f"{len(running)} of {all_files}")
+
+    return [*table, totals]
+
+
+def _any_runs(cells: Sequence[Cell]) -> bool:
+    return any(cell.runs for cell in cells)
+
+
+def _summarise(cells: Sequence[Cell]) -> str:
+    """Name the jobs that run a file's tests, and the status of the tests that do not run."""
+    words = []
+    for cell in cells:
+        if cell.runs:
+            words.append(cell.job or "")
+        else:
+            words.append(cell.status.value)
+    return ", ".join(dict.fromkeys(words)) or "-"
+
+
+def _lists_below_table(document: MatrixDocument) -> dict[str, list[str]]:
+    """The lists that are not empty, by their titles."""
+    lists = {}
+    for backend in document.backends:
+        lists[f"Not run on {backend}"] = _not_run_on(backend, document.files)
+    lists["Runs nowhere"] = document.nowhere
+    lists["Notes"] = document.notes
+
+    return {title: lines for title, lines in lists.items() if lines}
+
+
+def _not_run_on(backend: str, rows: Mapping[str, Row]) -> list[str]:
+    lines = []
+    for file, row in rows.items():
+        cells = row[backend]
+        for cell in cells:
+            if cell.runs:
+                continue
+            # Where one reason holds for a whole file, the file stands for its tests.
+            names = [file] if len(cells) == 1 else cell.tests
+            lines += [f"{name}: {cell.reason}" for name in names]
+    return lines

@@ -3,21 +3,33 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cardrun.base.files import is_within
 from cardrun.hardware.vendors import VENDORS
 from cardrun.suite.discovery import PytestSettings
 from cardrun.suite.outline import read_outline
 
-_HOME = re.compile(r"(.*?/)??(unit_?)?test(s|ing)?(?=/)")
-_ASIDE = re.compile(
+# Each of the next three patterns matches a file's path up to the first folder with such a name.
+_TEST_FOLDER = re.compile(r"(.*?/)??(unit_?)?test(s|ing)?(?=/)")
+_CASES_FOLDER = re.compile(r"(.*?/)??[^/]*cases(?=/)")
+_BENCH_FOLDER = re.compile(r"(.*?/)??[^/]*bench[^/]*(?=/)")
+# This matches up to a folder whose name has a card count, such as tests/xpu_ci/4cards_cases.
+_COUNTED_FOLDER = re.compile(
+    r"""(?P<before>.*?)
+        (?P<count>\d+)
+        (?P<after>[-_]?(?:card|gpu)[^/]*)
+        (?=/)
+    """,
+    re.VERBOSE,
+)
+# Files in these folders are not the project's own tests.
+_FOREIGN_FOLDER = re.compile(
     r"(.*/)?(3rdparty|third_party|_?vendor|extern(al)?|docs?|examples?|scripts|tools)/"
 )
-_COUNTED = re.compile(r"(.*?)(\d+)([-_]?(?:card|gpu)[^/]*)(?=/)")
-_NAMED_CASES = re.compile(r"(.*?/)??[^/]*cases(?=/)")
-_NAMED_BENCH = re.compile(r"(.*?/)??[^/]*bench[^/]*(?=/)")
-_BACKEND = re.compile(rf"(?<![a-z])({'|'.join(VENDORS)})(?![a-z])")
+# This matches a vendor's name as a word of its own, such as the "xpu" in "xpu_ci".
+_VENDOR_NAME = re.compile(rf"(?<![a-z])({'|'.join(VENDORS)})(?![a-z])")
+_USES_BENCHMARK_FIXTURE = re.compile(rb"def \w+\([^)]*\bbenchmark\b")
 
 
 @dataclass(frozen=True)
@@ -26,58 +38,129 @@ class Survey:
     cases: list[str]
     bench: list[str]
     # The card counts that cases ask for, by their markers or their folders.
-    counts: list[int]
-    # Whether some cases stand unmarked beside marked ones.
-    unmarked: bool
-    # Those that have a folder of cases of their own.
+    card_counts: list[int]
+    # Whether some cases have no `cards` marker while others have one.
+    has_unmarked_cases: bool
+    # The backends that have a folder of cases of their own.
     backends: list[str]
 
 
-def survey(files: Sequence[str], naming: PytestSettings, read: Callable[[str], bytes]) -> Survey:
-    paths = [posixpath.normpath(each) for each in naming.testpaths]
-    tests = [f for f in files if any(naming.collects(path, f) for path in paths)]
-    found = [f for f in files if naming.collects(".", f) and not _ASIDE.match(f)]
-    bench = {
-        folder[0]
-        for file in found
-        if (folder := _NAMED_BENCH.match(file))
-        if re.search(rb"def \w+\([^)]*\bbenchmark\b", read(file))
-    }
-    unit, cases, counts, backends, unmarked = set(), set(), set(), set(), False
-    # Beside a folder with a usual name, files that only look like tests are seldom meant.
-    usual = [f for f in found if _HOME.match(f) or _COUNTED.match(f) or _NAMED_CASES.match(f)]
-    for file in tests or usual or found:
-        if any(is_within(file, each) for each in bench):
+@dataclass
+class _Cases:
+    """What is known about the cases so far."""
+
+    paths: set[str] = field(default_factory=set)
+    card_counts: set[int] = field(default_factory=set)
+    backends: set[str] = field(default_factory=set)
+    has_unmarked: bool = False
+
+    def add_counted_folder(self, match: re.Match[str]) -> None:
+        pattern = match["before"] + "{cards}" + match["after"]
+        self.paths.add(_VENDOR_NAME.sub("{backend}", pattern))
+        self.backends.update(_VENDOR_NAME.findall(match[0]))
+        self.card_counts.add(int(match["count"]))
+
+    def add_marked_file(self, file: str, marked_cards: Sequence[int | None]) -> None:
+        self.paths.add(_folder_of(file, _CASES_FOLDER))
+        self.card_counts.update(cards for cards in marked_cards if cards)
+        if None in marked_cards:
+            self.has_unmarked = True
+
+
+def survey(
+    files: Sequence[str], pytest_settings: PytestSettings, read: Callable[[str], bytes]
+) -> Survey:
+    collected = [
+        file
+        for file in files
+        if pytest_settings.collects(".", file) and not _FOREIGN_FOLDER.match(file)
+    ]
+    bench_folders = _find_bench_folders(collected, read)
+
+    cases = _Cases()
+    unit_paths = {}
+    for file, path in _choose_test_files(files, collected, pytest_settings).items():
+        if _is_within_any(file, bench_folders):
             continue
-        marked = [each.cards for each in read_outline(read(file), naming).tests.values()]
-        if counted := _COUNTED.match(file):
-            cases.add(_BACKEND.sub("{backend}", f"{counted[1]}{{cards}}{counted[3]}"))
-            backends.update(_BACKEND.findall(counted[0]))
-            counts.add(int(counted[2]))
-        elif any(n and n > 1 for n in marked) or (any(marked) and _NAMED_CASES.match(file)):
-            cases.add(named[0] if (named := _NAMED_CASES.match(file)) else _parent(file))
-            counts.update(filter(None, marked))
-            unmarked |= None in marked
-        elif tests:
-            unit.add((next(path for path in paths if naming.collects(path, file)), file))
+
+        outline = read_outline(read(file), pytest_settings)
+        marked_cards = [marks.cards for marks in outline.tests.values()]
+        if match := _COUNTED_FOLDER.match(file):
+            cases.add_counted_folder(match)
+        elif _is_marked_as_case(file, marked_cards):
+            cases.add_marked_file(file, marked_cards)
         else:
-            unit.add((home[0] if (home := _HOME.match(file)) else _parent(file), file))
-    plain = {(home, file) for home, file in unit if not any(is_within(file, c) for c in cases)}
+            unit_paths[file] = path
+
+    unit = set()
+    for file, path in unit_paths.items():
+        if _is_within_any(file, cases.paths):
+            cases.has_unmarked = True  # The case jobs will collect this file too.
+        else:
+            unit.add(path)
+
     return Survey(
-        _outermost(home for home, _ in plain),
-        _outermost(cases),
-        _outermost(bench),
-        sorted(counts - {0}),
-        unmarked or plain != unit,
-        sorted(backends),
+        unit=_outermost(unit),
+        cases=_outermost(cases.paths),
+        bench=_outermost(bench_folders),
+        card_counts=sorted(cases.card_counts - {0}),
+        has_unmarked_cases=cases.has_unmarked,
+        backends=sorted(cases.backends),
     )
 
 
-def _parent(file: str) -> str:
-    """A file at the top stands for itself, or every folder would be searched."""
+def _find_bench_folders(files: Sequence[str], read: Callable[[str], bytes]) -> set[str]:
+    folders = set()
+    for file in files:
+        match = _BENCH_FOLDER.match(file)
+        if match and _USES_BENCHMARK_FIXTURE.search(read(file)):
+            folders.add(match[0])
+    return folders
+
+
+def _choose_test_files(
+    files: Sequence[str], collected: Sequence[str], pytest_settings: PytestSettings
+) -> dict[str, str]:
+    """The project's test files, each with the path that `unit` would name for it."""
+    testpaths = [posixpath.normpath(path) for path in pytest_settings.testpaths]
+
+    in_testpaths: dict[str, str] = {}
+    for file in files:
+        for path in testpaths:
+            if pytest_settings.collects(path, file):
+                in_testpaths.setdefault(file, path)
+    if in_testpaths:
+        return in_testpaths
+
+    # Beside a folder with a usual name, files that only look like tests are seldom meant as such.
+    in_usual_folders = [file for file in collected if _is_in_usual_folder(file)]
+    return {file: _folder_of(file, _TEST_FOLDER) for file in in_usual_folders or collected}
+
+
+def _is_in_usual_folder(file: str) -> bool:
+    return any(pattern.match(file) for pattern in (_TEST_FOLDER, _COUNTED_FOLDER, _CASES_FOLDER))
+
+
+def _is_marked_as_case(file: str, marked_cards: Sequence[int | None]) -> bool:
+    """A file that needs several cards is a case. One that needs one card may be a unit test."""
+    most_cards = max((cards or 0 for cards in marked_cards), default=0)
+    if most_cards == 1:
+        return _CASES_FOLDER.match(file) is not None
+    return most_cards > 1
+
+
+def _folder_of(file: str, usual_folder: re.Pattern[str]) -> str:
+    """The folder with a usual name above a file, or else the file's own folder."""
+    if match := usual_folder.match(file):
+        return match[0]
+
+    # A file at the top stands for itself, or else every folder would be searched.
     return posixpath.dirname(file) or file
 
 
-def _outermost(paths: Iterable[str]) -> list[str]:
-    every = set(paths)
-    return sorted(path for path in every if not any(is_within(path, p) for p in every - {path}))
+def _is_within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, folder) for folder in folders)
+
+
+def _outermost(paths: set[str]) -> list[str]:
+    return sorted(path for path in paths if not _is_within_any(path, paths - {path}))

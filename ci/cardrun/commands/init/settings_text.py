@@ -1,0 +1,178 @@
+"""The text of a project's first cardrun.toml, from its files and from this host's cards."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cardrun.base.console import Console
+from cardrun.base.errors import Unavailable, UsageError
+from cardrun.base.files import is_within, read_text
+from cardrun.base.text import first_few, plural
+from cardrun.base.tools import ToolNotFound
+from cardrun.commands.init.needs import find_needs
+from cardrun.commands.init.survey import Survey, survey
+from cardrun.config.load import DEFAULT_BACKEND
+from cardrun.config.schema import BackendSettings, WorkflowSettings
+from cardrun.hardware.cards import Tools
+from cardrun.hardware.vendor import Vendor
+from cardrun.hardware.vendors import VENDORS
+from cardrun.source.git import Git
+from cardrun.suite.discovery import PytestSettings, read_pytest_settings
+
+# A pyproject.toml with one of these tables describes a package, and not only tools.
+_PACKAGE_TABLE = re.compile(r"^\[(project|build-system|tool\.poetry)\]", re.MULTILINE)
+# This matches the first part of a path that has a placeholder, and all that follows it.
+_FROM_FIRST_PLACEHOLDER = re.compile(r"/?[^/]*\{.*")
+_USUAL_MAIN_BRANCHES = ("main", "master", "develop")
+_MAX_GUESSES_SHOWN = 20
+
+
+def settings_text(
+    root: Path, files: Sequence[str], git: Git | None, environ: Mapping[str, str], console: Console
+) -> str:
+    files = [file for file in files if (root / file).is_file()]
+    build_dir = _find_build_dir(root, files)
+    pytest_settings = read_pytest_settings(root, [])
+    tests = survey(files, pytest_settings, lambda file: (root / file).read_bytes())
+
+    test_files = _files_that_pytest_imports(files, tests, pytest_settings)
+    needs = find_needs(root, build_dir, files, test_files)
+
+    unit = tests.unit
+    if not (tests.unit or tests.cases or tests.bench):
+        console.warn("No tests were found. Put them in tests/, or correct 'unit' in cardrun.toml.")
+        unit = ["tests"]
+    if needs.guessed:
+        names = first_few(needs.guessed, _MAX_GUESSES_SHOWN)
+        console.warn(f"Check these packages, whose names come from imports: {names}.")
+
+    # A setting that is None or empty here keeps its default, and is not written.
+    top_level = {
+        "build-dir": None if build_dir == "." else build_dir,
+        "unit": unit,
+        "cases": tests.cases,
+        "case-cards": 1 if tests.has_unmarked_cases else None,
+        "bench": tests.bench,
+        "extras": needs.extras,
+        "requirements": needs.requirements,
+        "dependencies": needs.dependencies,
+    }
+    lines = [f"{key} = {_as_toml(value)}" for key, value in top_level.items() if value]
+
+    tools = Tools(environ, root, BackendSettings().probe_timeout)
+    for backend, max_cards in _choose_backends(tests, tools, console).items():
+        lines += _backend_lines(backend, max_cards, tests)
+
+    branch = _find_main_branch(git) if git else None
+    if branch and branch not in WorkflowSettings().branches:
+        lines += ["", "[workflow]", f"branches = {_as_toml([branch])}"]
+
+    return "\n".join(lines) + "\n"
+
+
+def _as_toml(value: object) -> str:
+    # For strings, numbers and lists of them, JSON is also TOML.
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _find_build_dir(root: Path, files: Sequence[str]) -> str:
+    """The folder that holds the package: the top, else python/, else another one at the top."""
+    candidates = [file for file in files if file.count("/") <= 1]
+    candidates.sort(key=lambda file: (file.count("/"), not file.startswith("python/")))
+
+    for file in candidates:
+        if _describes_a_package(root / file):
+            return file.rpartition("/")[0] or "."
+
+    raise UsageError(
+        f"{root} has no package to build: no setup.py, and no pyproject.toml with [project]. Run "
+        "this at the top of the project."
+    )
+
+
+def _describes_a_package(file: Path) -> bool:
+    if file.name == "pyproject.toml":
+        return _PACKAGE_TABLE.search(read_text(file)) is not None
+    return file.name == "setup.py"
+
+
+def _files_that_pytest_imports(
+    files: Sequence[str], tests: Survey, pytest_settings: PytestSettings
+) -> list[str]:
+    patterns = [*tests.unit, *tests.cases, *tests.bench]
+    folders = [_FROM_FIRST_PLACEHOLDER.sub("", pattern) or "." for pattern in patterns]
+
+    imported = []
+    for file in files:
+        if not pytest_settings.is_test_file(file) and Path(file).name != "conftest.py":
+            continue
+        if file == "conftest.py" or any(is_within(file, folder) for folder in folders):
+            imported.append(file)
+    return imported
+
+
+def _choose_backends(tests: Survey, tools: Tools, console: Console) -> dict[str, int]:
+    """Choose cpu, which runs anywhere, and each vendor whose cases or whose cards are here.
+
+    Each comes with the most cards that one of its jobs may ask for.
+    """
+    max_cards = dict.fromkeys([DEFAULT_BACKEND, *tests.backends], max(tests.card_counts, default=1))
+
+    for vendor in _first_vendor_of_each_maker():
+        if count := _count_cards(vendor, tools, console):
+            console.say(f"This host has {plural(count, f'{vendor.name} card')}.")
+            max_cards[vendor.name] = count
+    return max_cards
+
+
+def _first_vendor_of_each_maker() -> list[Vendor]:
+    """Vendors with the same maker, such as rocm and migraphx, have the same cards."""
+    by_maker: dict[str, Vendor] = {}
+    for vendor in VENDORS.values():
+        by_maker.setdefault(vendor.maker, vendor)
+    return list(by_maker.values())
+
+
+def _count_cards(vendor: Vendor, tools: Tools, console: Console) -> int:
+    if not vendor.probe:
+        return 0
+
+    try:
+        return len(vendor.probe(tools))
+    except ToolNotFound:
+        return 0
+    except Unavailable as error:
+        console.warn(f"The backend {vendor.name} is left out. {error}")
+        return 0
+
+
+def _backend_lines(backend: str, max_cards: int, tests: Survey) -> list[str]:
+    lines = ["", f"[backends.{backend}]"]
+    if VENDORS[backend].has_cards:
+        lines.append("# system-site-packages = true  # if this Python has the vendor's framework")
+    if not tests.cases:
+        return lines
+
+    all_cases_are_per_backend = all("{backend}" in pattern for pattern in tests.cases)
+    if all_cases_are_per_backend and backend not in tests.backends:
+        lines += ["", f"[jobs.{backend}_1card]"]
+        lines.append(f"cases = []  # {backend} has no folder of cases yet")
+        return lines
+
+    card_counts = [count for count in tests.card_counts if count <= max_cards] or [max_cards]
+    # Cases of all sizes can share the largest job, but each {cards} folder needs a job of its own.
+    if not any("{cards}" in pattern for pattern in tests.cases):
+        card_counts = card_counts[-1:]
+    lines.append(f"cards = {card_counts}")
+    return lines
+
+
+def _find_main_branch(git: Git) -> str | None:
+    if remote_head := git.ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
+        return remote_head.removeprefix("origin/")
+
+    for branch in _USUAL_MAIN_BRANCHES:
+        if git.ask("rev-parse", "--verify", f"refs/heads/{branch}"):
+            return branch
+    return None
