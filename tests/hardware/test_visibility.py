@@ -3,7 +3,7 @@ import pytest
 from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Card
 from cardrun.hardware.vendors import VENDORS
-from cardrun.hardware.visibility import granted, showing
+from cardrun.hardware.visibility import environ_for_cards, granted
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 HIP = "HIP_VISIBLE_DEVICES"
@@ -43,7 +43,7 @@ def test_a_variable_that_names_no_card_is_an_error(value):
 
 def test_mig_devices_are_passed_on_by_id():
     cards = granted(VENDORS["cuda"], CARDS, {CUDA: "MIG-a,MIG-b"})
-    assert showing(VENDORS["cuda"], cards[1:], {})[CUDA] == "MIG-b"
+    assert environ_for_cards(VENDORS["cuda"], cards[1:], {})[CUDA] == "MIG-b"
 
 
 @pytest.mark.parametrize(
@@ -59,4 +59,4 @@ def test_mig_devices_are_passed_on_by_id():
 )
 def test_the_child_has_no_conflicting_variable(backend, expected):
     stale = dict.fromkeys([CUDA, HIP, "GPU_DEVICE_ORDINAL"], "0")
-    assert showing(VENDORS[backend], CARDS[4:6], stale) == expected
+    assert environ_for_cards(VENDORS[backend], CARDS[4:6], stale) == expected

@@ -26,7 +26,7 @@ _SLOW_PROBE_SECONDS = DRAIN_SECONDS / 2
 
 
 @dataclass(frozen=True)
-class Holding:
+class LeasedCards:
     cards: list[Card]
     # The descriptors that keep the cards leased for as long as any process has them open.
     locks: tuple[int, ...] = ()
@@ -107,11 +107,11 @@ class Pool:
         owner: Ticket,
         timeout: float,
         say: Callable[[str], None],
-    ) -> Iterator[Holding]:
+    ) -> Iterator[LeasedCards]:
         """Hold an allowed group of idle cards. Jobs are served in the order in which they ask."""
         cards = self.usable(needed)
         if not self.vendor.has_cards:
-            yield Holding(cards)
+            yield LeasedCards(cards)
             return
 
         keys = [card.key for card in cards]
@@ -126,7 +126,7 @@ class Pool:
         try:
             messages = WaitMessages(plural(needed, self.noun), say)
             group = self._wait(ledger, lease, ticket, cards, timeout=timeout, messages=messages)
-            yield Holding(group, locks=(lease.fd,))
+            yield LeasedCards(group, locks=(lease.fd,))
         finally:
             lease.close()
 

@@ -52,7 +52,9 @@ def inherited(vendor: Vendor, environ: Mapping[str, str]) -> list[str]:
     return [*variables, second]
 
 
-def showing(vendor: Vendor, cards: Sequence[Card], environ: Mapping[str, str]) -> dict[str, str]:
+def environ_for_cards(
+    vendor: Vendor, cards: Sequence[Card], environ: Mapping[str, str]
+) -> dict[str, str]:
     """Return a copy of `environ` under which a process sees exactly these cards."""
     changed = dict(environ)
 

@@ -132,7 +132,7 @@ class Execution:
 
     def _handle_exit(self, active: _ActiveBatch) -> None:
         shell = active.process.shell
-        result = shell.judged(active.process.process.wait(), active.batch.name)
+        result = shell.check(active.process.process.wait(), active.batch.name)
         end = ProcessEnd(
             code=result.code,
             timed_out=result.timed_out,

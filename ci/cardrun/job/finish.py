@@ -13,7 +13,7 @@ from cardrun.model.manifests import BUNDLE_FILE, BUNDLE_RESULT
 from cardrun.model.results import JobResult, Status
 from cardrun.pipeline.context import Context
 from cardrun.pipeline.steps import Steps
-from cardrun.process.cancel import hurried
+from cardrun.process.cancel import time_limit_after_cancel
 
 # A cancelled job must be gone within 10 seconds, so it does not wait long for the store.
 _UPLOAD_SECONDS_IF_CANCELLED = 3.0
@@ -44,7 +44,7 @@ def finish_job(
             key = bundle_key(context.ci.id, progress.tree.manifest.content_id, progress.name)
             try:
                 bundle = pack_bundle(progress, context.ci.id, measured_files)
-                with hurried(_UPLOAD_SECONDS_IF_CANCELLED):
+                with time_limit_after_cancel(_UPLOAD_SECONDS_IF_CANCELLED):
                     bundle_url = context.stores.own.put(key, bundle)
             except CardrunError as upload_error:
                 error = _not_published(progress, verdict, error, upload_error)

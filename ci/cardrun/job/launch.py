@@ -14,7 +14,7 @@ from cardrun.guest.protocol import Event
 from cardrun.hardware.cards import Card
 from cardrun.hardware.leases import Ledger, Ticket
 from cardrun.hardware.ports import lease_ports
-from cardrun.hardware.visibility import showing
+from cardrun.hardware.visibility import environ_for_cards
 from cardrun.job.plan import Plan
 from cardrun.job.pytest_command import EVENTS_FILE, PytestCommand
 from cardrun.model.jobs import Job
@@ -157,7 +157,7 @@ class Launcher:
 
         vendor = self.job.backend.vendor
         visible_cards = vendor.in_container(cards) if self.shell.container else cards
-        env = showing(vendor, visible_cards, inherited)
+        env = environ_for_cards(vendor, visible_cards, inherited)
 
         env["CARDRUN_CARDS"] = ",".join(str(card.index) for card in cards)
         env["CARDRUN_SHAPE"] = shlex.join(self.arguments.shape)

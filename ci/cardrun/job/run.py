@@ -218,20 +218,20 @@ class _JobRun:
         """Hold cards until `lease` closes. Return them, with a shell that holds them too."""
         job = self.job
         console = self.context.console
-        holding = lease.enter_context(
+        leased = lease.enter_context(
             self.pool.lease(
                 job.cards, self._ledger, self._owner, job.settings.lease_timeout, console.say
             )
         )
-        self.progress.cards = [card.index for card in holding.cards]
-        announce_cards(job, self.pool, holding.cards, console)
+        self.progress.cards = [card.index for card in leased.cards]
+        announce_cards(job, self.pool, leased.cards, console)
 
-        shell = replace(shell, timeout=job.settings.timeout, locks=[self.lock, *holding.locks])
+        shell = replace(shell, timeout=job.settings.timeout, locks=[self.lock, *leased.locks])
         if job.settings.reset:
             log = shell.log.with_name("reset.log")
             reset_shell = replace(shell, cwd=self.context.settings.root, log=log)
-            reset_cards(self.pool, holding.cards, reset_shell, console)
-        return holding.cards, shell
+            reset_cards(self.pool, leased.cards, reset_shell, console)
+        return leased.cards, shell
 
     def _comparison(self, tree: SourceTree, cards: list[Card]) -> Comparison | None:
         if self.job.kind is not JobKind.BENCH:
@@ -281,7 +281,7 @@ class _JobRun:
             plan=plan,
             arguments=self.arguments,
             python=installation.venv.python,
-            shell=replace(shell, notes=signal_folder),
+            shell=replace(shell, signal_folder=signal_folder),
             ledger=self._ledger,
             owner=self._owner,
         )

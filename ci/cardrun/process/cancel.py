@@ -53,7 +53,7 @@ def deferred() -> Iterator[list[int]]:
 
 
 @contextmanager
-def hurried(seconds: float) -> Iterator[None]:
+def time_limit_after_cancel(seconds: float) -> Iterator[None]:
     """Limit an upload's time, counted from when the run is cancelled. Then raise Unavailable."""
     seconds_left = seconds
 

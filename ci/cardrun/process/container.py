@@ -97,14 +97,14 @@ class Container:
     image: str
     shm_size: str
     # The options of `run` that the user's settings give.
-    options: Sequence[str] = ()
+    user_options: Sequence[str] = ()
     # The options of `run` that cardrun adds.
-    ours: Sequence[str] = ()
+    added_options: Sequence[str] = ()
     # The image's Python, which runs the keeper.
     python: str = ""
 
     def adding(self, *options: str) -> "Container":
-        return replace(self, ours=[*self.ours, *options])
+        return replace(self, added_options=[*self.added_options, *options])
 
     def mounting(self, *paths: str | Path, read_only: bool = False) -> "Container":
         mode = "ro" if read_only else ""
@@ -140,8 +140,8 @@ class Container:
 
         words += self._default_options()
         # An engine refuses a folder that is mounted twice, so repeats are dropped.
-        words += dict.fromkeys(self.ours)
-        words += self.options
+        words += dict.fromkeys(self.added_options)
+        words += self.user_options
         return [*words, self.image, *arguments]
 
     def _default_options(self) -> list[str]:
@@ -153,7 +153,7 @@ class Container:
             "--shm-size": self.shm_size,
             "--user": user,
         }
-        set_by_user = {option.partition("=")[0] for option in self.options}
+        set_by_user = {option.partition("=")[0] for option in self.user_options}
 
         options = []
         for name, value in defaults.items():

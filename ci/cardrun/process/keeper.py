@@ -156,11 +156,11 @@ def _exec_command(argv: list[str], env: dict[str, str]) -> NoReturn:
 class _Tree:
     """A running command and all of its descendants."""
 
-    def __init__(self, argv: list[str], env: dict[str, str], notes: str | None) -> None:
+    def __init__(self, argv: list[str], env: dict[str, str], signal_folder: str | None) -> None:
         # The command's exit code, once it has ended.
         self.code: int | None = None
         self.stop_requested = False
-        self._notes = notes
+        self._signal_folder = signal_folder
         self._sigterm_seen_at: dict[int, float] = {}
 
         # Every signal that has a handler writes to this pipe, and so ends a `select`.
@@ -222,7 +222,7 @@ class _Tree:
         return True
 
     def python_stacks(self) -> str:
-        """Get the stacks of the measured processes, which dump them into their notes on SIGURG."""
+        """Get the stacks of the measured processes, which dump them into their files on SIGURG."""
         pids = [pid for pid in self.members() if os.path.exists(self._note(pid))]
         if not pids:
             return ""
@@ -240,7 +240,7 @@ class _Tree:
         self.stop_requested = True
 
     def _note(self, pid: int) -> str:
-        return f"{self._notes}/{pid}"
+        return f"{self._signal_folder}/{pid}"
 
     def _reap(self) -> bool:
         """Collect the children that have ended, and tell whether the tree is gone."""
@@ -269,13 +269,13 @@ class _Tree:
 
     def _repeat_sigterms(self) -> None:
         """End measured processes that cannot act on their SIGTERM (see guest/sigterm.py)."""
-        if not self._notes or not os.path.isdir(self._notes):
+        if not self._signal_folder or not os.path.isdir(self._signal_folder):
             return
 
-        for name in os.listdir(self._notes):
-            # A process that gets a signal writes its number into the note, as one byte.
-            note = f"{self._notes}/{name}"
-            if signal.SIGTERM not in _read(note):
+        for name in os.listdir(self._signal_folder):
+            # A process that gets a signal writes its number into its file, as one byte.
+            signal_file = f"{self._signal_folder}/{name}"
+            if signal.SIGTERM not in _read(signal_file):
                 continue
 
             pid = int(name)
@@ -283,7 +283,7 @@ class _Tree:
             if time.monotonic() - seen_at > _SAVE_SECONDS and pid in self.members():
                 send_signal([pid], signal.SIGTERM)
                 with contextlib.suppress(OSError):
-                    os.unlink(note)
+                    os.unlink(signal_file)
 
 
 def _new_answer(code: int | None) -> Answer:
@@ -298,7 +298,7 @@ def _new_answer(code: int | None) -> Answer:
 
 
 def _run_command(order: Order) -> tuple[_Tree, Answer]:
-    tree = _Tree(order["argv"], order["env"], order["notes"])
+    tree = _Tree(order["argv"], order["env"], order["signal_folder"])
     tree.wait(order["timeout"], until=tree.has_exited_or_must_stop)
     answer = _new_answer(code=None)
 
@@ -326,7 +326,7 @@ def _run_container(order: Order, engine: EngineOrder) -> tuple[_Tree, Answer]:
         # The client's variables are the host's, and must stay out of the container.
         json.dump({**order, "engine": None}, file)
 
-    client = _Tree(engine["run"], engine["env"], notes=None)
+    client = _Tree(engine["run"], engine["env"], signal_folder=None)
     client.wait(order["timeout"] + _ENGINE_START_SECONDS, until=client.has_exited_or_must_stop)
 
     # This asks the inner keeper to stop, if it is still there.

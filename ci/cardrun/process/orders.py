@@ -21,8 +21,8 @@ class Order(TypedDict):
     argv: list[str]
     env: dict[str, str]
     timeout: float
-    # The folder in which each measured process has a note, named by its process id.
-    notes: str | None
+    # The folder in which each measured process has a signal file, named by its process id.
+    signal_folder: str | None
     # cardrun's process id. If that process is gone at the end, the keeper removes `temporary`.
     parent: int
     temporary: str | None

@@ -75,8 +75,8 @@ class Shell:
     timeout: float
     # The descriptors of leases, which must outlive the command's whole tree.
     locks: Sequence[int] = ()
-    # The folder in which measured processes leave notes for their keeper.
-    notes: Path | None = None
+    # The folder in which measured processes keep their signal files (see guest/sigterm.py).
+    signal_folder: Path | None = None
     # A folder that the keeper removes if we are killed.
     temporary: str | None = None
     container: Container | None = None
@@ -86,12 +86,12 @@ class Shell:
         """Run a command to its end. Its tree is gone afterwards, even if we are cancelled."""
         process = Process(self, argv)
         try:
-            return self.judged(process.wait(), os.path.basename(argv[0]))
+            return self.check(process.wait(), os.path.basename(argv[0]))
         finally:
             process.stop()
             process.wait()
 
-    def judged(self, result: ProcessResult, name: str) -> ProcessResult:
+    def check(self, result: ProcessResult, name: str) -> ProcessResult:
         """Return the result, or raise Unavailable if it says nothing about the command itself."""
         cause = f"{name} {result.cause(self.timeout)}"
         if result.engine_failed:
@@ -215,7 +215,7 @@ def _make_order(shell: Shell, argv: list[str]) -> Order:
         argv=argv,
         env={**shell.env, "PWD": str(shell.cwd)},
         timeout=shell.timeout,
-        notes=str(shell.notes) if shell.notes else None,
+        signal_folder=str(shell.signal_folder) if shell.signal_folder else None,
         parent=os.getpid(),
         temporary=shell.temporary,
         engine=_make_engine_order(shell, shell.container) if shell.container else None,
@@ -232,11 +232,11 @@ def _make_engine_order(shell: Shell, container: Container) -> EngineOrder:
     container = container.mounting(keeper.__file__, read_only=True)
     container = container.adding(f"--name={name}")
 
-    if shell.notes:
-        # Notes are named by process id, and every container counts from 1. So each needs a folder.
-        private_notes = f"{control}/notes"
-        os.mkdir(private_notes)
-        container = container.adding(volume(private_notes, shell.notes))
+    if shell.signal_folder:
+        # Signal files are named by process id, which each container counts from 1.
+        private_folder = f"{control}/signals"
+        os.mkdir(private_folder)
+        container = container.adding(volume(private_folder, shell.signal_folder))
 
     engine = container.engine
     return EngineOrder(
