@@ -10,7 +10,6 @@ from cardrun.base.errors import Unavailable
 from cardrun.base.tools import ToolNotFound, ToolTimeout, run_tool, show_command
 
 T = TypeVar("T")
-MissingTool = ToolNotFound
 
 # Messages quote at most this many characters of a tool's output.
 _MAX_ERROR_LENGTH = 300
