@@ -4,7 +4,7 @@ import pytest
 
 from cardrun.base.errors import Unavailable
 from cardrun.coverage_data.paths import map_paths
-from cardrun.coverage_data.project import Project, Rules
+from cardrun.coverage_data.project import CoverageConfig, Project
 
 FLAT = ["pkg/__init__.py", "pkg/a.py"]
 SRC = [f"src/{name}" for name in FLAT]
@@ -12,24 +12,29 @@ SITE = "/venv/site-packages/"
 
 
 def mapped(files, measured, paths=()):
-    rules = Rules([], [], [], [], list(paths), [], [], None)
-    return map_paths(measured, Project(Path("/work/repo"), Path("/work/repo"), files, ".", rules))
+    project = Project(
+        folder=Path("/work/repo"),
+        checkout=Path("/work/repo"),
+        files=files,
+        build_dir=".",
+        config=CoverageConfig(paths=list(paths)),
+    )
+    return map_paths(measured, project)
 
 
-@pytest.mark.parametrize("files", [FLAT, SRC])
-def test_every_machines_form_is_one_file(files):
-    roots = [
-        "/a/site-packages/",
-        "/b/dist-packages/",
-        "C:\\ci\\",
-        "",
-        "/work/repo/repo/",
-        "/ci/build/lib/",
+@pytest.mark.parametrize(("files", "module"), [(FLAT, "pkg/a.py"), (SRC, "src/pkg/a.py")])
+def test_every_machines_form_is_one_file(files, module):
+    measured = [
+        "/a/site-packages/pkg/a.py",
+        "/b/dist-packages/pkg/a.py",
+        r"C:\ci\pkg\a.py",
+        r"pkg\a.py",
+        "/work/repo/repo/pkg/a.py",
+        "/ci/build/lib/pkg/a.py",
+        f"/ci/{module}",
     ]
-    measured = [f"{root}pkg{'/' if '/' in root else chr(92)}a.py" for root in roots] + [
-        f"/ci/{files[1]}"
-    ]
-    assert mapped(files, measured) == dict.fromkeys(measured, files[1])
+
+    assert mapped(files, measured) == dict.fromkeys(measured, module)
 
 
 @pytest.mark.parametrize(
@@ -90,5 +95,6 @@ def test_nothing_is_credited_to_the_wrong_file(files, ours, others):
 def test_an_ambiguity_shows_the_entry_that_settles_it(files, measured, expected):
     with pytest.raises(Unavailable, match=r"(?s)ambiguous.*\[paths\]") as error:
         mapped(files, measured)
+
     entry = str(error.value).partition("source =")[2].split()
     assert mapped(files, measured, [entry]) == {measured[0]: expected}

@@ -1,16 +1,32 @@
 import pytest
 
-from cardrun.coverage_data.project import Project, read_rules
+from cardrun.coverage_data.project import Project, read_coverage_config
 from cardrun.coverage_data.scope import counted_files, without_tests
 
 PKG = {"src/pkg/__init__.py", "src/pkg/a.py", "src/pkg/no_init/new.py"}
-BESIDE = {"setup.py", "docs/conf.py", "tests/test_a.py", "tools/gen.py", "pkg/kernel.cc"}
+OTHERS = {"setup.py", "docs/conf.py", "tests/test_a.py", "tools/gen.py", "pkg/kernel.cc"}
 
 
-def opened(project, settings, files):
-    project.write(dict.fromkeys(PKG | BESIDE, "") | files | {".coveragerc": settings})
+def open_project(project, coveragerc, more_files):
+    files = dict.fromkeys(PKG | OTHERS, "") | more_files
+    project.write(files | {".coveragerc": coveragerc})
     return Project(
-        project.root, project.root, [*PKG, *BESIDE, *files], ".", read_rules(project.root)
+        folder=project.root,
+        checkout=project.root,
+        files=list(files),
+        build_dir=".",
+        config=read_coverage_config(project.root),
+    )
+
+
+def count_for_a_bundle(project, note):
+    return counted_files(
+        open_project(project, "[run]\nsource = nowhere", {}),
+        packages=["src/pkg"],
+        from_bundles={"src/pkg/a.py", "tests/test_a.py"},
+        from_plain=set(),
+        diff_include=["tools/**", "*.py"],
+        note=note,
     )
 
 
@@ -31,19 +47,27 @@ def opened(project, settings, files):
     ],
 )
 def test_files_count_whether_or_not_they_were_imported(project, settings, expected):
-    view = opened(project, f"[run]\n{settings}", {"src/new.py": ""})
-    assert counted_files(view, [], set(), {"src/pkg/a.py"}, [], pytest.fail) == expected
+    counted = counted_files(
+        open_project(project, f"[run]\n{settings}", {"src/new.py": ""}),
+        packages=[],
+        from_bundles=set(),
+        from_plain={"src/pkg/a.py"},
+        diff_include=[],
+        note=pytest.fail,
+    )
+
+    assert counted == expected
 
 
 def test_a_bundle_counts_the_wheels_packages_and_what_the_gate_asks_for(project):
-    view, measured = (
-        opened(project, "[run]\nsource = nowhere", {}),
-        {"src/pkg/a.py", "tests/test_a.py"},
-    )
-    counted = counted_files(
-        view, ["src/pkg"], measured, set(), ["tools/**", "*.py"], (notes := []).append
-    )
-    assert counted == PKG | {"tools/gen.py"}
+    assert count_for_a_bundle(project, note=print) == PKG | {"tools/gen.py"}
+
+
+def test_a_source_that_names_nothing_gets_a_note(project):
+    notes = []
+
+    count_for_a_bundle(project, note=notes.append)
+
     assert "names nowhere" in notes[0]
 
 
@@ -53,6 +77,13 @@ def test_tests_do_not_pad_the_gate_wherever_they_are(project):
         "src/pkg/n_test.py": "class TestN: ...",
         "src/pkg/test_utils.py": "def make(): ...",
     }
-    assert without_tests([*files, "tests/test_a.py"], opened(project, "", files)) == {
-        "src/pkg/test_utils.py"
-    }
+
+    kept = without_tests([*files, "tests/test_a.py"], open_project(project, "", files))
+
+    assert kept == {"src/pkg/test_utils.py"}
+
+
+def test_tests_stay_in_the_gate_if_the_source_names_their_folder(project):
+    opened = open_project(project, "[run]\nsource = pkg, tests", {})
+
+    assert without_tests(["tests/test_a.py"], opened) == {"tests/test_a.py"}

@@ -1,20 +1,24 @@
-"""The report's figures: the total, the changed lines, what each job covers, and the gates."""
+"""The report's figures: the total, the changed lines, and what each job covers."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from cardrun.coverage_data.analysis import Analysed
-from cardrun.coverage_data.data import bits_of, numbers
+from cardrun.coverage_data.analysis import FileAnalysis
+from cardrun.coverage_data.measurements import to_bits, to_lines
 from cardrun.coverage_data.merge import Input
+from cardrun.coverage_data.project import PYTHON_SUFFIXES
 from cardrun.coverage_data.statements import logical_lines
 from cardrun.model.manifests import Changes
 
+# For each file, the statements that each job ran, as the bits of a number.
+StatementsByJob = dict[str, dict[str, int]]
+
 
 @dataclass(frozen=True)
-class Share:
-    """Covered out of all. As in coverage.py, statements and branches count alike."""
+class Counts:
+    """What there is to cover, and what was missed. As in coverage.py, branches count too."""
 
     statements: int
     missing: int
@@ -22,110 +26,144 @@ class Share:
     missed_branches: int = 0
 
     @property
-    def exact(self) -> Fraction:
-        whole = self.statements + self.branches
-        return 100 - Fraction(100 * (self.missing + self.missed_branches), whole or 1)
+    def exact_percent(self) -> Fraction:
+        total = self.statements + self.branches
+        if total == 0:
+            return Fraction(100)
+
+        covered = total - self.missing - self.missed_branches
+        return Fraction(100 * covered, total)
 
     @property
     def percent(self) -> float:
-        return float(self.exact)
+        return float(self.exact_percent)
 
     def __str__(self) -> str:
-        """Rounded down, so that a miss never looks like a pass."""
-        return f"{math.floor(self.exact * 100) / 100:g}%"
+        """The percentage is rounded down, so that a missed gate never looks like a pass."""
+        hundredths = math.floor(self.exact_percent * 100)
+        return f"{hundredths / 100:g}%"
 
 
 @dataclass(frozen=True)
-class Gate:
-    name: str
-    share: Share
-    least: float
-
-    @property
-    def passed(self) -> bool:
-        return self.share.exact >= Fraction(str(self.least))
-
-    def __str__(self) -> str:
-        verb = "meets" if self.passed else "is below"
-        return f"{self.name} {self.share} {verb} the gate of {self.least:g}%"
-
-
-@dataclass(frozen=True)
-class Diff:
+class DiffCoverage:
     base: str
     merge_base: str
-    # The changed statements and those of them that never ran, by their first lines.
+    # By file, the first lines of the changed statements, and of those of them that never ran.
     changed: dict[str, list[int]]
     missing: dict[str, list[int]]
 
     @property
-    def share(self) -> Share:
-        return Share(*(sum(map(len, each.values())) for each in (self.changed, self.missing)))
+    def counts(self) -> Counts:
+        return Counts(
+            statements=sum(len(lines) for lines in self.changed.values()),
+            missing=sum(len(lines) for lines in self.missing.values()),
+        )
 
 
-def share_of(files: Iterable[Analysed]) -> Share:
-    rows = [(len(f.statements), len(f.missing), f.branches, f.missed_branches) for f in files]
-    return Share(*map(sum, zip((0, 0, 0, 0), *rows, strict=True)))
+def add_up(files: Collection[FileAnalysis]) -> Counts:
+    return Counts(
+        statements=sum(len(file.statements) for file in files),
+        missing=sum(len(file.missing) for file in files),
+        branches=sum(file.branches for file in files),
+        missed_branches=sum(file.missed_branches for file in files),
+    )
 
 
-def diff_of(
-    changes: Changes, analysed: Mapping[str, Analysed], read: Callable[[str], bytes]
-) -> Diff:
-    diff = Diff(changes.base, changes.merge_base, {}, {})
-    for file, facts in analysed.items():
-        touched = set(changes.lines.get(file, ()))
-        if file.endswith((".py", ".pyw")):
-            logical = logical_lines(read(file))
-            first = logical.first
-            touched = {first[line] for line in touched & logical.code}
-            touched |= {
-                first[n] for n in changes.cuts.get(file, ()) if first.get(n, 0) == first.get(n + 1)
-            }
-        if changed := touched & facts.statements:
+def diff_coverage(
+    changes: Changes, analysed: Mapping[str, FileAnalysis], read: Callable[[str], bytes]
+) -> DiffCoverage:
+    diff = DiffCoverage(base=changes.base, merge_base=changes.merge_base, changed={}, missing={})
+
+    for file, analysis in analysed.items():
+        lines = set(changes.lines.get(file, ()))
+        if file.endswith(PYTHON_SUFFIXES):
+            lines = _changed_statements(read(file), lines, changes.cuts.get(file, ()))
+
+        changed = lines & analysis.statements
+        if changed:
             diff.changed[file] = sorted(changed)
-        if missing := changed & facts.missing:
+
+        missing = changed & analysis.missing
+        if missing:
             diff.missing[file] = sorted(missing)
+
     return diff
 
 
+def _changed_statements(source: bytes, lines: set[int], cuts: Sequence[int]) -> set[int]:
+    """The first lines of the statements in which code changed, or from which lines were deleted."""
+    logical = logical_lines(source)
+    changed = {logical.first_line[line] for line in lines & logical.code}
+
+    for line in cuts:
+        statement = logical.first_line.get(line)
+        if statement is not None and statement == logical.first_line.get(line + 1):
+            changed.add(statement)
+
+    return changed
+
+
 def statements_by_job(
-    inputs: Sequence[Input], analysed: Mapping[str, Analysed]
-) -> dict[str, dict[str, int]]:
-    """For each file, the statements that each job ran, as the bits of a number."""
-    found: dict[str, dict[str, int]] = {}
-    for file, facts in analysed.items():
-        covered = bits_of(facts.statements - facts.missing)
-        continued = bits_of(line for line, first in facts.first.items() if line != first)
-        jobs = found[file] = {}
-        for each in inputs:
-            bits = each.executed.get(file, 0)
-            if bits & continued:
-                bits |= bits_of(facts.first[line] for line in numbers(bits & continued))
-            if bits & covered:
-                jobs[each.job] = jobs.get(each.job, 0) | bits & covered
-    return found
+    inputs: Sequence[Input], analysed: Mapping[str, FileAnalysis]
+) -> StatementsByJob:
+    return {file: _jobs_in_file(file, analysis, inputs) for file, analysis in analysed.items()}
 
 
-def covered_alone(by_job: Mapping[str, Mapping[str, int]]) -> dict[str, dict[str, list[int]]]:
-    """For each job, the statements that no other job ran."""
-    alone: dict[str, dict[str, list[int]]] = {}
+def _jobs_in_file(file: str, analysis: FileAnalysis, inputs: Sequence[Input]) -> dict[str, int]:
+    covered = to_bits(analysis.statements - analysis.missing)
+    first_line = analysis.first_line
+    continuation_lines = to_bits(line for line, first in first_line.items() if line != first)
+
+    jobs: dict[str, int] = {}
+    for item in inputs:
+        executed = item.executed.get(file, 0)
+
+        # A statement ran if any of its lines did.
+        continued = executed & continuation_lines
+        if continued:
+            executed |= to_bits(first_line[line] for line in to_lines(continued))
+
+        statements = executed & covered
+        if statements:
+            jobs[item.job] = jobs.get(item.job, 0) | statements
+
+    return jobs
+
+
+def unique_statements(by_job: StatementsByJob) -> dict[str, dict[str, list[int]]]:
+    """For each job, by file, the statements that no other job ran."""
+    unique: dict[str, dict[str, list[int]]] = {}
+
     for file, jobs in by_job.items():
-        once = twice = 0
-        for bits in jobs.values():
-            once, twice = once | bits, twice | once & bits
-        for job, bits in jobs.items():
-            if bits & ~twice:
-                alone.setdefault(job, {})[file] = numbers(bits & ~twice)
-    return alone
+        run_by_any = 0
+        run_by_several = 0
+        for statements in jobs.values():
+            run_by_several |= run_by_any & statements
+            run_by_any |= statements
+
+        for job, statements in jobs.items():
+            only_here = statements & ~run_by_several
+            if only_here:
+                unique.setdefault(job, {})[file] = to_lines(only_here)
+
+    return unique
 
 
-def ranges(lines: Sequence[int]) -> list[tuple[int, int]]:
-    """Sorted lines as runs of neighbours."""
-    runs: list[tuple[int, int]] = []
+def line_ranges(lines: Sequence[int]) -> list[tuple[int, int]]:
+    """Group sorted lines into ranges: [1, 2, 3, 7] gives [(1, 3), (7, 7)]."""
+    ranges: list[tuple[int, int]] = []
     for line in lines:
-        runs.append((runs.pop()[0], line) if runs and runs[-1][1] == line - 1 else (line, line))
-    return runs
+        if ranges and ranges[-1][1] == line - 1:
+            first, _ = ranges[-1]
+            ranges[-1] = (first, line)
+        else:
+            ranges.append((line, line))
+    return ranges
 
 
-def spelled(lines: Sequence[int]) -> str:
-    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in ranges(lines))
+def format_lines(lines: Sequence[int]) -> str:
+    """For example "1-3, 7"."""
+    parts = []
+    for first, last in line_ranges(lines):
+        parts.append(str(first) if first == last else f"{first}-{last}")
+    return ", ".join(parts)

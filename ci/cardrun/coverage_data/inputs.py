@@ -1,177 +1,258 @@
-"""Finding the data in an input of any form: a data file, a folder, or archives in archives."""
+"""Finding the data in an input of any form: a data file, a folder, or archives in archives.
+
+An error's message speaks of the input as "it". The caller says which input that is.
+"""
 
 import os
 import posixpath
 import re
 import shutil
 import tempfile
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import defaultdict, deque
 from concurrent.futures import Executor, Future
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 from cardrun.base.errors import Unavailable
-from cardrun.coverage_data.data import Measured, is_data, read_data_files
-from cardrun.coverage_data.workers import cores
+from cardrun.config.schema import Limits
+from cardrun.coverage_data.data import (
+    has_data_name,
+    has_data_signature,
+    is_data_file,
+    read_data_files,
+)
+from cardrun.coverage_data.measurements import Measurements
+from cardrun.coverage_data.workers import core_count
 from cardrun.model.codec import loads
-from cardrun.model.manifests import BUNDLE_DATA, BUNDLE_MANIFEST, BUNDLE_RESULT, Bundle
+from cardrun.model.manifests import BUNDLE_DATA, BUNDLE_FILE, BUNDLE_MANIFEST, BUNDLE_RESULT, Bundle
 from cardrun.model.results import JobResult
-from cardrun.model.state import REPORT_MARK
+from cardrun.model.state import REPORT_MARK, STATE_FOLDER_NAME
+from cardrun.store import unpack
 
-_HEAD = 512  # Enough of a file to recognise it.
-_BATCH_BYTES = 32 << 20
-_DEEPEST = 3
-_MOST_LOG, _MOST_RESULT = 1 << 16, 1 << 28
-_LOG = re.compile(r"(?:(.*)/)?(logs/\d+-[^/]*\.log)")
-Members = Iterator[tuple[str, IO[bytes]]]
+_KIB = 1024
+_MIB = 1024 * _KIB
+# Plain data files go to a worker in batches of about this size.
+_BATCH_SIZE = 32 * _MIB
+_MAX_RESULT_SIZE = 256 * _MIB
+_LOG_TAIL_SIZE = 64 * _KIB
+_MAX_ARCHIVE_DEPTH = 3
+# A test process's log in a bundle, such as "cuda_unit/logs/003-test_a.log".
+_LOG_PATH = re.compile(r"(?:(?P<folder>.*)/)?(?P<log>logs/\d+-[^/]*\.log)")
 
 
 @dataclass
-class Part:
-    """One bundle of an input, or all of its plain data."""
+class Dataset:
+    """One bundle of an input, or all of its plain coverage.py data."""
 
-    measured: Measured | None = None
+    measurements: Measurements | None = None
     bundle: Bundle | None = None
     result: JobResult | None = None
+    # The end of each log, by its path in the bundle.
     logs: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Archives:
-    """What the reader needs to know about archives."""
+class _File:
+    """An open file of an input."""
 
-    recognise: Callable[[bytes], bool]
-    describe: Callable[[bytes], str]
-    files: Callable[[Path], AbstractContextManager[Members]]
+    # Its path inside the input, through any archives that hold it.
+    name: str
+    # Its first bytes, and a stream of the rest.
+    head: bytes
+    rest: IO[bytes]
+    # None for a member of an archive.
+    path: Path | None
 
 
-class Reader:
+@dataclass(frozen=True)
+class _Task:
+    """Data files that a worker is reading for a dataset."""
+
+    future: Future[Measurements | None]
+    dataset: Dataset
+    paths: list[Path]
+
+
+class InputReader:
     """Reads one input. Data files go to the workers while the archive is still being read."""
 
-    def __init__(self, archives: Archives, pool: Executor, scratch: Path) -> None:
-        self._archives, self._pool, self._scratch = archives, pool, scratch
-        self._parts: dict[str, Part] = {}
+    def __init__(self, limits: Limits, pool: Executor, scratch: Path) -> None:
+        self._budget = unpack.Budget(limits)
+        self._pool = pool
+        self._scratch = scratch
+
+        # A bundle's files, and the text of any result.json, by their folder in the input.
+        self._bundles: dict[str, Dataset] = defaultdict(Dataset)
         self._results: dict[str, bytes] = {}
-        self._plain = Part()
+
+        self._plain = Dataset()
         self._batch: list[tuple[str, Path]] = []
-        self._batch_bytes = 0
-        self._pending: deque[tuple[Future[tuple[Measured, int]], Part, list[Path]]] = deque()
+        self._batch_size = 0
+        self._tasks: deque[_Task] = deque()
 
-    def read(self, path: Path, name: str) -> list[Part]:
+    def read(self, path: Path, name: str) -> list[Dataset]:
+        """Read the input at `path`. If it is one data file, messages call it `name`."""
         if path.is_dir():
-            self._folder(path, "", set())
+            self._read_folder(path, prefix="", visited=set())
         else:
-            with path.open("rb") as file:
-                head = file.read(_HEAD)
-            if self._archives.recognise(head):
-                self._archive(path, "", 1)
-            elif is_data("", head):
-                self._submit(self._plain, [(name, path)])
-            else:
-                raise Unavailable(f"{self._archives.describe(head)}, not an archive or a data file")
-        self._submit(self._plain, self._batch)
-        self._collect(0)
-        for folder, part in self._parts.items():
-            if part.bundle and folder in self._results:
-                part.result = loads(JobResult, self._results[folder], f"its {BUNDLE_RESULT}")
-            elif part.bundle or part.measured:
-                raise Unavailable(f"a bundle in it lacks {BUNDLE_MANIFEST} or {BUNDLE_RESULT}")
-        parts = [
-            each for each in (*self._parts.values(), self._plain) if each.bundle or each.measured
-        ]
-        if not parts:
-            raise Unavailable("it holds no coverage data file")
-        return parts
+            self._read_single_file(path, name)
 
-    def _folder(self, folder: Path, prefix: str, seen: set[Path]) -> None:
-        seen.add(folder.resolve())
+        self._submit_batch()
+        self._wait_for_tasks(max_pending=0)
+
+        datasets = self._complete_bundles()
+        if self._plain.measurements:
+            datasets.append(self._plain)
+        if not datasets:
+            raise Unavailable("it holds no coverage data file")
+        return datasets
+
+    def _read_single_file(self, path: Path, name: str) -> None:
+        with path.open("rb") as stream:
+            head = stream.read(unpack.HEAD)
+
+        if unpack.is_archive(head):
+            self._read_archive(path, prefix="", depth=1)
+        elif has_data_signature(head):
+            self._submit(self._plain, [(name, path)])
+        else:
+            raise Unavailable(f"{unpack.describe(head)}, not an archive or a data file")
+
+    def _read_folder(self, folder: Path, prefix: str, visited: set[Path]) -> None:
+        visited.add(folder.resolve())
         names = sorted(os.listdir(folder))
+
         # A job's folder holds its bundle both packed and, in part, unpacked.
-        if "bundle.tar.gz" in names and BUNDLE_MANIFEST not in names:
+        if BUNDLE_FILE in names and BUNDLE_MANIFEST not in names:
             names = [name for name in names if name != BUNDLE_DATA]
+
         for name in names:
             path = folder / name
             if path.is_file():
                 with path.open("rb") as stream:
-                    self._member(prefix + name, stream, 0, path)
-            elif not path.exists() and is_data(name, b"?"):
+                    head = stream.read(unpack.HEAD)
+                    self._read_file(_File(prefix + name, head, stream, path), depth=0)
+            elif path.is_dir():
+                if path.resolve() not in visited and not _is_skipped_folder(path):
+                    self._read_folder(path, f"{prefix}{name}/", visited)
+            elif not path.exists() and has_data_name(name):
                 raise Unavailable(f"the data file {prefix + name} is a link that leads nowhere")
-            elif path.is_dir() and path.resolve() not in seen and not _is_foreign(path):
-                self._folder(path, f"{prefix}{name}/", seen)
 
-    def _archive(self, path: Path, prefix: str, depth: int) -> None:
-        with self._archives.files(path) as found:
-            for name, stream in found:
-                self._member(prefix + name, stream, depth, None)
+    def _read_archive(self, path: Path, prefix: str, depth: int) -> None:
+        with unpack.members(path, self._budget, or_one_file=True) as members:
+            for member in members:
+                if member.stream:
+                    head = member.stream.read(unpack.HEAD)
+                    file = _File(prefix + member.name, head, member.stream, path=None)
+                    self._read_file(file, depth)
 
-    def _member(self, name: str, stream: IO[bytes], depth: int, path: Path | None) -> None:
-        folder, base = posixpath.split(name)
-        head = stream.read(_HEAD)
-        if base.startswith("._"):
-            return
-        if base == BUNDLE_MANIFEST:
-            self._part(folder).bundle = loads(Bundle, head + stream.read(), name)
-        elif base == BUNDLE_RESULT:
-            # Whether it is a bundle's may show only later.
-            self._results[folder] = head + stream.read(_MOST_RESULT)
-        elif base == BUNDLE_DATA:
-            self._submit(self._part(folder), [(name, path or self._spill(base, head, stream))])
-        elif is_data(base, head) and not self._archives.recognise(head):
-            self._batch.append((name, path := path or self._spill(base, head, stream)))
-            self._batch_bytes += path.stat().st_size
-            if self._batch_bytes > _BATCH_BYTES:
-                self._submit(self._plain, self._batch)
-                self._batch, self._batch_bytes = [], 0
-        elif self._archives.recognise(head) and depth < _DEEPEST and not base.endswith(".whl"):
-            inner = path or self._spill(base, head, stream)
-            try:
-                self._archive(inner, f"{name}/", depth + 1)
-            except Unavailable as cause:
-                raise Unavailable(f"in {name}, {cause}") from None
-            self._discard(inner)
-        elif log := _LOG.fullmatch(name):
-            while block := stream.read(_MOST_LOG):
-                head = head[-_MOST_LOG:] + block
-            self._part(log[1] or "").logs[log[2]] = head[-_MOST_LOG:].decode(errors="replace")
+    def _read_file(self, file: _File, depth: int) -> None:
+        """`depth` is the number of archives around the file."""
+        folder, base_name = posixpath.split(file.name)
+        if base_name.startswith("._"):
+            return  # macOS adds such a file of metadata beside each real one.
 
-    def _part(self, folder: str) -> Part:
-        return self._parts.setdefault(folder, Part())
+        is_archive = unpack.is_archive(file.head)
+        if base_name == BUNDLE_MANIFEST:
+            self._bundles[folder].bundle = loads(Bundle, file.head + file.rest.read(), file.name)
+        elif base_name == BUNDLE_RESULT:
+            # Other programs use this name too, so it is parsed only once a manifest has shown up.
+            self._results[folder] = file.head + file.rest.read(_MAX_RESULT_SIZE)
+        elif base_name == BUNDLE_DATA:
+            self._submit(self._bundles[folder], [(file.name, self._on_disk(file))])
+        elif not is_archive and is_data_file(base_name, file.head):
+            self._add_to_batch(file)
+        elif is_archive and depth < _MAX_ARCHIVE_DEPTH and not base_name.endswith(".whl"):
+            self._read_inner_archive(file, depth + 1)
+        elif match := _LOG_PATH.fullmatch(file.name):
+            dataset = self._bundles[match["folder"] or ""]
+            dataset.logs[match["log"]] = _read_tail(file)
 
-    def _spill(self, base: str, head: bytes, stream: IO[bytes]) -> Path:
-        """Write a member under a name of our own, so that no two members meet."""
-        prefix = ".coverage-" if base.startswith(".coverage") else "member-"
-        fd, name = tempfile.mkstemp(prefix=prefix, dir=self._scratch)
-        with open(fd, "wb") as file:
-            file.write(head)
-            shutil.copyfileobj(stream, file, 1 << 20)
+    def _read_inner_archive(self, file: _File, depth: int) -> None:
+        path = self._on_disk(file)
+        try:
+            self._read_archive(path, f"{file.name}/", depth)
+        except Unavailable as error:
+            raise Unavailable(f"in {file.name}, {error}") from error
+        self._remove_if_temporary(path)
+
+    def _complete_bundles(self) -> list[Dataset]:
+        """Give each bundle its result. A folder that held only logs is no bundle."""
+        bundles = []
+        for folder, dataset in self._bundles.items():
+            if dataset.bundle and folder in self._results:
+                dataset.result = loads(JobResult, self._results[folder], f"its {BUNDLE_RESULT}")
+                bundles.append(dataset)
+            elif dataset.bundle or dataset.measurements:
+                raise Unavailable(f"a bundle in it lacks {BUNDLE_MANIFEST} or {BUNDLE_RESULT}")
+        return bundles
+
+    def _on_disk(self, file: _File) -> Path:
+        """A member of an archive is written under a new name, so that no two members collide."""
+        if file.path:
+            return file.path
+
+        # Reading is stricter with a file whose name says that it is coverage data.
+        is_named_as_data = posixpath.basename(file.name).startswith(".coverage")
+        prefix = ".coverage-" if is_named_as_data else "member-"
+
+        descriptor, name = tempfile.mkstemp(prefix=prefix, dir=self._scratch)
+        with open(descriptor, "wb") as copy:
+            copy.write(file.head)
+            shutil.copyfileobj(file.rest, copy, _MIB)
         return Path(name)
 
-    def _discard(self, path: Path) -> None:
+    def _remove_if_temporary(self, path: Path) -> None:
         if path.parent == self._scratch:
             path.unlink()
 
-    def _submit(self, part: Part, files: list[tuple[str, Path]]) -> None:
-        if files:
-            paths = [path for _, path in files]
-            self._pending.append((self._pool.submit(read_data_files, files), part, paths))
-            # Waiting here bounds the disk and the memory that unread data takes.
-            self._collect(cores())
+    def _add_to_batch(self, file: _File) -> None:
+        path = self._on_disk(file)
+        self._batch.append((file.name, path))
+        self._batch_size += path.stat().st_size
+        if self._batch_size > _BATCH_SIZE:
+            self._submit_batch()
 
-    def _collect(self, leave: int) -> None:
-        while len(self._pending) > leave:
-            future, part, paths = self._pending.popleft()
-            measured, found = future.result()
-            if found:
-                part.measured = part.measured or Measured()
-                part.measured.absorb(measured)
-            for path in paths:
-                self._discard(path)
+    def _submit_batch(self) -> None:
+        if self._batch:
+            self._submit(self._plain, self._batch)
+        self._batch = []
+        self._batch_size = 0
+
+    def _submit(self, dataset: Dataset, files: list[tuple[str, Path]]) -> None:
+        future = self._pool.submit(read_data_files, files)
+        self._tasks.append(_Task(future, dataset, paths=[path for _, path in files]))
+
+        # Waiting here bounds the disk and the memory that unread data takes.
+        self._wait_for_tasks(max_pending=core_count())
+
+    def _wait_for_tasks(self, max_pending: int) -> None:
+        while len(self._tasks) > max_pending:
+            task = self._tasks.popleft()
+            measurements = task.future.result()
+
+            if measurements:
+                if task.dataset.measurements is None:
+                    task.dataset.measurements = Measurements()
+                task.dataset.measurements.merge(measurements)
+
+            for path in task.paths:
+                self._remove_if_temporary(path)
 
 
-def _is_foreign(folder: Path) -> bool:
-    """An earlier report's data, for one, would bring back what has since stopped running."""
-    marked = any((folder / each).exists() for each in ("pyvenv.cfg", REPORT_MARK))
-    return marked or folder.name in (".git", ".cardrun")
+def _read_tail(file: _File) -> str:
+    tail = file.head
+    while block := file.rest.read(_LOG_TAIL_SIZE):
+        tail = tail[-_LOG_TAIL_SIZE:] + block
+    return tail[-_LOG_TAIL_SIZE:].decode(errors="replace")
+
+
+def _is_skipped_folder(folder: Path) -> bool:
+    if folder.name in (".git", STATE_FOLDER_NAME):
+        return True
+
+    is_virtual_environment = (folder / "pyvenv.cfg").exists()
+    # An earlier report's data would bring back lines that have since stopped running.
+    is_earlier_report = (folder / REPORT_MARK).exists()
+    return is_virtual_environment or is_earlier_report

@@ -6,82 +6,116 @@ classes a file is analysed once, in any process, and coverage.py's own reporters
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import coverage
 from coverage.html import HtmlReporter, IndexItem
 from coverage.python import PythonFileReporter
 
-_TRIED = ((7, 16), (7, 18))
+# The versions of coverage.py with which this module was tested.
+_OLDEST_VERSION = (7, 16)
+_NEWEST_VERSION = (7, 18)
 
 
-def usable() -> bool:
-    tried = _TRIED[0] <= coverage.version_info[:2] <= _TRIED[1]
-    return tried and not os.environ.get("CARDRUN_PUBLIC_COVERAGE_API")
+def is_usable() -> bool:
+    if os.environ.get("CARDRUN_PUBLIC_COVERAGE_API"):
+        return False
+    return _OLDEST_VERSION <= coverage.version_info[:2] <= _NEWEST_VERSION
 
 
-class _Parsed(PythonFileReporter):
+class _CachedReporter(PythonFileReporter):
     """A reporter that keeps the parser's answers and not the parser, so that it pickles small."""
 
     def __init__(self, reporter: PythonFileReporter, analysis: Any) -> None:
         self.__dict__.update(vars(reporter), coverage=None, _parser=None, _source=None)
-        self._multiline, self._regions = reporter.multiline_map(), reporter.code_regions()
-        taken, missed = analysis.executed_branch_arcs(), analysis.missing_branch_arcs()
-        arcs = [(a, b) for each in (taken, missed) for a, ends in each.items() for b in ends]
-        self._described = {arc: reporter.arc_description(*arc) for arc in arcs}
-        partial = [(a, b) for a, ends in missed.items() if a not in analysis.missing for b in ends]
-        self._missed = {arc: reporter.missing_arc_description(*arc) for arc in partial}
+        self._multiline_map = reporter.multiline_map()
+        self._code_regions = reporter.code_regions()
+
+        taken = _arcs(analysis.executed_branch_arcs())
+        missed = _arcs(analysis.missing_branch_arcs())
+        self._descriptions = {arc: reporter.arc_description(*arc) for arc in taken + missed}
+
+        # The reports explain a missed branch only if its line ran.
+        self._missing_descriptions = {
+            (start, end): reporter.missing_arc_description(start, end)
+            for start, end in missed
+            if start not in analysis.missing
+        }
 
     def source(self) -> str:
-        text, self._source = super().source(), None
+        text = super().source()
+        self._source = None  # Otherwise a worker would end up holding every file's text.
         return text
 
     def multiline_map(self) -> dict[int, int]:
-        return self._multiline
+        return self._multiline_map
 
     def code_regions(self) -> Any:
-        return self._regions
+        return self._code_regions
 
     def arc_description(self, start: int, end: int) -> str:
-        return self._described[start, end]
+        return self._descriptions[start, end]
 
     def missing_arc_description(self, start: int, end: int, executed_arcs: object = None) -> str:
-        return self._missed[start, end]
+        return self._missing_descriptions[start, end]
 
 
-def analyse_once(cov: Any, file: str, *, keep: bool) -> tuple[Any, dict[int, int], object]:
-    """A file's Analysis, its map of continuation lines, and if asked what `Reusing` needs."""
+def _arcs(ends_by_start: Mapping[int, Iterable[int]]) -> list[tuple[int, int]]:
+    arcs = []
+    for start, ends in ends_by_start.items():
+        for end in ends:
+            arcs.append((start, end))
+    return arcs
+
+
+class _CacheEntry(NamedTuple):
+    reporter: _CachedReporter
+    analysis: Any
+
+
+def analyse_file(
+    cov: Any, file: str, *, cache: bool
+) -> tuple[Any, dict[int, int], _CacheEntry | None]:
+    """A file's Analysis, its map of continuation lines, and with `cache` its cache entry."""
     reporter = cov._get_file_reporter(file)
     analysis = cov._analyze(file, file_reporter=reporter)
     if type(reporter) is not PythonFileReporter:
         return analysis, {}, None  # A plugin's reporter may not pickle.
-    return (
-        analysis,
-        reporter.multiline_map(),
-        (_Parsed(reporter, analysis), analysis) if keep else None,
-    )
+
+    entry = _CacheEntry(_CachedReporter(reporter, analysis), analysis) if cache else None
+    return analysis, reporter.multiline_map(), entry
 
 
-class Reusing(coverage.Coverage):
-    kept: Mapping[str, Any] = {}
+class CachingCoverage(coverage.Coverage):
+    """A Coverage that takes a file's analysis from the cache, where that has one."""
+
+    def __init__(self, data_file: Path, cache: Mapping[str, _CacheEntry | None]) -> None:
+        super().__init__(data_file=data_file)
+        self._cached_files = cache
 
     def _get_file_reporter(self, morf: Any) -> Any:
-        return kept[0] if (kept := self.kept.get(morf)) else super()._get_file_reporter(morf)
+        if entry := self._cached_files.get(morf):
+            return entry.reporter
+        return super()._get_file_reporter(morf)
 
     def _analyze(self, morf: Any, file_reporter: Any = None) -> Any:
-        return kept[1] if (kept := self.kept.get(morf)) else super()._analyze(morf, file_reporter)
+        if entry := self._cached_files.get(morf):
+            return entry.analysis
+        return super()._analyze(morf, file_reporter)
 
 
-class HtmlShare(HtmlReporter):
-    """Writes some files' pages; given none, the index pages."""
+class PartialHtmlReporter(HtmlReporter):
+    """Writes the pages of the given files. Given no files, it writes the index pages."""
 
     def __init__(self, cov: coverage.Coverage, files: Iterable[str]) -> None:
         super().__init__(cov)
-        self._own = set(files)
+        self._files_to_write = set(files)
 
     def write_html_page(self, ftr: Any) -> None:
         name = ftr.fr.relative_filename()
-        if name in self._own:
+        if name in self._files_to_write:
+            # The folder is new, so the check for an unchanged page would only cost time.
             self.incr.can_skip_file = lambda *_: False  # type: ignore[method-assign]
             super().write_html_page(ftr)
         else:
@@ -89,11 +123,10 @@ class HtmlShare(HtmlReporter):
             self.index_pages["file"].summaries.append(item)
 
     def write_file_index_page(self, first_html: str, final_html: str) -> None:
-        if not self._own:
-            self.write_index_page(
-                self.index_pages["file"], first_html=first_html, final_html=final_html
-            )
+        if not self._files_to_write:
+            page = self.index_pages["file"]
+            self.write_index_page(page, first_html=first_html, final_html=final_html)
 
     def write_region_index_pages(self, files_to_report: Any) -> None:
-        if not self._own:
+        if not self._files_to_write:
             super().write_region_index_pages(files_to_report)

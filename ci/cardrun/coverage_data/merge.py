@@ -1,120 +1,206 @@
-"""Admitting each input's data into the whole, or refusing it with the cause."""
+"""Checking each input's data against the project's source, and merging the data that fits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Literal
 
 from cardrun.base.errors import Unavailable
 from cardrun.base.hashing import source_hash
-from cardrun.base.text import first_few, plural
-from cardrun.coverage_data.data import Measured, bits_of
-from cardrun.coverage_data.inputs import Part
+from cardrun.base.text import first_few, first_line, plural
+from cardrun.coverage_data.inputs import Dataset
+from cardrun.coverage_data.measurements import Measurements, to_bits
 from cardrun.coverage_data.paths import map_paths
-from cardrun.coverage_data.project import Project
+from cardrun.coverage_data.project import PYTHON_SUFFIXES, Project
+from cardrun.model.codec import Word
 from cardrun.model.manifests import Bundle
-from cardrun.model.results import JobResult
+from cardrun.model.results import JobResult, Status
+
+
+class InputStatus(Word):
+    OK = "ok"
+    # Its job was skipped, died or ran no test.
+    ABSENT = "absent"
+    # It could not be fetched or read, or it does not fit the source.
+    UNREADABLE = "unreadable"
 
 
 @dataclass
 class Input:
+    """What the report knows about one bundle, or about the plain data at one URL."""
+
     name: str
-    status: Literal["ok", "absent", "unreadable"]
+    status: InputStatus
+    # Why it is absent or unreadable.
     detail: str = ""
     bundle: Bundle | None = None
     result: JobResult | None = None
     logs: dict[str, str] = field(default_factory=dict)
-    # The lines that it ran in each of the project's files that it knows.
+    # The lines that it ran in each of the project's files that it knows, as the bits of a number.
     executed: dict[str, int] = field(default_factory=dict)
     has_branches: bool = False
-    lines_only: bool = False
-    left_out: set[str] = field(default_factory=set)
-    doubtful: list[str] = field(default_factory=list)
+    has_line_only_data: bool = False
+    # The measured paths that are no code of the project.
+    unmapped_paths: set[str] = field(default_factory=set)
+    # The files in which it ran blank lines, which suggests that it measured other source.
+    files_with_blank_lines_run: list[str] = field(default_factory=list)
 
     @property
     def job(self) -> str:
         return self.result.job if self.result else self.name
 
+    @property
+    def is_ok(self) -> bool:
+        return self.status is InputStatus.OK
+
+
+@dataclass(frozen=True)
+class _FileLines:
+    count: int
+    # The blank lines, as the bits of a number.
+    blank: int
+
 
 class Merger:
-    def __init__(self, project: Project) -> None:
-        self.project, self.measured = project, Measured()
-        self._hash = cache(lambda file: source_hash(project.read(file)))
-        self._shape = cache(self._read_shape)
+    """Collects the data of all inputs in `measurements`, under the project's own paths."""
 
-    def admit(self, part: Part, name: str, shown: str) -> Input:
-        """Add a part whole, or not at all."""
-        result = part.result
-        item = Input(result.name if result else name, "ok", "", part.bundle, result, part.logs)
-        if result and not (part.measured or result.spans) and result.status != "passed":
-            item.status = "absent"
-            item.detail = "no test ran: " + result.cause.partition("\n")[0]
-            return item
-        measured = part.measured or Measured()
+    def __init__(self, project: Project) -> None:
+        self.measurements = Measurements()
+        self._project = project
+        # Many inputs name the same files, and each is read only once.
+        self._hash = cache(self._read_hash)
+        self._lines = cache(self._read_lines)
+
+    def add(self, dataset: Dataset, name: str, url: str) -> Input:
+        """Merge a dataset whole, or not at all. `url` is for messages, and holds no secret."""
+        result = dataset.result
+        item = Input(
+            name=result.name if result else name,
+            status=InputStatus.OK,
+            bundle=dataset.bundle,
+            result=result,
+            logs=dataset.logs,
+        )
+
+        if result and result.status is not Status.PASSED:
+            has_run_tests = dataset.measurements or result.spans
+            if not has_run_tests:
+                item.status = InputStatus.ABSENT
+                item.detail = f"no test ran: {first_line(result.cause)}"
+                return item
+
         try:
-            names = self._verified(part.bundle, measured) if part.bundle else self._mapped(measured)
-            item.left_out = {
-                f"{path} (of the plugin {measured.tracers[path]})"
-                if path in measured.tracers
-                else path
-                for path in measured.files - names.keys()
-            }
-            measured = measured.renamed(names)
-            self._check_plugins(measured)
-            executed = dict.fromkeys(measured.files, 0) | measured.executed()
-            if not part.bundle:
-                item.doubtful = self._check_fit(executed, measured)
-        except Unavailable as cause:
-            item.status, item.detail = "unreadable", f"{shown}: {cause}"
-            return item
-        item.executed, item.has_branches = executed, bool(measured.arcs)
-        item.lines_only = any(measured.lines.values())
-        measured.lines = {key: bits for key, bits in measured.lines.items() if bits}
-        self.measured.absorb(measured)
+            self._merge(item, dataset.measurements or Measurements())
+        except Unavailable as error:
+            item.status = InputStatus.UNREADABLE
+            item.detail = f"{url}: {error}"
         return item
 
-    def _check_plugins(self, measured: Measured) -> None:
-        for tracer in sorted(set(measured.tracers.values())):
-            if not any(f"{tracer}.".startswith(f"{each}.") for each in self.project.rules.plugins):
+    def _merge(self, item: Input, original: Measurements) -> None:
+        """Check the data, note in `item` what it holds, and merge it."""
+        names = self._project_files(original, item.bundle)
+        item.unmapped_paths = _unmapped_paths(original, names)
+        data = original.renamed(names)
+        self._check_plugins(data)
+
+        executed = dict.fromkeys(data.files, 0) | data.executed()
+        if not item.bundle:
+            # Plain data has no hashes, so only its line numbers can show that it does not fit.
+            in_python = {
+                file: lines
+                for file, lines in sorted(executed.items())
+                if lines and file not in data.tracers
+            }
+            self._check_line_numbers(in_python)
+            item.files_with_blank_lines_run = self._files_with_blank_lines_run(in_python)
+
+        item.executed = executed
+        item.has_branches = bool(data.arcs)
+        item.has_line_only_data = any(data.lines.values())
+
+        # An entry with no lines would make the whole report drop its branches.
+        data.lines = {key: lines for key, lines in data.lines.items() if lines}
+        self.measurements.merge(data)
+
+    def _project_files(self, data: Measurements, bundle: Bundle | None) -> dict[str, str]:
+        """The project's file for each measured path that can be reported on."""
+        if bundle:
+            self._check_hashes(bundle)
+            candidates = {file: file for file in data.files}
+        else:
+            candidates = map_paths(data.files, self._project)
+
+        names = {}
+        for path, file in candidates.items():
+            # Template engines compile under the template's name, which only a plugin can analyse.
+            can_be_analysed = _may_be_python(file) or path in data.tracers
+            if can_be_analysed and file in self._project.file_set:
+                names[path] = file
+        return names
+
+    def _check_hashes(self, bundle: Bundle) -> None:
+        changed = []
+        for file, recorded_hash in sorted(bundle.hashes.items()):
+            if file not in self._project.file_set or self._hash(file) != recorded_hash:
+                changed.append(file)
+
+        if changed:
+            raise Unavailable(
+                f"it was measured on other source: {first_few(changed, 10)} changed since. "
+                "Run the job again, or report on its source with --archive-url"
+            )
+
+    def _check_plugins(self, data: Measurements) -> None:
+        # A tracer's name is that of a class, in or below the plugin's module.
+        prefixes = tuple(f"{plugin}." for plugin in self._project.config.plugins)
+
+        for tracer in sorted(set(data.tracers.values())):
+            if not f"{tracer}.".startswith(prefixes):
                 raise Unavailable(
                     f"it was measured with the coverage.py plugin {tracer}. Install that beside "
                     "cardrun, and list it under `plugins` in the coverage.py settings"
                 )
 
-    def _verified(self, bundle: Bundle, measured: Measured) -> dict[str, str]:
-        known = self.project.known
-        if other := [
-            f for f, h in sorted(bundle.hashes.items()) if f not in known or self._hash(f) != h
-        ]:
-            raise Unavailable(
-                f"it was measured on other source: {first_few(other, 10)} changed since. Run the job "
-                "again, or report on its source with --archive-url"
-            )
-        return {file: file for file in measured.files if self._is_code(file, file, measured)}
+    def _check_line_numbers(self, executed: Mapping[str, int]) -> None:
+        """Refuse data in which a line past the end of its file ran."""
+        problems = []
+        for file, lines in executed.items():
+            last_run = lines.bit_length() - 1
+            count = self._lines(file).count
+            if last_run > max(1, count):  # Even an empty module runs its first line.
+                problems.append(f"{file} (line {last_run} ran, and it has {plural(count, 'line')})")
 
-    def _mapped(self, measured: Measured) -> dict[str, str]:
-        names = map_paths(measured.files, self.project)
-        return {path: file for path, file in names.items() if self._is_code(path, file, measured)}
+        if problems:
+            raise Unavailable(f"it does not fit this source: {first_few(problems)}")
 
-    def _is_code(self, path: str, file: str, measured: Measured) -> bool:
-        """Template engines compile under the template's name, which only a plugin can analyse."""
-        python = file.endswith((".py", ".pyw")) or "." not in file.rpartition("/")[2]
-        return file in self.project.known and (python or path in measured.tracers)
+    def _files_with_blank_lines_run(self, executed: Mapping[str, int]) -> list[str]:
+        files = []
+        for file, lines in executed.items():
+            blank_lines_run = lines & self._lines(file).blank
+            last_run = blank_lines_run.bit_length() - 1
+            if last_run > 1:  # Even an empty module runs its first line.
+                files.append(file)
+        return files
 
-    def _check_fit(self, executed: dict[str, int], measured: Measured) -> list[str]:
-        """Refuse lines past a file's end, and return the files in which blank lines ran."""
-        files = sorted(
-            file for file, bits in executed.items() if bits and file not in measured.tracers
-        )
-        misfits = [
-            f"{file} (line {last} ran, and it has {plural(self._shape(file)[0], 'line')})"
-            for file in files
-            if (last := executed[file].bit_length() - 1) > max(1, self._shape(file)[0])
-        ]
-        if misfits:
-            raise Unavailable(f"it does not fit this source: {first_few(misfits)}")
-        # An empty module runs its first line.
-        return [file for file in files if (executed[file] & self._shape(file)[1]) >> 2]
+    def _read_hash(self, file: str) -> str:
+        return source_hash(self._project.read(file))
 
-    def _read_shape(self, file: str) -> tuple[int, int]:
-        lines = self.project.read(file).splitlines()
-        return len(lines), bits_of(n for n, line in enumerate(lines, 1) if not line.strip())
+    def _read_lines(self, file: str) -> _FileLines:
+        lines = self._project.read(file).splitlines()
+        blank = [number for number, line in enumerate(lines, start=1) if not line.strip()]
+        return _FileLines(count=len(lines), blank=to_bits(blank))
+
+
+def _may_be_python(file: str) -> bool:
+    """A file with no suffix may be a Python script."""
+    name = file.rpartition("/")[2]
+    return name.endswith(PYTHON_SUFFIXES) or "." not in name
+
+
+def _unmapped_paths(data: Measurements, names: Mapping[str, str]) -> set[str]:
+    unmapped = set()
+    for path in data.files - names.keys():
+        if path in data.tracers:
+            unmapped.add(f"{path} (of the plugin {data.tracers[path]})")
+        else:
+            unmapped.add(path)
+    return unmapped

@@ -7,7 +7,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,75 +15,142 @@ from typing import Any
 from coverage import Coverage, CoverageException
 
 from cardrun.base.errors import UsageError
+from cardrun.model.manifests import Manifest
+from cardrun.source.files import content_id
 
-# Folders beside the code, which is imported from none of them.
-SIDE_FOLDERS = frozenset(
-    {"benchmarks", "build", "dist", "doc", "docs", "examples", "scripts", "test", "tests"}
-    | {"ci", "third_party", "tools"}
+PYTHON_SUFFIXES = (".py", ".pyw")
+# The usual names of folders from which a project's own code is not imported.
+AUXILIARY_FOLDERS = frozenset(
+    {
+        "benchmarks",
+        "build",
+        "ci",
+        "dist",
+        "doc",
+        "docs",
+        "examples",
+        "scripts",
+        "test",
+        "tests",
+        "third_party",
+        "tools",
+    }
 )
 
 
 @dataclass(frozen=True)
-class Rules:
+class CoverageConfig:
     """What the project's coverage.py settings say."""
 
-    source: list[str]
-    source_packages: list[str]
-    # A file must match each of these lists.
-    includes: list[list[str]]
-    omit: list[str]
-    paths: list[list[str]]
-    plugins: list[str]
-    missing_plugins: list[str]
-    fail_under: float | None
+    source: list[str] = field(default_factory=list)
+    source_packages: list[str] = field(default_factory=list)
+    # A file must match a pattern in each of these lists.
+    includes: list[list[str]] = field(default_factory=list)
+    omit: list[str] = field(default_factory=list)
+    # The entries of [paths].
+    paths: list[list[str]] = field(default_factory=list)
+    # The plugins that are installed beside cardrun, and those that are not.
+    plugins: list[str] = field(default_factory=list)
+    missing_plugins: list[str] = field(default_factory=list)
+    fail_under: float | None = None
 
 
 @dataclass(frozen=True)
 class Project:
+    # Where the source is. That is the checkout, unless the report is on an archive.
     folder: Path
-    # Where the checkout is, which differs from `folder` when the source is an archive.
-    home: Path
+    checkout: Path
     files: Sequence[str]
     build_dir: str
-    rules: Rules
+    config: CoverageConfig
+    # None unless the report is on an archive.
+    manifest: Manifest | None = None
 
     @cached_property
-    def known(self) -> frozenset[str]:
+    def content_id(self) -> str:
+        if self.manifest:
+            return self.manifest.content_id
+        return content_id(self.folder, self.files)
+
+    @cached_property
+    def file_set(self) -> frozenset[str]:
         return frozenset(self.files)
 
     @cached_property
     def modules(self) -> list[str]:
-        """Its Python files. A link is the file that it leads to, over again."""
-        python = (
-            name for name in self.files if name.endswith((".py", ".pyw")) and name.isprintable()
-        )
-        return [name for name in python if not os.path.islink(self.folder / name)]
+        """Its Python files. Links are left out, since each would count its target twice."""
+        modules = []
+        for file in self.files:
+            is_python = file.endswith(PYTHON_SUFFIXES) and file.isprintable()
+            if is_python and not os.path.islink(self.folder / file):
+                modules.append(file)
+        return modules
 
     @cached_property
-    def importable(self) -> dict[str, list[str]]:
+    def import_roots(self) -> dict[str, list[str]]:
         """The folders from which each path could be imported: "pkg/a.py" from ["src/"]."""
         build = "" if self.build_dir == "." else f"{self.build_dir}/"
-        usual = {"", "src/", "lib/", "python/", build, f"{build}src/"}
+        usual_roots = {"", "src/", "lib/", "python/", build, f"{build}src/"}
+
         roots = defaultdict(list)
         for file in self.files:
             root = ""
             for part in file.split("/"):
-                # A lone name says too little to be looked for in every folder.
-                if "/" in file[len(root) :] or root in usual:
-                    roots[file[len(root) :]].append(root)
+                import_path = file.removeprefix(root)
+                # A file name with no folder says too little to be looked for everywhere.
+                if "/" in import_path or root in usual_roots:
+                    roots[import_path].append(root)
+
                 root += f"{part}/"
-                if f"{root}__init__.py" in self.known:
-                    break
+                if f"{root}__init__.py" in self.file_set:
+                    break  # A package, or a folder in one, is no import root.
+
         return dict(roots)
 
     def read(self, file: str) -> bytes:
         return (self.folder / file).read_bytes()
 
 
+def read_coverage_config(folder: Path) -> CoverageConfig:
+    with _working_in(folder):
+        try:
+            coverage: Any = Coverage(data_file=None)
+            listed_plugins = coverage.get_option("run:plugins")
+            plugins = [plugin for plugin in listed_plugins if _is_installed(plugin)]
+            coverage.set_option("run:plugins", plugins)
+            coverage.get_exclude_list()  # This loads the plugins, which may change settings.
+        except (CoverageException, ValueError) as error:
+            raise UsageError(f"The coverage.py settings in {folder} are wrong: {error}") from error
+
+    def option(name: str) -> list[str]:
+        return list(coverage.get_option(name) or ())
+
+    source = option("run:source") + option("run:source_dirs")
+    source_packages = option("run:source_pkgs")
+
+    includes = []
+    # coverage.py ignores run.include where it has a source.
+    if option("run:include") and not source and not source_packages:
+        includes.append(option("run:include"))
+    if option("report:include"):
+        includes.append(option("report:include"))
+
+    return CoverageConfig(
+        source=source,
+        source_packages=source_packages,
+        includes=includes,
+        omit=option("run:omit") + option("report:omit"),
+        paths=list(coverage.get_option("paths").values()),
+        plugins=plugins,
+        missing_plugins=[plugin for plugin in listed_plugins if plugin not in plugins],
+        fail_under=coverage.get_option("report:fail_under") or None,
+    )
+
+
 @contextmanager
-def inside(folder: Path) -> Iterator[None]:
-    """coverage.py reads settings and names files from the working directory."""
-    before = os.getcwd()
+def _working_in(folder: Path) -> Iterator[None]:
+    """coverage.py reads its settings from the working directory."""
+    previous = os.getcwd()
     os.chdir(folder)
     sys.path.append(str(folder))  # A plugin may be a file of the project.
     try:
@@ -92,36 +159,7 @@ def inside(folder: Path) -> Iterator[None]:
             yield
     finally:
         sys.path.remove(str(folder))
-        os.chdir(before)
-
-
-def read_rules(folder: Path) -> Rules:
-    with inside(folder):
-        try:
-            cov: Any = Coverage(data_file=None)
-            wanted = cov.get_option("run:plugins")
-            plugins = list(filter(_is_installed, wanted))
-            cov.set_option("run:plugins", plugins)
-            cov.get_exclude_list()  # Loads the plugins, which may change settings.
-        except (CoverageException, ValueError) as error:
-            raise UsageError(f"The coverage.py settings in {folder} are wrong: {error}") from None
-
-    def joined(*names: str) -> list[str]:
-        return [each for name in names for each in cov.get_option(name) or ()]
-
-    source, packages = joined("run:source", "run:source_dirs"), joined("run:source_pkgs")
-    # coverage.py ignores run.include where it has a source.
-    includes = [[] if source or packages else joined("run:include"), joined("report:include")]
-    return Rules(
-        source=source,
-        source_packages=packages,
-        includes=list(filter(None, includes)),
-        omit=joined("run:omit", "report:omit"),
-        paths=list(cov.get_option("paths").values()),
-        plugins=plugins,
-        missing_plugins=[each for each in wanted if each not in plugins],
-        fail_under=cov.get_option("report:fail_under") or None,
-    )
+        os.chdir(previous)
 
 
 def _is_installed(module: str) -> bool:

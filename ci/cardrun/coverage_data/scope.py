@@ -1,142 +1,239 @@
 """Which of the project's files count, whether or not anything imported them."""
 
 import posixpath
-import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from cardrun.coverage_data.globs import any_of, selected
-from cardrun.coverage_data.paths import INSTALLED
-from cardrun.coverage_data.project import SIDE_FOLDERS, Project
+from cardrun.base.files import is_within
+from cardrun.base.text import first_few
+from cardrun.config.schema import BackendSettings
+from cardrun.coverage_data.globs import compile_patterns, select_files
+from cardrun.coverage_data.paths import INSTALL_FOLDER
+from cardrun.coverage_data.project import AUXILIARY_FOLDERS, Project
+from cardrun.suite.discovery import is_test_code
 
-_SCRIPTS = re.compile(r"(setup|noxfile|tasks|conftest|versioneer)\.py")
-_TESTS = re.compile(r"(.*/)?(tests/.*|conftest\.py)|test(ing)?/.*|test_\w+\.py|\w+_test\.py")
-_TEST_NAME = re.compile(r"(.*/)?(test_\w+|\w+_test)\.py")
-_TEST_CODE = re.compile(rb"(?m)^\s*(async )?(def test|class Test)")
-_SITE = "/lib/site-packages/"
+_TOOL_SCRIPTS = frozenset({"setup.py", "noxfile.py", "tasks.py", "conftest.py", "versioneer.py"})
+# Patterns are tried on files as if they were installed in this folder.
+_SITE_PACKAGES = "/lib/site-packages/"
+
+
+class _TopLevel(NamedTuple):
+    """A top-level package or module, such as "pkg" in the import root "src/"."""
+
+    root: str
+    name: str
 
 
 def counted_files(
     project: Project,
+    *,
     packages: Collection[str],
     from_bundles: set[str],
     from_plain: set[str],
     diff_include: Sequence[str],
     note: Callable[[str], None],
 ) -> set[str]:
-    """`packages` are the wheel's; the sets are the files in the bundles and in plain data.
+    """Choose the files, given the wheel's packages and the files in bundles and in plain data.
 
-    A job measures all of the project and leaves the choice to us. Plain data has made its choice.
+    A job measures all of the project and leaves the choice to the report. Whoever measured plain
+    data has already chosen, so its files always count.
     """
-    rules, measured = project.rules, from_bundles | from_plain
+    measured = from_bundles | from_plain
     code = measured.union(project.modules)
-    places = {
-        entry: _folders(entry, project) or _packages(entry, project) for entry in rules.source
-    }
-    places |= {entry: _packages(entry, project) for entry in rules.source_packages}
-    for entry in (entry for entry, found in places.items() if not found):
-        note(f"coverage.py's source names {entry}, which is no folder or package of the project.")
-    stated = [place for found in places.values() for place in found]
-    files = {file for place in stated or packages for file in _below(place, code, measured)}
-    if not stated:
-        files |= {file for file in from_bundles if not packages and not is_test(file, project)}
-        files |= _neighbours(from_plain, project)
-    files |= from_plain
+    source_paths = _source_paths(project, note)
+
+    files = set(from_plain)
+    for path in source_paths or packages:
+        files |= _files_below(path, code, measured)
+
+    if not source_paths:
+        files |= _code_beside(from_plain, project)
+        if not packages:
+            files |= {file for file in from_bundles if not is_test_code(file, project.read)}
+
     for pattern in diff_include:
         # The gate could never fail on a pattern none of whose files count.
-        if files.isdisjoint(asked := selected([pattern], code)):
-            files |= asked
-    included = [_matcher(each, project, third_party=True) for each in rules.includes]
-    omitted = _matcher(rules.omit, project, third_party=False)
-    return {file for file in files if all(each(file) for each in included) and not omitted(file)}
+        matching = select_files([pattern], code)
+        if files.isdisjoint(matching):
+            files |= matching
 
-
-def is_test(file: str, project: Project) -> bool:
-    """A module such as pkg/test_utils.py is code, unless it holds tests."""
-    named = _TEST_NAME.fullmatch(file)
-    return bool(_TESTS.fullmatch(file) or (named and _TEST_CODE.search(project.read(file))))
+    return _apply_include_and_omit(files, project)
 
 
 def without_tests(files: Iterable[str], project: Project) -> set[str]:
-    """Changed tests cover themselves, which would pad the gate, unless `source` asks for them."""
-    folders = (f"{each.rstrip('/')}/" for each in project.rules.source)
-    asked = tuple(filter(_TESTS.fullmatch, folders))
-    return {file for file in files if file.startswith(asked) or not is_test(file, project)}
+    """Changed tests cover themselves and would pad the gate. They stay only if `source` asks."""
+    folders = [entry.rstrip("/") + "/" for entry in project.config.source]
+    test_folders = tuple(
+        folder for folder in folders if is_test_code(f"{folder}__init__.py", project.read)
+    )
+
+    kept = set()
+    for file in files:
+        if file.startswith(test_folders) or not is_test_code(file, project.read):
+            kept.add(file)
+    return kept
 
 
-def _folders(entry: str, project: Project) -> list[str]:
-    path = posixpath.normpath(posixpath.join(project.home, entry))
-    if path == str(project.home):
+def without_other_backends(
+    files: set[str],
+    backends: Mapping[str, BackendSettings],
+    in_run: set[str],
+    note: Callable[[str], None],
+) -> set[str]:
+    """Leave out the `own-files` of the backends that are not among those `in_run`."""
+    if not in_run:
+        return files  # Plain data does not say which backends ran.
+
+    owned = {name: select_files(backend.own_files, files) for name, backend in backends.items()}
+    needed = set()
+    for name in backends.keys() & in_run:
+        needed |= owned[name]
+
+    for name in sorted(backends.keys() - in_run):
+        left_out = (owned[name] & files) - needed
+        if left_out:
+            note(f"Left out, since {name} was not in this run: {first_few(sorted(left_out))}.")
+            files = files - left_out
+
+    return files
+
+
+def _source_paths(project: Project, note: Callable[[str], None]) -> list[str]:
+    """The folders and modules that coverage.py's `source` and `source_pkgs` name."""
+    paths_by_entry = {}
+    for entry in project.config.source:
+        paths_by_entry[entry] = _find_folders(entry, project) or _find_packages(entry, project)
+    for entry in project.config.source_packages:
+        paths_by_entry[entry] = _find_packages(entry, project)
+
+    source_paths = []
+    for entry, paths in paths_by_entry.items():
+        source_paths += paths
+        if not paths:
+            note(
+                f"coverage.py's source names {entry}, which is no folder or package of the project."
+            )
+    return source_paths
+
+
+def _find_folders(entry: str, project: Project) -> list[str]:
+    absolute = posixpath.normpath(posixpath.join(project.checkout, entry))
+    if absolute == str(project.checkout):
         return ["."]
-    path = path.removeprefix(f"{project.home}/")
+
+    path = absolute.removeprefix(f"{project.checkout}/")
     if "*" in path:
-        return sorted(selected([f"./{path}"], project.modules))
-    return [path] if any(file.startswith(f"{path}/") for file in project.modules) else []
+        return sorted(select_files([f"./{path}"], project.modules))
+    if any(file.startswith(f"{path}/") for file in project.modules):
+        return [path]
+    return []
 
 
-def _packages(entry: str, project: Project) -> list[str]:
-    """The folders or modules from which a name, or an installed folder, is imported."""
-    name = INSTALLED.sub("", entry.rstrip("/")) if "/" in entry else entry.replace(".", "/")
-    found = {
-        root + (rest if rest == f"{name}.py" else name)
-        for rest, roots in project.importable.items()
-        if rest == f"{name}.py" or (rest.startswith(f"{name}/") and rest.endswith(".py"))
-        for root in roots
-    }
-    central = {each for each in found if SIDE_FOLDERS.isdisjoint(each.split("/")[:-1])}
-    return sorted(central or found)
+def _find_packages(entry: str, project: Project) -> list[str]:
+    """The folders or modules from which a dotted name, or an installed folder, is imported."""
+    is_folder = "/" in entry
+    name = INSTALL_FOLDER.sub("", entry.rstrip("/")) if is_folder else entry.replace(".", "/")
+
+    paths: set[str] = set()
+    for import_path, roots in project.import_roots.items():
+        if import_path == f"{name}.py":
+            paths.update(root + import_path for root in roots)
+        elif import_path.startswith(f"{name}/") and import_path.endswith(".py"):
+            paths.update(root + name for root in roots)
+
+    # A copy such as build/lib/pkg counts only if there is no other.
+    main_paths = {path for path in paths if AUXILIARY_FOLDERS.isdisjoint(path.split("/")[:-1])}
+    return sorted(main_paths or paths)
 
 
-def _is_beside(folder: str) -> bool:
-    return folder in SIDE_FOLDERS or folder.startswith(".")
+def _files_below(path: str, code: set[str], measured: set[str]) -> set[str]:
+    if path != ".":
+        return {file for file in code if is_within(file, path)}
+
+    # In the whole project, files in folders such as docs/ count only if they were measured.
+    files = set()
+    for file in code:
+        top, slash, _ = file.partition("/")
+        is_auxiliary = bool(slash) and _is_auxiliary(top) and f"{top}/__init__.py" not in code
+        if file in measured or not is_auxiliary:
+            files.add(file)
+    return files
 
 
-def _below(place: str, code: set[str], measured: set[str]) -> set[str]:
-    if place != ".":
-        return {file for file in code if file == place or file.startswith(f"{place}/")}
-    folders = {file.partition("/")[0] for file in code if "/" in file}
-    beside = {each for each in folders if _is_beside(each) and f"{each}/__init__.py" not in code}
-    return {file for file in code if file in measured or file.partition("/")[0] not in beside}
+def _is_auxiliary(name: str) -> bool:
+    return name in AUXILIARY_FOLDERS or name.startswith(".")
 
 
-def _neighbours(measured: set[str], project: Project) -> set[str]:
-    """With no `source` to go by: all code that is imported from where the measured code is."""
+def _code_beside(measured: set[str], project: Project) -> set[str]:
+    """All code that is imported from where the measured code is. It stands in for `source`."""
+    measured_tops = set(_top_levels(measured, project).values())
+    roots = {top.root for top in measured_tops if not _is_auxiliary(top.name)}
 
-    def split(file: str) -> tuple[str, str]:
-        """Its import root, and its top-level package or module there."""
-        parts = file.split("/")
-        inits = ("/".join([*parts[: n + 1], "__init__.py"]) for n in range(len(parts) - 1))
-        usual = int(parts[0] == "src" and len(parts) > 1)
-        depth = next((n for n, init in enumerate(inits) if init in project.known), usual)
-        return "".join(f"{part}/" for part in parts[:depth]), parts[depth]
-
-    def code(files: Iterable[str]) -> dict[str, tuple[str, str]]:
-        places = {file: split(file) for file in files if not is_test(file, project)}
-        return {file: place for file, place in places.items() if not _SCRIPTS.fullmatch(place[1])}
-
-    tops = set(code(measured).values())
-    roots = {root for root, top in tops if not _is_beside(top)}
-    return {
-        file
-        for file, (root, top) in code(project.modules).items()
-        if (root, top) in tops or (root in roots and not _is_beside(top))
-    }
+    files = set()
+    for file, top in _top_levels(project.modules, project).items():
+        shares_root = top.root in roots and not _is_auxiliary(top.name)
+        if top in measured_tops or shares_root:
+            files.add(file)
+    return files
 
 
-def _matcher(patterns: list[str], project: Project, *, third_party: bool) -> Callable[[str], bool]:
-    """Try patterns on a file as it stands in the project, and as it would be installed.
+def _top_levels(files: Iterable[str], project: Project) -> dict[str, _TopLevel]:
+    """The top-level package or module of each file, except for tests and the scripts of tools."""
+    tops = {}
+    for file in files:
+        top = _top_level(file, project)
+        if top.name not in _TOOL_SCRIPTS and not is_test_code(file, project.read):
+            tops[file] = top
+    return tops
 
-    An omit pattern that names all of site-packages means third parties, and not the wheel.
-    """
-    plain = any_of(each.removeprefix(f"{project.home}/") for each in patterns)
-    of_site = [each for each in patterns if "site-packages" in each]
-    own = any_of(p for p in of_site if third_party or not any_of([p]).fullmatch(f"{_SITE}-/-.py"))
-    importable = project.importable if of_site else {}
-    installed = {
-        r + rest for rest, roots in importable.items() if own.fullmatch(_SITE + rest) for r in roots
-    }
 
-    def matches(file: str) -> bool:
-        forms = (file, f"/{project.home.name}/{file}")
-        return file in installed or any(map(plain.fullmatch, forms))
+def _top_level(file: str, project: Project) -> _TopLevel:
+    parts = file.split("/")
 
-    return matches
+    root = ""
+    for folder in parts[:-1]:
+        if f"{root}{folder}/__init__.py" in project.file_set:
+            return _TopLevel(root, folder)
+        root += f"{folder}/"
+
+    # No folder above the file has an __init__.py, so only the usual layouts are left to go by.
+    if file.startswith("src/"):
+        return _TopLevel("src/", parts[1])
+    return _TopLevel("", parts[0])
+
+
+def _apply_include_and_omit(files: set[str], project: Project) -> set[str]:
+    for patterns in project.config.includes:
+        files = _matching(files, patterns, project) | (files & _installed_as(patterns, project))
+
+    # An omit pattern that names all of site-packages means third parties, and not the wheel.
+    omit = project.config.omit
+    specific = [pattern for pattern in omit if not _matches_all_installed(pattern)]
+    return files - _matching(files, omit, project) - _installed_as(specific, project)
+
+
+def _matching(files: set[str], patterns: Sequence[str], project: Project) -> set[str]:
+    """The files that match as they are in the project, with or without its folder's name."""
+    checkout = project.checkout
+    regex = compile_patterns(pattern.removeprefix(f"{checkout}/") for pattern in patterns)
+    prefix = f"/{checkout.name}/"
+    return {file for file in files if regex.fullmatch(file) or regex.fullmatch(prefix + file)}
+
+
+def _installed_as(patterns: Sequence[str], project: Project) -> set[str]:
+    """The project's files that would match a pattern once they are installed."""
+    site_patterns = [pattern for pattern in patterns if "site-packages" in pattern]
+    if not site_patterns:
+        return set()
+
+    regex = compile_patterns(site_patterns)
+    files: set[str] = set()
+    for import_path, roots in project.import_roots.items():
+        if regex.fullmatch(_SITE_PACKAGES + import_path):
+            files.update(root + import_path for root in roots)
+    return files
+
+
+def _matches_all_installed(pattern: str) -> bool:
+    # No package is called "-", so only a wildcard can match this file.
+    return compile_patterns([pattern]).fullmatch(f"{_SITE_PACKAGES}-/-.py") is not None

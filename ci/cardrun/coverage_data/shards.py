@@ -4,48 +4,67 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from cardrun.base.text import first_few
-from cardrun.coverage_data.merge import Input
+from cardrun.coverage_data.merge import Input, InputStatus
 from cardrun.model.results import JobResult, Shard, shard_name
+
+_ADVICE = "Run all of its shards again, with one store and one run id."
 
 
 def missing_shards(inputs: Sequence[Input]) -> list[Input]:
     """An absent input for each shard that never reported."""
-    named = {each.name for each in inputs}
-    expected = {
-        shard_name(job, Shard(index, shard.count))
-        for job, shards in _by_job(inputs).items()
-        for shard, _ in shards
-        for index in range(1, shard.count + 1)
-    }
-    return [Input(name, "absent", "this shard never reported") for name in sorted(expected - named)]
-
-
-def shard_faults(inputs: Sequence[Input]) -> Iterator[str]:
-    for job, shards in _by_job([each for each in inputs if each.status == "ok"]).items():
-        records = [shard for shard, _ in shards]
-        taken = Counter(piece for shard in records for piece in shard.pieces)
-        whole = {piece for shard in records for piece in shard.whole}
-        advice = "Run all of its shards again, with one store and one run id."
-        if len({shard.count for shard in records}) > 1:
-            yield f"The shards of {job} disagree on how many they are. {advice}"
-            continue
-        if twice := sorted(piece for piece, times in taken.items() if times > 1):
-            yield f"The shards of {job} overlap: more than one ran {first_few(twice)}. {advice}"
-        if len(records) < records[0].count:
-            continue
-        if gap := sorted(whole - taken.keys()):
-            yield f"The shards of {job} leave a gap: none ran {first_few(gap)}. {advice}"
-        elif not any(any(result.tests.values()) for _, result in shards):
-            yield f"No shard of {job} collected a test."
-
-
-def _by_job(inputs: Sequence[Input]) -> dict[str, list[tuple[Shard, JobResult]]]:
-    """The newest attempt of each shard."""
-    results = sorted(
-        (each.result for each in inputs if each.result), key=lambda each: each.finished
-    )
-    jobs = defaultdict(list)
-    for result in {each.name: each for each in results}.values():
+    expected = set()
+    for result in _newest_results(inputs):
         if result.shard:
-            jobs[result.job].append((result.shard, result))
-    return jobs
+            count = result.shard.count
+            for index in range(1, count + 1):
+                expected.add(shard_name(result.job, Shard(index, count)))
+
+    missing = sorted(expected - {item.name for item in inputs})
+    return [Input(name, InputStatus.ABSENT, "this shard never reported") for name in missing]
+
+
+def shard_faults(inputs: Sequence[Input]) -> list[str]:
+    """A message for each way in which the shards of a job do not make up the whole job."""
+    results_by_job = defaultdict(list)
+    for result in _newest_results([item for item in inputs if item.is_ok]):
+        if result.shard:
+            results_by_job[result.job].append(result)
+
+    faults: list[str] = []
+    for job, results in results_by_job.items():
+        faults += _faults_of_job(job, results)
+    return faults
+
+
+def _faults_of_job(job: str, results: Sequence[JobResult]) -> Iterator[str]:
+    shards = [result.shard for result in results if result.shard]
+    if len({shard.count for shard in shards}) > 1:
+        yield f"The shards of {job} disagree on how many they are. {_ADVICE}"
+        return
+
+    times_run: Counter[str] = Counter()
+    all_pieces = set()
+    for shard in shards:
+        times_run.update(shard.pieces)
+        all_pieces.update(shard.whole)
+
+    repeated = sorted(piece for piece, times in times_run.items() if times > 1)
+    if repeated:
+        yield f"The shards of {job} overlap: more than one ran {first_few(repeated)}. {_ADVICE}"
+
+    if len(shards) < shards[0].count:
+        return  # The report lists the missing shards, and they explain any gap.
+
+    never_run = sorted(all_pieces - times_run.keys())
+    if never_run:
+        yield f"The shards of {job} leave a gap: none ran {first_few(never_run)}. {_ADVICE}"
+    elif not any(sum(result.tests.values()) for result in results):
+        yield f"No shard of {job} collected a test."
+
+
+def _newest_results(inputs: Sequence[Input]) -> list[JobResult]:
+    """The result of the last attempt of each job or shard."""
+    results = [item.result for item in inputs if item.result]
+    results.sort(key=lambda result: result.finished)
+    newest = {result.name: result for result in results}
+    return list(newest.values())

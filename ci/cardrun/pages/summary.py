@@ -1,173 +1,145 @@
-"""All that a report says, and its form as summary.json."""
+"""All that a report says. The pages, the log and summary.json are each made from it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
-from cardrun.base.text import first_few, plural
-from cardrun.coverage_data.figures import Diff, Gate, Share, covered_alone
-from cardrun.coverage_data.merge import Input
-from cardrun.coverage_data.project import Project
-from cardrun.model.results import JobResult, TestResult
+from cardrun.coverage_data.figures import Counts, DiffCoverage, StatementsByJob, unique_statements
+from cardrun.coverage_data.gates import Gate
+from cardrun.coverage_data.merge import Input, InputStatus
+from cardrun.model.codec import Word
+from cardrun.model.results import JobResult, Outcome, Status, TestResult
 
-FORMAT = 1
+
+class Caveat(Word):
+    """Something that a reader of the verdict must also know."""
+
+    JOBS_DID_NOT_PASS = "some jobs did not pass"
+    INPUTS_MISSING = "some inputs are missing"
+    PARTIAL_RUN = "partial run"
+    SIMULATED = "simulated cards"
 
 
 @dataclass
 class Summary:
     inputs: list[Input]
-    total: Share | None = None
-    files: dict[str, Share] = field(default_factory=dict)
-    diff: Diff | None = None
+    # Whether coverage is judged even though an input is unreadable.
+    allow_partial: bool = False
+    total: Counts | None = None
+    files: dict[str, Counts] = field(default_factory=dict)
+    diff: DiffCoverage | None = None
     gates: list[Gate] = field(default_factory=list)
-    # For each file, the statements that each job ran.
-    by_job: dict[str, dict[str, int]] = field(default_factory=dict)
+    by_job: StatementsByJob = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    # Reasons why coverage cannot be judged.
+    # The reasons why coverage cannot be judged.
     faults: list[str] = field(default_factory=list)
+    # Those of coverage.py's formats that were written.
     formats: list[str] = field(default_factory=list)
+
+    def is_fault(self, item: Input) -> bool:
+        """Whether this input keeps coverage from being judged."""
+        return item.status is InputStatus.UNREADABLE and not self.allow_partial
 
     @property
     def results(self) -> list[JobResult]:
-        return [each.result for each in self.inputs if each.result]
+        return [item.result for item in self.inputs if item.result]
 
     @property
-    def tested(self) -> list[JobResult]:
-        return [each for each in self.results if not each.benchmarks]
+    def test_results(self) -> list[JobResult]:
+        """The results of all jobs except benchmark jobs."""
+        return [result for result in self.results if not result.benchmarks]
 
     @property
-    def timed(self) -> list[JobResult]:
-        return [each for each in self.results if each.benchmarks and each.benchmarks.timings]
+    def results_with_timings(self) -> list[JobResult]:
+        return [
+            result for result in self.results if result.benchmarks and result.benchmarks.timings
+        ]
+
+    @property
+    def unsuccessful_results(self) -> list[JobResult]:
+        return [result for result in self.results if result.status is not Status.PASSED]
 
     @property
     def complete(self) -> bool:
-        return all(each.status == "ok" for each in self.inputs)
+        return all(item.is_ok for item in self.inputs)
 
     @property
     def simulated(self) -> bool:
-        return any(each.simulated for each in self.results)
+        return any(result.simulated for result in self.results)
 
     @property
     def partial(self) -> bool:
-        return any(each.partial for each in self.tested)
+        return any(result.partial for result in self.test_results)
 
     @property
-    def status(self) -> str:
-        """Of coverage alone."""
+    def status(self) -> Status:
+        """This judges only coverage, whatever became of the jobs."""
         if self.faults:
-            return "error"
-        return "passed" if all(gate.passed for gate in self.gates) else "failed"
+            return Status.ERROR
+        if all(gate.passed for gate in self.gates):
+            return Status.PASSED
+        return Status.FAILED
 
     @property
     def verdict(self) -> str:
-        if self.status != "passed":
-            return "Coverage could not be judged" if self.faults else "A coverage gate was missed"
-        return "Coverage gates passed" if self.gates else "Coverage reported, with no gate"
+        if self.status is Status.ERROR:
+            return "Coverage could not be judged"
+        if self.status is Status.FAILED:
+            return "A coverage gate was missed"
+        if self.gates:
+            return "Coverage gates passed"
+        return "Coverage reported, with no gate"
 
     @property
-    def caveats(self) -> list[str]:
-        """What a reader of the verdict must also know."""
-        said = {
-            "some jobs did not pass": any(each.status != "passed" for each in self.results),
-            "some inputs are missing": not self.complete,
-            "partial run": self.partial,
-            "simulated cards": self.simulated,
-        }
-        return [text for text, true in said.items() if true]
+    def caveats(self) -> list[Caveat]:
+        caveats = []
+        if self.unsuccessful_results:
+            caveats.append(Caveat.JOBS_DID_NOT_PASS)
+        if not self.complete:
+            caveats.append(Caveat.INPUTS_MISSING)
+        if self.partial:
+            caveats.append(Caveat.PARTIAL_RUN)
+        if self.simulated:
+            caveats.append(Caveat.SIMULATED)
+        return caveats
 
     @property
-    def troubled_tests(self) -> list[tuple[Input, TestResult]]:
-        found = [
-            (each, test) for each in self.inputs if each.result for test in each.result.remarkable
-        ]
-        return sorted(
-            (pair for pair in found if pair[1].outcome != "skipped"),
-            key=lambda pair: pair[1].outcome,
-        )
+    def headline(self) -> str:
+        """The verdict with its caveats."""
+        if not self.caveats:
+            return self.verdict
+        return f"{self.verdict} ({'; '.join(self.caveats)})"
+
+    @property
+    def failed_and_flaky_tests(self) -> list[tuple[Input, TestResult]]:
+        """Each such test with the input that ran it. The failed ones come first."""
+        failed = []
+        flaky = []
+        for item in self.inputs:
+            if not item.result:
+                continue
+            for test in item.result.remarkable:
+                if test.outcome is Outcome.FAILED:
+                    failed.append((item, test))
+                elif test.outcome is Outcome.FLAKY:
+                    flaky.append((item, test))
+        return failed + flaky
 
     @cached_property
-    def alone(self) -> dict[str, dict[str, list[int]]]:
-        return covered_alone(self.by_job)
+    def unique_statements(self) -> dict[str, dict[str, list[int]]]:
+        """For each job, by file, the statements that no other job ran."""
+        return unique_statements(self.by_job)
 
-    def alone_count(self, job: str) -> int:
-        return sum(map(len, self.alone.get(job, {}).values()))
+    def count_unique_statements(self, job: str) -> int:
+        by_file = self.unique_statements.get(job, {})
+        return sum(len(lines) for lines in by_file.values())
 
-    def changed_by_jobs(self, file: str) -> dict[tuple[str, ...], list[int]]:
+    def changed_lines_by_jobs(self, file: str) -> dict[tuple[str, ...], list[int]]:
         """A file's changed statements, grouped by the jobs that ran them."""
+        if not self.diff:
+            return {}
+
         groups: dict[tuple[str, ...], list[int]] = {}
-        for line in self.diff.changed[file] if self.diff else ():
-            jobs = tuple(job for job, bits in self.by_job[file].items() if bits >> line & 1)
+        for line in self.diff.changed[file]:
+            jobs = tuple(job for job, bits in self.by_job[file].items() if bits & (1 << line))
             groups.setdefault(jobs, []).append(line)
         return groups
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "status": self.status,
-            "complete": self.complete,
-            "simulated": self.simulated,
-            "partial": self.partial,
-            "inputs": [
-                {"name": i.name, "status": i.status, "detail": i.detail} for i in self.inputs
-            ],
-            "total": self.total and _share(self.total),
-            "diff": self.diff and self._diff(self.diff),
-            "gates": [{"name": g.name, "least": g.least, "passed": g.passed} for g in self.gates],
-            "jobs": {
-                each.name: {
-                    key: getattr(each, key) for key in ("status", "simulated", "partial", "tests")
-                }
-                for each in self.results
-            },
-            "files": {
-                file: {**_share(share), "jobs": list(self.by_job[file])}
-                for file, share in self.files.items()
-            },
-            "benchmarks": {r.name: asdict(r.benchmarks) for r in self.results if r.benchmarks},
-            "alone": self.alone,
-            "notes": self.notes,
-            "faults": self.faults,
-        }
-
-    def _diff(self, diff: Diff) -> dict[str, Any]:
-        return {
-            "base": diff.base,
-            "merge_base": diff.merge_base,
-            "statements": diff.share.statements,
-            "percent": diff.share.percent,
-            "missing": diff.missing,
-            "jobs": {
-                file: {
-                    line: jobs
-                    for jobs, lines in self.changed_by_jobs(file).items()
-                    for line in lines
-                }
-                for file in diff.changed
-            },
-        }
-
-
-def notes_on(inputs: Sequence[Input], project: Project) -> Iterator[str]:
-    """What a reader should know about the inputs that were taken."""
-    good = [each for each in inputs if each.status == "ok"]
-    if plain := [each.name for each in good if not each.bundle]:
-        yield f"The source of plain coverage.py data could not be verified: {first_few(plain)}."
-    if doubtful := sorted({file for each in good for file in each.doubtful}):
-        yield f"The data is probably from other source: blank lines ran in {first_few(doubtful)}."
-    flat = [each.name for each in good if each.lines_only]
-    if flat and any(each.has_branches for each in good):
-        yield f"Branches are not reported, because of line-only data in {first_few(flat)}."
-    if left_out := sorted({path for each in good for path in each.left_out}):
-        files = plural(len(left_out), "measured file")
-        yield f"Left out {files} that the project lacks: {first_few(left_out, 3)}."
-    for plugin in project.rules.missing_plugins:
-        yield f"The coverage.py plugin {plugin} is not applied: install it beside cardrun."
-    for result in (each.result for each in inputs if each.result):
-        if result.partial:
-            yield f"{result.name} was a partial run, narrowed by pytest arguments."
-        yield from (f"{result.name}: {note}" for note in result.notes)
-
-
-def _share(share: Share) -> dict[str, float]:
-    return {"percent": share.percent, **asdict(share)}

@@ -2,38 +2,64 @@
 
 from cardrun.base.console import Console
 from cardrun.base.text import plural
-from cardrun.coverage_data.figures import ranges, spelled
+from cardrun.coverage_data.figures import DiffCoverage, format_lines, line_ranges
+from cardrun.coverage_data.merge import Input
 from cardrun.model.results import describe_counts
 from cardrun.pages.summary import Summary
 
-_MOST_FILES = 20
-_MOST_ANNOTATIONS = 50
+_MAX_FILES = 20
+_MAX_ANNOTATIONS = 50
 
 
 def print_summary(summary: Summary, console: Console) -> None:
-    for each in summary.inputs:
-        line = f"{each.status:10} {each.name}"
-        if each.result:
-            line += f" (job {each.result.status}: {describe_counts(each.result.tests)})"
-        # A fault is told at the end, and once is enough.
-        if each.detail and not any(each.detail in fault for fault in summary.faults):
-            line += f": {each.detail.removeprefix(each.name).lstrip(': ')}"
-        console.say(line)
+    for item in summary.inputs:
+        # A fault is printed with the verdict, and once is enough.
+        console.say(_describe_input(item, with_detail=not summary.is_fault(item)))
+
     for note in summary.notes:
         console.say(f"note: {note}")
-    if total := summary.total:
-        console.say(f"Total coverage: {total} of {plural(total.statements, 'statement')}")
-    if diff := summary.diff:
-        figure = f"{diff.share} of {plural(diff.share.statements, 'changed statement')}"
-        console.say(f"Diff coverage: {figure if diff.changed else 'no measurable line changed'}")
-        console.say(f"  against {diff.base}, at the merge base {diff.merge_base}")
-        for file, lines in list(diff.missing.items())[:_MOST_FILES]:
-            console.say(f"  not covered in {file}: {spelled(lines)}")
+
+    if summary.total:
+        statements = plural(summary.total.statements, "statement")
+        console.say(f"Total coverage: {summary.total} of {statements}")
+
+    if summary.diff:
+        _print_diff(summary.diff, console)
 
 
-def annotate(summary: Summary, prefix: str, console: Console) -> None:
-    """`prefix` is the project's folder in its repository."""
-    missing = summary.diff.missing if summary.diff else {}
-    runs = [(file, *run) for file, lines in missing.items() for run in ranges(lines)]
-    for file, first, last in runs[:_MOST_ANNOTATIONS]:
+def _describe_input(item: Input, *, with_detail: bool) -> str:
+    line = f"{item.status.value:10} {item.name}"
+    if item.result:
+        line += f" (job {item.result.status}: {describe_counts(item.result.tests)})"
+
+    if item.detail and with_detail:
+        # The detail starts with the input's URL, which may also be its name.
+        detail = item.detail.removeprefix(item.name).lstrip(": ")
+        line += f": {detail}"
+    return line
+
+
+def _print_diff(diff: DiffCoverage, console: Console) -> None:
+    if diff.changed:
+        statements = plural(diff.counts.statements, "changed statement")
+        console.say(f"Diff coverage: {diff.counts} of {statements}")
+    else:
+        console.say("Diff coverage: no measurable line changed")
+
+    console.say(f"  against {diff.base}, at the merge base {diff.merge_base}")
+    for file in list(diff.missing)[:_MAX_FILES]:
+        console.say(f"  not covered in {file}: {format_lines(diff.missing[file])}")
+
+
+def annotate_uncovered(summary: Summary, prefix: str, console: Console) -> None:
+    """Mark the changed lines that no job ran. `prefix` is the project's folder in git."""
+    if not summary.diff:
+        return
+
+    ranges = []
+    for file, lines in summary.diff.missing.items():
+        for first, last in line_ranges(lines):
+            ranges.append((file, first, last))
+
+    for file, first, last in ranges[:_MAX_ANNOTATIONS]:
         console.annotate(prefix + file, first, last, "Changed, and not covered by any job.")

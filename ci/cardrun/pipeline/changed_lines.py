@@ -1,49 +1,76 @@
 """The changed lines that the diff gate judges: from git where it can tell, else from a record."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from cardrun.base.errors import Unavailable
 from cardrun.base.hashing import source_hash
 from cardrun.base.text import first_few
+from cardrun.coverage_data.merge import Input
+from cardrun.coverage_data.project import Project
 from cardrun.model.manifests import Changes
-from cardrun.pipeline.context import Context
 from cardrun.source.changes import find_changes
 from cardrun.source.git import find_git
 
 
 def changed_lines(
-    context: Context,
+    project: Project,
+    inputs: Sequence[Input],
+    *,
     base: str | None,
-    recorded: Changes | None,
-    source: Path,
-    modules: Sequence[str],
+    target: str | None,
+    environ: Mapping[str, str],
     note: Callable[[str], None],
 ) -> Changes | None:
-    """`source` holds the `modules` that are reported on, and may be an archive's."""
-    if not (wanted := base or context.ci.target):
+    """Compare with `base`, from --base, or else with `target`, the pull request's branch."""
+    recorded = _recorded_changes(project, inputs)
+    ref = base or target
+    if not ref:
         return recorded
-    checkout = context.settings.project
-    if not base and recorded and recorded.base == wanted and source != checkout:
-        return recorded  # Later jobs of a pull request need no history.
+
+    is_archive = project.folder != project.checkout
+    if is_archive and not base and recorded and recorded.base == target:
+        return recorded  # So the later jobs of a pull request need no history.
+
     try:
-        if not (git := find_git(checkout, context.host.environ)):
-            raise Unavailable(f"The base '{wanted}' cannot be found: {checkout} is not in git.")
-        if source != checkout and (
-            other := [n for n in modules if _hash(source / n) != _hash(checkout / n)]
-        ):
+        git = find_git(project.checkout, environ)
+        if not git:
             raise Unavailable(
-                f"The checkout cannot tell what changed in the archive, since {first_few(other)} "
-                f"differ. Pack the archive with a base: nox -s archive -- --base {wanted}"
+                f"The base '{ref}' cannot be found: {project.checkout} is not in git."
             )
-        return find_changes(git, wanted, remote_first=not base)
+        if is_archive:
+            _check_archive_matches_checkout(project, ref)
+        return find_changes(git, ref, remote_first=not base)
     except Unavailable:
         if not recorded:
             raise
-        note(
-            f"git cannot compare with {wanted} here, so the recorded base {recorded.base} is used."
-        )
+        note(f"git cannot compare with {ref} here, so the recorded base {recorded.base} is used.")
         return recorded
+
+
+def _recorded_changes(project: Project, inputs: Sequence[Input]) -> Changes | None:
+    """The changes that the archive recorded, or else a bundle of the same source."""
+    if project.manifest and project.manifest.changes:
+        return project.manifest.changes
+
+    for item in inputs:
+        bundle = item.bundle
+        if bundle and bundle.changes and bundle.content_id == project.content_id:
+            return bundle.changes
+    return None
+
+
+def _check_archive_matches_checkout(project: Project, ref: str) -> None:
+    different = []
+    for module in project.modules:
+        if _hash(project.folder / module) != _hash(project.checkout / module):
+            different.append(module)
+
+    if different:
+        raise Unavailable(
+            f"The checkout cannot tell what changed in the archive, since {first_few(different)} "
+            f"differ. Pack the archive with a base: nox -s archive -- --base {ref}"
+        )
 
 
 def _hash(path: Path) -> str | None:

@@ -1,76 +1,95 @@
 """The report's inputs: which they are, and fetching and reading them side by side."""
 
-import re
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
+from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable
 from cardrun.base.text import redact
-from cardrun.coverage_data.inputs import Archives, Members, Part, Reader
-from cardrun.coverage_data.merge import Input, Merger
+from cardrun.coverage_data.inputs import Dataset, InputReader
+from cardrun.coverage_data.merge import Input, InputStatus, Merger
 from cardrun.coverage_data.shards import missing_shards
-from cardrun.coverage_data.workers import workers
-from cardrun.model.jobs import job_graph
-from cardrun.model.keys import run_prefix
-from cardrun.pipeline.context import Context
-from cardrun.store import download, unpack
+from cardrun.coverage_data.workers import worker_pool
+from cardrun.model.jobs import Pipeline
+from cardrun.model.keys import bundles_prefix, parse_bundle_name, run_prefix
+from cardrun.store.download import Downloader, file_name
+from cardrun.store.stores import Store
 
-_DOWNLOADS = 6
+_PARALLEL_DOWNLOADS = 6
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ExpectedInput:
     name: str
     # Empty for a job that was skipped, died or never ran.
     url: str
     why_absent: str = "its URL is empty"
 
 
-def given_inputs(context: Context, urls: Sequence[str]) -> list[Wanted]:
-    if urls:
-        stripped = enumerate((url.strip() for url in urls), 1)
-        return [Wanted(redact(url) or f"--url number {n}", url) for n, url in stripped]
-    return [Wanted(name, url) for name, url in context.host.coverage_urls.items()]
+def given_inputs(urls: Sequence[str], from_variables: Mapping[str, str]) -> list[ExpectedInput]:
+    """The inputs that --url gives, or else those that the environment gives by name."""
+    if not urls:
+        return [ExpectedInput(name, url) for name, url in from_variables.items()]
+
+    inputs = []
+    for number, text in enumerate(urls, start=1):
+        url = text.strip()
+        inputs.append(ExpectedInput(name=redact(url) or f"--url number {number}", url=url))
+    return inputs
 
 
-def stored_inputs(context: Context, content_id: str, backends: Sequence[str]) -> list[Wanted]:
-    """Every job of the backends named, or else of those with a bundle for this run and source."""
-    store, pipelines = context.stores.own, job_graph(context.settings)
-    prefix = f"{run_prefix(context.ci.id)}/{content_id}"
-    newest: dict[str, str | None] = {}
-    found: dict[str, list[Wanted]] = {}
-    for key in store.keys(prefix):
-        if match := re.fullmatch(
-            r"((\w+)(?:\.\d+of(\d+))?)\.tar\.gz", key.removeprefix(f"{prefix}/")
-        ):
-            name, job, shards = match.groups()
-            # A job that was split in one way and then in another counts in its newest way.
-            if newest.setdefault(job, shards) == shards:
-                found.setdefault(job, []).append(Wanted(name, store.url(key)))
-    wanted: list[Wanted] = []
-    for backend, pipeline in pipelines.items():
-        if backend in backends or (
-            not backends and any(j.name in found for j in pipeline.measured_jobs)
-        ):
+def stored_inputs(
+    store: Store, run: str, content_id: str, pipelines: Sequence[Pipeline], *, expect_all: bool
+) -> list[ExpectedInput]:
+    """An input for every job of the pipelines, from the bundles of this run and source.
+
+    Without `expect_all`, a pipeline is left out if none of its jobs has a bundle.
+    """
+    bundles = _bundles_by_job(store, bundles_prefix(run, content_id))
+
+    inputs = []
+    for pipeline in pipelines:
+        if expect_all or any(job.name in bundles for job in pipeline.measured_jobs):
             for job in pipeline.measured_jobs:
-                absent = Wanted(job.name, "", "it has not run on this source")
-                wanted += sorted(found.get(job.name, [absent]), key=lambda each: each.name)
-        if backend in backends or not backends:
-            wanted += found.get(pipeline.bench.name, [])  # Shown, and never expected.
-    return wanted
+                if job.name in bundles:
+                    inputs += sorted(bundles[job.name], key=lambda bundle: bundle.name)
+                else:
+                    inputs.append(ExpectedInput(job.name, "", "it has not run on this source"))
+
+        # Benchmarks are shown if they ran, and are never expected.
+        inputs += bundles.get(pipeline.bench.name, [])
+
+    return inputs
 
 
-def why_nothing_stored(context: Context) -> str:
-    run = context.ci.id
-    if context.stores.own.keys(run_prefix(run)):
+def _bundles_by_job(store: Store, prefix: str) -> dict[str, list[ExpectedInput]]:
+    bundles: dict[str, list[ExpectedInput]] = {}
+    newest_shard_count: dict[str, int | None] = {}
+
+    for key in store.keys(prefix):  # The newest comes first.
+        name = key.removeprefix(f"{prefix}/")
+        parsed = parse_bundle_name(name)
+        if not parsed:
+            continue
+
+        # A job that was split in one way and then in another counts in its newest way.
+        job, shard_count = parsed
+        newest_shard_count.setdefault(job, shard_count)
+        if shard_count == newest_shard_count[job]:
+            bundle = ExpectedInput(name=name.removesuffix(".tar.gz"), url=store.url(key))
+            bundles.setdefault(job, []).append(bundle)
+
+    return bundles
+
+
+def why_nothing_stored(store: Store, run: str) -> str:
+    if store.keys(run_prefix(run)):
         return (
             f"The store has bundles of the run '{run}' only for other source: a file has changed "
             "since the jobs ran. Run them again, or give their --archive-url."
@@ -79,68 +98,94 @@ def why_nothing_stored(context: Context) -> str:
 
 
 def gather(
-    context: Context, wanted: Sequence[Wanted], merger: Merger, scratch: Path
+    expected: Sequence[ExpectedInput],
+    merger: Merger,
+    downloader: Downloader,
+    scratch: Path,
+    console: Console,
 ) -> list[Input]:
-    merging = threading.Lock()
-
-    def read(pool: Executor, each: Wanted) -> list[Input]:
-        if not each.url:
-            return [Input(each.name, "absent", each.why_absent)]
-        limits, shown = context.settings.limits, redact(each.url)
-        archives = Archives(
-            unpack.is_archive, unpack.describe, partial(_files, unpack.Budget(limits))
-        )
-        with tempfile.TemporaryDirectory(dir=scratch) as own:
-            try:
-                path = context.downloader.fetch(each.url, Path(own, "download"), each.name)
-            except Unavailable as cause:
-                return [Input(each.name, "unreadable", str(cause).removesuffix("."))]
-            try:
-                parts = Reader(archives, pool, Path(own)).read(path, download.file_name(each.url))
-            except (Unavailable, PermissionError) as cause:
-                return [Input(each.name, "unreadable", f"{shown}: {cause}".removesuffix("."))]
-        with merging:
-            return [merger.admit(part, each.name, shown) for part in _newest(parts)]
-
+    """Fetch and read the inputs, and merge their data into `merger`."""
+    inputs: list[Input] = []
     with (
-        workers() as pool,
-        ThreadPool(_DOWNLOADS) as threads,
-        context.console.progress("merging") as show,
+        worker_pool() as workers,
+        ThreadPool(_PARALLEL_DOWNLOADS) as threads,
+        console.progress("merging") as show_progress,
     ):
-        inputs: list[Input] = []
-        for done, found in enumerate(threads.imap(partial(read, pool), wanted), 1):
-            inputs += found
-            show(done, len(wanted))
+        loader = _Loader(downloader=downloader, workers=workers, merger=merger, scratch=scratch)
+        for done, loaded in enumerate(threads.imap(loader.load, expected), start=1):
+            inputs += loaded
+            show_progress(done, len(expected))
+
     inputs += missing_shards(inputs)
-    seen: Counter[str] = Counter()
-    for each in inputs:
-        seen[each.name] += 1
-        each.name += f" ({seen[each.name]})" if seen[each.name] > 1 else ""
+    _number_repeated_names(inputs)
     return inputs
 
 
-def missing_jobs(context: Context, inputs: Sequence[Input], backends: Sequence[str]) -> list[Input]:
-    """The jobs of these backends that no bundle speaks for, where every input is a bundle."""
-    if not all(each.result or each.status == "absent" for each in inputs):
-        return []
-    seen, pipelines = {each.job for each in inputs}, job_graph(context.settings).values()
-    expected = (
-        job.name
-        for each in pipelines
-        if each.backend.name in backends
-        for job in each.measured_jobs
-    )
-    return [Input(name, "absent", "it left no bundle") for name in expected if name not in seen]
+@dataclass(frozen=True)
+class _Loader:
+    """Takes inputs from their URLs into the merger. Several threads use it at once."""
+
+    downloader: Downloader
+    workers: Executor
+    merger: Merger
+    scratch: Path
+    merge_lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def load(self, expected: ExpectedInput) -> list[Input]:
+        """One URL gives several inputs if it holds several bundles."""
+        if not expected.url:
+            return [Input(expected.name, InputStatus.ABSENT, expected.why_absent)]
+
+        try:
+            datasets = _last_attempts(self._read(expected))
+        except Unavailable as error:
+            return [Input(expected.name, InputStatus.UNREADABLE, str(error).removesuffix("."))]
+
+        url = redact(expected.url)
+        with self.merge_lock:
+            return [self.merger.add(dataset, expected.name, url) for dataset in datasets]
+
+    def _read(self, expected: ExpectedInput) -> list[Dataset]:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            path = self.downloader.fetch(expected.url, Path(folder, "download"), expected.name)
+            reader = InputReader(self.downloader.access.limits, self.workers, Path(folder))
+            try:
+                return reader.read(path, file_name(expected.url))
+            except (Unavailable, PermissionError) as error:
+                raise Unavailable(f"{redact(expected.url)}: {error}") from error
 
 
-def _newest(parts: Sequence[Part]) -> list[Part]:
+def _last_attempts(datasets: Sequence[Dataset]) -> list[Dataset]:
     """A CI service's artifacts hold a bundle for each attempt of a job, and the last one counts."""
-    ordered = sorted(parts, key=lambda part: part.result.finished if part.result else 0)
-    last = {part.result.name: part for part in ordered if part.result}
-    return [part for part in parts if not part.result or last[part.result.name] is part]
+    results = [dataset.result for dataset in datasets if dataset.result]
+    results.sort(key=lambda result: result.finished)
+    last = {result.name: result for result in results}
+
+    kept = []
+    for dataset in datasets:
+        if dataset.result is None or dataset.result is last[dataset.result.name]:
+            kept.append(dataset)
+    return kept
 
 
-@contextmanager
-def _files(budget: unpack.Budget, path: Path) -> Iterator[Members]:
-    with unpack.members(path, budget, or_one_file=True) as found:
-        yield ((each.name, each.stream) for each in found if each.stream)
+def _number_repeated_names(inputs: Sequence[Input]) -> None:
+    times_seen: Counter[str] = Counter()
+    for item in inputs:
+        times_seen[item.name] += 1
+        if times_seen[item.name] > 1:
+            item.name += f" ({times_seen[item.name]})"
+
+
+def missing_jobs(inputs: Sequence[Input], pipelines: Sequence[Pipeline]) -> list[Input]:
+    """An absent input for each job of the pipelines that left no bundle."""
+    for item in inputs:
+        if item.result is None and item.status is not InputStatus.ABSENT:
+            return []  # Plain or unreadable data might be that of any job.
+
+    reported = {item.job for item in inputs}
+    missing = []
+    for pipeline in pipelines:
+        for job in pipeline.measured_jobs:
+            if job.name not in reported:
+                missing.append(Input(job.name, InputStatus.ABSENT, "it left no bundle"))
+    return missing

@@ -1,47 +1,52 @@
 """The coverage report: from the inputs to the output folder and the verdict."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cardrun.base.console import Console
 from cardrun.base.errors import Failed, Unavailable, UsageError
 from cardrun.base.files import make_empty, remove
 from cardrun.base.hashing import digest
 from cardrun.base.text import first_few, suggest
 from cardrun.config import values
-from cardrun.coverage_data.analysis import analyse, write_formats
-from cardrun.coverage_data.figures import Gate, diff_of, share_of, statements_by_job
-from cardrun.coverage_data.globs import selected
-from cardrun.coverage_data.merge import Input, Merger
-from cardrun.coverage_data.project import Project, read_rules
-from cardrun.coverage_data.scope import counted_files, without_tests
-from cardrun.coverage_data.shards import shard_faults
+from cardrun.config.schema import CoverageSettings, Settings
+from cardrun.coverage_data.formats import FORMATS
+from cardrun.coverage_data.gates import GateSettings
+from cardrun.coverage_data.globs import select_files
+from cardrun.coverage_data.merge import Merger
+from cardrun.coverage_data.project import Project, read_coverage_config
 from cardrun.model.jobs import select_pipelines
-from cardrun.model.manifests import Changes, Manifest
-from cardrun.pages import folder as output
-from cardrun.pages.folder import FORMATS
+from cardrun.model.manifests import Changes
+from cardrun.model.state import StateFolder
+from cardrun.pages.folder import INDEX_PAGE, MARKDOWN_PAGE, prepare_folder, publish
 from cardrun.pages.render import write_pages
-from cardrun.pages.summary import Summary, notes_on
-from cardrun.pages.terminal import annotate, print_summary
+from cardrun.pages.summary import Summary
+from cardrun.pages.terminal import annotate_uncovered, print_summary
 from cardrun.pipeline.changed_lines import changed_lines
 from cardrun.pipeline.checkout import checkout, list_project
 from cardrun.pipeline.context import Context
-from cardrun.pipeline.gather import (
-    gather,
-    given_inputs,
-    missing_jobs,
-    stored_inputs,
-    why_nothing_stored,
+from cardrun.pipeline.gather import ExpectedInput, gather, given_inputs, missing_jobs, stored_inputs
+from cardrun.pipeline.summarise import (
+    add_figures,
+    any_line_ran,
+    choose_files,
+    summarise_inputs,
+    why_no_data,
+    write_data_file,
 )
-from cardrun.source.files import content_id
+from cardrun.services.detect import CiRun
 from cardrun.source.git import find_git
+from cardrun.source.tree import SourceTree
 from cardrun.store.download import local_path
+
+_MAX_INPUTS_IN_VERDICT = 20
 
 
 @dataclass(frozen=True)
 class ReportOptions:
-    """As they were typed. The stage checks them, after it has taken the last report away."""
+    """The options as they were typed. They are checked once the last report has been removed."""
 
     url: Sequence[str] = ()
     base: str | None = None
@@ -56,223 +61,228 @@ class ReportOptions:
 
 
 def report(context: Context, options: ReportOptions) -> None:
+    """Write the report. Raise if a gate was missed, or if coverage could not be judged."""
+    settings = context.settings
+    console = context.console
+    environ = context.host.environ
+    ci = context.ci
+
     out = Path(options.out).resolve() if options.out else context.state.report
-    given = [local_path(each.url) for each in given_inputs(context, options.url) if each.url]
-    with context.state.lock(name := f"report-{digest(out)}", context.console):
-        output.clear(out, [path.resolve() for path in given if path])
-        scratch = make_empty(context.state.work(name))
-        try:
-            summary = _Report(context, options, scratch).make()
-            write_pages(summary, scratch)
-            output.publish(scratch, out)
-        finally:
-            remove(scratch)
-    _tell(context, summary, out)
-    verdict = summary.verdict + (f" ({'; '.join(summary.caveats)})" if summary.caveats else "")
-    if summary.faults:
-        raise Unavailable("\n".join([f"{verdict}:", *summary.faults]))
-    if missed := [f"{gate}." for gate in summary.gates if not gate.passed]:
-        lacking = [f"{each.name} ({each.status})" for each in summary.inputs if each.status != "ok"]
-        without = [f"That is without {first_few(lacking, 20)}."] if lacking else []
-        raise Failed("\n".join([f"{verdict}:", *missed, *without]))
-    context.console.say(f"{verdict}.")
+    given = given_inputs(options.url, context.host.coverage_urls)
 
+    with _draft_folder(out, given, context.state, console) as draft:
+        formats = _parse_formats(options.formats)
+        gates = _gate_settings(options, settings.coverage)
+        pipelines = select_pipelines(settings, options.backend)
 
-def _tell(context: Context, summary: Summary, out: Path) -> None:
-    print_summary(summary, context.console)
-    if context.ci.service:
-        git = find_git(context.settings.project, context.host.environ)
-        annotate(summary, git.text("rev-parse", "--show-prefix") if git else "", context.console)
-    if context.ci.summary_file:
-        with context.ci.summary_file.open("ab") as steps:
-            steps.write((out / "summary.md").read_bytes())
-    context.console.say(f"Report: {out / 'index.html'}")
+        archive_url = options.archive_url or context.host.archive_url
+        archive = checkout(context, archive_url, draft / "source") if archive_url else None
+        project = _open_project(archive, settings, environ, console)
+        _check_diff_include(gates.diff_include, project)
+        if gates.fail_under is None:
+            gates = replace(gates, fail_under=project.config.fail_under)
 
+        # The store is opened only if no input is given.
+        store = None
+        expected = given
+        if not given:
+            store = context.stores.own
+            expected = stored_inputs(
+                store, ci.id, project.content_id, pipelines, expect_all=bool(options.backend)
+            )
 
-class _Report:
-    def __init__(self, context: Context, options: ReportOptions, scratch: Path) -> None:
-        self.context, self.options, self.scratch = context, options, scratch
-        settings = context.settings
-        self.formats = _formats(options.formats)
-        self.least = _percent("--fail-under", options.fail_under, settings.coverage.fail_under)
-        self.diff_least = _percent(
-            "--diff-fail-under", options.diff_fail_under, settings.coverage.diff_fail_under
+        merger = Merger(project)
+        inputs = gather(expected, merger, context.downloader, draft, console)
+        if options.backend:
+            inputs += missing_jobs(inputs, pipelines)
+
+        summary = summarise_inputs(inputs, project, allow_partial=options.allow_partial)
+        changes = _find_changes(summary, project, options, gates, target=ci.target, environ=environ)
+        files = choose_files(
+            summary,
+            project,
+            diff_include=gates.diff_include,
+            backends=settings.backends,
+            named_backends=options.backend,
         )
-        select_pipelines(settings, options.backend)
-        self.manifest: Manifest | None = None
-        if url := options.archive_url or context.host.archive_url:
-            tree = checkout(context, url, scratch / "source")
-            folder, files, self.manifest = tree.folder, tree.files, tree.manifest
+
+        if any_line_ran(inputs, files):
+            write_data_file(merger.measurements, files, draft)
+            # Each worker that the next step forks would count this memory as its own.
+            del merger.measurements
+            add_figures(
+                summary,
+                project,
+                files,
+                changes,
+                gates=gates,
+                formats=formats,
+                draft=draft,
+                console=console,
+            )
         else:
-            folder, (_, files) = (
-                settings.project,
-                list_project(settings.project, context.host.environ, context.console),
-            )
-        self.project = Project(
-            folder, settings.project, files, settings.of().build_dir, read_rules(folder)
-        )
-        self.least = self.project.rules.fail_under if self.least is None else self.least
-        self.includes = options.diff_include or settings.coverage.diff_include
-        for pattern in self.includes:
-            if not selected([pattern], files):
-                raise UsageError(
-                    f"The diff-include pattern '{pattern}' matches no file of {settings.project}."
-                )
-        self.content_id = cache(
-            lambda: self.manifest.content_id if self.manifest else content_id(folder, files)
-        )
+            summary.faults.append(why_no_data(summary, project, store, ci.id))
 
-    def make(self) -> Summary:
-        context, options = self.context, self.options
-        wanted = given_inputs(context, options.url) or stored_inputs(
-            context, self.content_id(), options.backend
-        )
-        merger = Merger(self.project)
-        summary = Summary(inputs := gather(context, wanted, merger, self.scratch))
-        inputs += missing_jobs(context, inputs, options.backend)
-        summary.notes += notes_on(inputs, self.project)
-        summary.faults += shard_faults(inputs)
-        if not options.allow_partial:
-            unreadable = (each for each in inputs if each.status == "unreadable")
-            summary.faults += [f"Unreadable input: {each.detail}" for each in unreadable]
-        changes = self._changes(summary)
-        files = self._counted(summary)
-        if not any(each.executed.get(file) for each in inputs for file in files):
-            summary.faults.append(self._why_no_data(inputs))
-            return summary
-        merger.measured.files |= files
-        merger.measured.renamed({file: file for file in files}).write(self.scratch / ".coverage")
-        del merger  # Before the workers are forked, which would each count its memory.
-        self._analyse(summary, files, changes)
-        return summary
+        write_pages(summary, draft)
+        publish(draft, out)
 
-    def _changes(self, summary: Summary) -> Changes | None:
-        records = [each.bundle for each in summary.inputs if each.bundle and each.bundle.changes]
-        recorded = self.manifest and self.manifest.changes
-        recorded = recorded or next(
-            (b.changes for b in records if b.content_id == self.content_id()), None
-        )
-        project, note = self.project, summary.notes.append
+    print_summary(summary, console)
+    _show_in_ci(summary, out, ci, project=settings.project, environ=environ, console=console)
+    console.say(f"Report: {out / INDEX_PAGE}")
+    _give_verdict(summary, console)
+
+
+@contextmanager
+def _draft_folder(
+    out: Path, given: Sequence[ExpectedInput], state: StateFolder, console: Console
+) -> Iterator[Path]:
+    """Lock `out`, remove the earlier report there, and yield a folder to write the new one in."""
+    local_inputs = []
+    for expected in given:
+        path = local_path(expected.url) if expected.url else None
+        if path:
+            local_inputs.append(path.resolve())
+
+    name = f"report-{digest(out)}"
+    with state.lock(name, console):
+        prepare_folder(out, local_inputs)
+        draft = make_empty(state.work(name))
         try:
-            changes = changed_lines(
-                self.context, self.options.base, recorded, project.folder, project.modules, note
-            )
-        except Unavailable as error:
-            # A pull request with no diff gate has asked for nothing that needs the base.
-            (summary.faults.append if self.options.base or self.diff_least is not None else note)(
-                str(error)
-            )
-            return None
-        if not changes and self.options.diff_fail_under is not None:
-            raise UsageError("--diff-fail-under needs a base to compare with. Give --base REF.")
-        if not changes and self.diff_least is not None:
-            note(
-                "The diff gate is not applied, since there is no base. Give --base REF to apply it."
-            )
-        return changes
-
-    def _counted(self, summary: Summary) -> set[str]:
-        good = [each for each in summary.inputs if each.status == "ok"]
-        files = counted_files(
-            self.project,
-            {package for each in good if each.bundle for package in each.bundle.packages},
-            {file for each in good if each.bundle for file in each.executed},
-            {file for each in good if not each.bundle for file in each.executed},
-            self.includes,
-            summary.notes.append,
-        )
-        files -= {file for each in good if each.bundle for file in each.bundle.generated}
-        backends = self.context.settings.backends
-        present = {*self.options.backend, *(result.backend for result in summary.tested)}
-        owned = {name: selected(each.own_files, files) for name, each in backends.items()}
-        kept = {file for name in present & backends.keys() for file in owned[name]}
-        for name in sorted(backends.keys() - present) if present else ():
-            if foreign := (owned[name] - kept) & files:
-                summary.notes.append(
-                    f"Left out, since {name} was not in this run: {first_few(sorted(foreign))}."
-                )
-                files -= foreign
-        return files
-
-    def _analyse(self, summary: Summary, files: set[str], changes: Changes | None) -> None:
-        project, data_file, bar = (
-            self.project,
-            self.scratch / ".coverage",
-            self.context.console.progress,
-        )
-        touched = {*changes.lines, *changes.cuts} & project.known if changes else set()
-        gated = (
-            selected(self.includes, touched) if self.includes else without_tests(touched, project)
-        )
-        changed = gated & files
-        if uncounted := sorted(gated - files):
-            summary.notes.append(
-                f"Changed, but not among the files that count: {first_few(uncounted)}."
-            )
-        whole = bool(self.formats) or self.least is not None
-        analysed, broken = analyse(
-            project, data_file, sorted(files if whole else changed), bar, keep=bool(self.formats)
-        )
-        for file, cause in broken.items():
-            if file in changed:
-                summary.faults.append(
-                    f"{file} has changed, and this Python cannot parse it: {cause}"
-                )
-            else:
-                summary.notes.append(
-                    f"{file} is left out, since this Python cannot parse it: {cause}"
-                )
-        summary.by_job = statements_by_job(summary.inputs, analysed)
-        summary.files = {file: share_of([each]) for file, each in analysed.items()}
-        if whole and not any(each.statements for each in analysed.values()):
-            summary.faults.append("No file that counts has a statement to measure.")
-        elif whole:
-            summary.total = share_of(analysed.values())
-        if summary.total and self.least is not None:
-            summary.gates.append(Gate("total coverage", summary.total, self.least))
-        if changes:
-            summary.diff = diff_of(
-                changes, {f: each for f, each in analysed.items() if f in changed}, project.read
-            )
-            if self.diff_least is not None:
-                summary.gates.append(Gate("diff coverage", summary.diff.share, self.diff_least))
-        if self.formats and analysed:
-            label = " (simulated cards)" if summary.simulated else ""
-            write_formats(project, data_file, analysed, self.formats, self.scratch, label, bar)
-            summary.formats = self.formats
-
-    def _why_no_data(self, inputs: Sequence[Input]) -> str:
-        if not inputs or (
-            not self.options.url
-            and not self.context.host.coverage_urls
-            and not any(i.result for i in inputs)
-        ):
-            return f"There is no coverage data. {why_nothing_stored(self.context)}"
-        if strangers := sorted({path for each in inputs for path in each.left_out}):
-            return (
-                f"No measured file that ran maps to a file of {self.project.home}: the data has "
-                f"{first_few(strangers, 3)}. Run the report in the project, or add a [paths] entry to "
-                "its coverage.py settings."
-            )
-        if all(each.result and each.result.benchmarks for each in inputs):
-            return "There is no coverage data: benchmarks run without it. Run a test job too."
-        if any(each.status == "ok" for each in inputs):
-            return "There is no coverage data: no line ran in a file that counts."
-        return "There is no coverage data: no input holds any."
+            yield draft
+        finally:
+            remove(draft)
 
 
-def _formats(text: str | None) -> list[str]:
-    names = list(FORMATS) if text is None else [each.strip().lower() for each in text.split(",")]
-    for name in set(names) - FORMATS.keys() if names != ["none"] else ():
+def _parse_formats(text: str | None) -> list[str]:
+    if text is None:
+        return list(FORMATS)
+
+    names = [name.strip().lower() for name in text.split(",")]
+    if names == ["none"]:
+        return []
+
+    unknown = [name for name in names if name not in FORMATS]
+    if unknown:
         raise UsageError(
-            f"--formats takes a list of formats, or none alone, and not '{name}'. "
-            + suggest(name, FORMATS)
+            f"--formats takes a list of formats, or none alone, and not '{unknown[0]}'. "
+            + suggest(unknown[0], FORMATS)
         )
     return [name for name in FORMATS if name in names]
 
 
-def _percent(option: str, text: str | None, default: float | None) -> float | None:
+def _gate_settings(options: ReportOptions, settings: CoverageSettings) -> GateSettings:
+    return GateSettings(
+        fail_under=_parse_percent("--fail-under", options.fail_under, settings.fail_under),
+        diff_fail_under=_parse_percent(
+            "--diff-fail-under", options.diff_fail_under, settings.diff_fail_under
+        ),
+        diff_include=options.diff_include or settings.diff_include,
+    )
+
+
+def _parse_percent(option: str, text: str | None, default: float | None) -> float | None:
+    if text is None:
+        return default
+
     try:
-        return default if text is None else values.percent(float(text))
-    except ValueError:
-        raise UsageError(f"{option} must be a number from 0 to 100, not '{text}'.") from None
+        return values.percent(float(text))
+    except ValueError as error:
+        raise UsageError(f"{option} must be a number from 0 to 100, not '{text}'.") from error
+
+
+def _open_project(
+    archive: SourceTree | None, settings: Settings, environ: Mapping[str, str], console: Console
+) -> Project:
+    """The source to report on: the archive if there is one, and otherwise the working tree."""
+    if archive:
+        folder = archive.folder
+        files = archive.files
+    else:
+        folder = settings.project
+        _, files = list_project(folder, environ, console)
+
+    return Project(
+        folder=folder,
+        checkout=settings.project,
+        files=files,
+        build_dir=settings.of().build_dir,
+        config=read_coverage_config(folder),
+        manifest=archive.manifest if archive else None,
+    )
+
+
+def _check_diff_include(patterns: Sequence[str], project: Project) -> None:
+    for pattern in patterns:
+        if not select_files([pattern], project.files):
+            raise UsageError(
+                f"The diff-include pattern '{pattern}' matches no file of {project.checkout}."
+            )
+
+
+def _find_changes(
+    summary: Summary,
+    project: Project,
+    options: ReportOptions,
+    gates: GateSettings,
+    *,
+    target: str | None,
+    environ: Mapping[str, str],
+) -> Changes | None:
+    """The changed lines. Where they are needed and unknown, the summary says why."""
+    has_diff_gate = gates.diff_fail_under is not None
+    try:
+        changes = changed_lines(
+            project,
+            summary.inputs,
+            base=options.base,
+            target=target,
+            environ=environ,
+            note=summary.notes.append,
+        )
+    except Unavailable as error:
+        if options.base or has_diff_gate:
+            summary.faults.append(str(error))
+        else:
+            # A pull request with no diff gate has asked for nothing that needs the base.
+            summary.notes.append(str(error))
+        return None
+
+    if changes is None and options.diff_fail_under is not None:
+        raise UsageError("--diff-fail-under needs a base to compare with. Give --base REF.")
+    if changes is None and has_diff_gate:
+        summary.notes.append(
+            "The diff gate is not applied, since there is no base. Give --base REF to apply it."
+        )
+    return changes
+
+
+def _show_in_ci(
+    summary: Summary,
+    out: Path,
+    ci: CiRun,
+    *,
+    project: Path,
+    environ: Mapping[str, str],
+    console: Console,
+) -> None:
+    if ci.service:
+        git = find_git(project, environ)
+        prefix = git.text("rev-parse", "--show-prefix") if git else ""
+        annotate_uncovered(summary, prefix, console)
+
+    ci.write_summary(out / MARKDOWN_PAGE)
+
+
+def _give_verdict(summary: Summary, console: Console) -> None:
+    if summary.faults:
+        raise Unavailable("\n".join([f"{summary.headline}:", *summary.faults]))
+
+    missed = [f"{gate}." for gate in summary.gates if not gate.passed]
+    if missed:
+        lines = [f"{summary.headline}:", *missed]
+        lacking = [f"{item.name} ({item.status})" for item in summary.inputs if not item.is_ok]
+        if lacking:
+            lines.append(f"That is without {first_few(lacking, _MAX_INPUTS_IN_VERDICT)}.")
+        raise Failed("\n".join(lines))
+
+    console.say(f"{summary.headline}.")

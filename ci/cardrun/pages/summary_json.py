@@ -1,0 +1,82 @@
+"""The report as summary.json, for programs. docs/formats.md describes its keys."""
+
+from dataclasses import asdict
+from typing import Any
+
+from cardrun.coverage_data.figures import Counts, DiffCoverage
+from cardrun.coverage_data.gates import Gate
+from cardrun.coverage_data.merge import Input
+from cardrun.model.results import JobResult
+from cardrun.pages.summary import Summary
+
+# The format number of summary.json. Keys may be added without changing it.
+FORMAT = 1
+
+
+def summary_document(summary: Summary) -> dict[str, Any]:
+    files = {}
+    for file, counts in summary.files.items():
+        files[file] = _counts(counts) | {"jobs": list(summary.by_job[file])}
+
+    benchmarks = {}
+    for result in summary.results:
+        if result.benchmarks:
+            benchmarks[result.name] = asdict(result.benchmarks)
+
+    return {
+        "format": FORMAT,
+        "status": summary.status,
+        "complete": summary.complete,
+        "simulated": summary.simulated,
+        "partial": summary.partial,
+        "inputs": [_input(item) for item in summary.inputs],
+        "total": _counts(summary.total) if summary.total else None,
+        "diff": _diff(summary, summary.diff) if summary.diff else None,
+        "gates": [_gate(gate) for gate in summary.gates],
+        "jobs": {result.name: _job(result) for result in summary.results},
+        "files": files,
+        "benchmarks": benchmarks,
+        "alone": summary.unique_statements,
+        "notes": summary.notes,
+        "faults": summary.faults,
+    }
+
+
+def _input(item: Input) -> dict[str, Any]:
+    return {"name": item.name, "status": item.status, "detail": item.detail}
+
+
+def _counts(counts: Counts) -> dict[str, Any]:
+    return {"percent": counts.percent, **asdict(counts)}
+
+
+def _diff(summary: Summary, diff: DiffCoverage) -> dict[str, Any]:
+    return {
+        "base": diff.base,
+        "merge_base": diff.merge_base,
+        "statements": diff.counts.statements,
+        "percent": diff.counts.percent,
+        "missing": diff.missing,
+        "jobs": {file: _jobs_by_line(summary, file) for file in diff.changed},
+    }
+
+
+def _jobs_by_line(summary: Summary, file: str) -> dict[int, tuple[str, ...]]:
+    jobs_by_line = {}
+    for jobs, lines in summary.changed_lines_by_jobs(file).items():
+        for line in lines:
+            jobs_by_line[line] = jobs
+    return jobs_by_line
+
+
+def _gate(gate: Gate) -> dict[str, Any]:
+    return {"name": gate.name, "least": gate.minimum, "passed": gate.passed}
+
+
+def _job(result: JobResult) -> dict[str, Any]:
+    return {
+        "status": result.status,
+        "simulated": result.simulated,
+        "partial": result.partial,
+        "tests": result.tests,
+    }

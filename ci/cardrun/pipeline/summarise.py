@@ -1,0 +1,206 @@
+"""The steps that fill in the report's summary, in the order in which `report` takes them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from cardrun.base.console import Console
+from cardrun.base.text import first_few, plural
+from cardrun.config.schema import BackendSettings
+from cardrun.coverage_data.analysis import FileAnalysis, analyse
+from cardrun.coverage_data.figures import add_up, diff_coverage, statements_by_job
+from cardrun.coverage_data.gates import GateSettings, apply_gates, files_for_diff_gate
+from cardrun.coverage_data.measurements import Measurements
+from cardrun.coverage_data.merge import Input
+from cardrun.coverage_data.project import Project
+from cardrun.coverage_data.scope import counted_files, without_other_backends
+from cardrun.coverage_data.shards import shard_faults
+from cardrun.coverage_data.writers import write_formats
+from cardrun.model.manifests import Changes
+from cardrun.pages.folder import DATA_FILE
+from cardrun.pages.summary import Summary
+from cardrun.pipeline.gather import why_nothing_stored
+from cardrun.store.stores import Store
+
+
+def summarise_inputs(inputs: list[Input], project: Project, *, allow_partial: bool) -> Summary:
+    """Start the summary with the notes and faults that the inputs give."""
+    summary = Summary(inputs, allow_partial=allow_partial)
+
+    summary.notes += _notes_on_data([item for item in inputs if item.is_ok])
+    for plugin in project.config.missing_plugins:
+        summary.notes.append(
+            f"The coverage.py plugin {plugin} is not applied: install it beside cardrun."
+        )
+    for result in summary.results:
+        if result.partial:
+            summary.notes.append(f"{result.name} was a partial run, narrowed by pytest arguments.")
+        summary.notes += [f"{result.name}: {note}" for note in result.notes]
+
+    summary.faults += shard_faults(inputs)
+    for item in inputs:
+        if summary.is_fault(item):
+            summary.faults.append(f"Unreadable input: {item.detail}")
+
+    return summary
+
+
+def _notes_on_data(merged: Sequence[Input]) -> Iterator[str]:
+    plain = [item.name for item in merged if not item.bundle]
+    if plain:
+        yield f"The source of plain coverage.py data could not be verified: {first_few(plain)}."
+
+    with_blank_lines = set()
+    unmapped = set()
+    for item in merged:
+        with_blank_lines.update(item.files_with_blank_lines_run)
+        unmapped.update(item.unmapped_paths)
+
+    if with_blank_lines:
+        files = first_few(sorted(with_blank_lines))
+        yield f"The data is probably from other source: blank lines ran in {files}."
+
+    line_only = [item.name for item in merged if item.has_line_only_data]
+    if line_only and any(item.has_branches for item in merged):
+        yield f"Branches are not reported, because of line-only data in {first_few(line_only)}."
+
+    if unmapped:
+        count = plural(len(unmapped), "measured file")
+        yield f"Left out {count} that the project lacks: {first_few(sorted(unmapped), 3)}."
+
+
+def choose_files(
+    summary: Summary,
+    project: Project,
+    *,
+    diff_include: Sequence[str],
+    backends: Mapping[str, BackendSettings],
+    named_backends: Sequence[str],
+) -> set[str]:
+    """The files that count. `named_backends` are in the run even if they left no bundle."""
+    packages: set[str] = set()
+    generated: set[str] = set()
+    from_bundles: set[str] = set()
+    from_plain: set[str] = set()
+
+    for item in summary.inputs:
+        if not item.is_ok:
+            continue
+        if item.bundle:
+            packages.update(item.bundle.packages)
+            generated.update(item.bundle.generated)
+            from_bundles.update(item.executed)
+        else:
+            from_plain.update(item.executed)
+
+    files = counted_files(
+        project,
+        packages=packages,
+        from_bundles=from_bundles,
+        from_plain=from_plain,
+        diff_include=diff_include,
+        note=summary.notes.append,
+    )
+    in_run = {result.backend for result in summary.test_results}.union(named_backends)
+    return without_other_backends(files - generated, backends, in_run, summary.notes.append)
+
+
+def any_line_ran(inputs: Sequence[Input], files: set[str]) -> bool:
+    for item in inputs:
+        for file in files:
+            if item.executed.get(file):
+                return True
+    return False
+
+
+def why_no_data(summary: Summary, project: Project, store: Store | None, run: str) -> str:
+    """`store` is where the inputs were looked for, or None if they were given."""
+    if store and not summary.results:
+        return f"There is no coverage data. {why_nothing_stored(store, run)}"
+
+    unmapped = set()
+    for item in summary.inputs:
+        unmapped.update(item.unmapped_paths)
+    if unmapped:
+        return (
+            f"No measured file that ran maps to a file of {project.checkout}: the data has "
+            f"{first_few(sorted(unmapped), 3)}. Run the report in the project, or add a [paths] "
+            "entry to its coverage.py settings."
+        )
+
+    if all(item.result and item.result.benchmarks for item in summary.inputs):
+        return "There is no coverage data: benchmarks run without it. Run a test job too."
+    if any(item.is_ok for item in summary.inputs):
+        return "There is no coverage data: no line ran in a file that counts."
+    return "There is no coverage data: no input holds any."
+
+
+def write_data_file(measurements: Measurements, files: set[str], draft: Path) -> None:
+    """Write the merged data of exactly the files that count, whether or not they ran."""
+    measurements.files |= files
+    counted = measurements.renamed({file: file for file in files})
+    counted.write(draft / DATA_FILE)
+
+
+def add_figures(
+    summary: Summary,
+    project: Project,
+    files: set[str],
+    changes: Changes | None,
+    *,
+    gates: GateSettings,
+    formats: list[str],
+    draft: Path,
+    console: Console,
+) -> None:
+    """Analyse the data file in `draft`, apply the gates, and write coverage.py's formats."""
+    gated = files_for_diff_gate(gates, changes, project)
+    changed = gated & files
+    uncounted = sorted(gated - files)
+    if uncounted:
+        summary.notes.append(
+            f"Changed, but not among the files that count: {first_few(uncounted)}."
+        )
+
+    # Parsing takes most of the time, and the diff gate needs only the changed files.
+    needs_total = bool(formats) or gates.fail_under is not None
+    to_analyse = sorted(files if needs_total else changed)
+    analysis = analyse(project, draft / DATA_FILE, to_analyse, console, cache=bool(formats))
+    _add_parse_errors(summary, analysis.errors, changed)
+
+    analysed = analysis.files
+    summary.by_job = statements_by_job(summary.inputs, analysed)
+    summary.files = {file: add_up([analysed[file]]) for file in analysed}
+    if needs_total:
+        _add_total(summary, analysed)
+    if changes:
+        analysed_changes = {file: analysed[file] for file in analysed if file in changed}
+        summary.diff = diff_coverage(changes, analysed_changes, project.read)
+    summary.gates = apply_gates(gates, summary.total, summary.diff)
+
+    if formats and analysed:
+        write_formats(
+            project,
+            draft / DATA_FILE,
+            analysed,
+            console,
+            formats=formats,
+            out=draft,
+            title_suffix=" (simulated cards)" if summary.simulated else "",
+        )
+        summary.formats = formats
+
+
+def _add_parse_errors(summary: Summary, errors: Mapping[str, str], changed: set[str]) -> None:
+    for file, cause in errors.items():
+        if file in changed:
+            summary.faults.append(f"{file} has changed, and this Python cannot parse it: {cause}")
+        else:
+            summary.notes.append(f"{file} is left out, since this Python cannot parse it: {cause}")
+
+
+def _add_total(summary: Summary, analysed: Mapping[str, FileAnalysis]) -> None:
+    total = add_up(analysed.values())
+    if total.statements:
+        summary.total = total
+    else:
+        summary.faults.append("No file that counts has a statement to measure.")
