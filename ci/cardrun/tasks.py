@@ -27,7 +27,7 @@ from cardrun.commands.task_arguments import (
 from cardrun.commands.task_help import COMMON_OPTIONS, TASK_OPTIONS
 from cardrun.config.load import find_root
 from cardrun.model.state import STATE_FOLDER_NAME, StateFolder
-from cardrun.pages.folder import retire
+from cardrun.pages.folder import discard_report
 from cardrun.pipeline.context import Context
 
 
@@ -79,7 +79,7 @@ def coverage_report(
     """Combine the jobs' coverage into one report and apply the gates."""
     # This comes before all that can fail, so that an earlier report never passes for the new one.
     with suppress(OSError):
-        retire(Path(out) if out else _default_report_folder())
+        discard_report(Path(out) if out else _default_report_folder())
 
     from cardrun.pipeline.report import ReportOptions, report
 

@@ -31,7 +31,7 @@ def test_nvidias_cards_go_through_its_toolkit(engine, expected):
 
 @pytest.mark.parametrize("engine", [DOCKER, ROOTLESS_PODMAN])
 def test_a_default_gives_way_to_a_conflicting_option_of_the_user(engine):
-    container = Container(engine, image="abc", shm_size="1g", options=["--ipc=host"])
+    container = Container(engine, image="abc", shm_size="1g", user_options=["--ipc=host"])
 
     assert "--shm-size=1g" not in container.arguments("program")
 

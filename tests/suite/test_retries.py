@@ -41,13 +41,15 @@ def run_pytest(results, outcomes, code, *, collected=TESTS, timed_out=False):
         process.add_event({"event": "finished", "source_imports": []})
 
     process.end_pytest(ProcessEnd(code, timed_out, f"ended with {code}", ""))
-    return results.add_pytest_process(process, "log")
+    results.add_pytest_process(process, "log")
+    return results.needs_another_process
 
 
 def run_command(results, test, code):
     process = ProcessRecord("all")
     process.end_command([test], ProcessEnd(code, False, "", ""))
-    return results.add_command_process(process, "log")
+    results.add_command_process(process, "log")
+    return results.needs_another_process
 
 
 def outcomes_of(results):
@@ -113,3 +115,27 @@ def test_a_commands_test_that_is_missing_on_retry_stays_failed():
     assert not run_command(results, TestResult("all::b", Outcome.PASSED), code=0)
 
     assert outcomes_of(results) == {"all::a": "failed", "all::b": "passed"}
+
+
+def test_a_command_that_retries_a_test_itself_makes_it_flaky():
+    attempts = [TestResult("all::a", Outcome.FAILED), TestResult("all::a", Outcome.PASSED)]
+
+    succeeded = ProcessRecord("all")
+    succeeded.end_command(attempts, ProcessEnd(0, False, "", ""))
+    failed = ProcessRecord("all")
+    failed.end_command(attempts, ProcessEnd(1, False, "", ""))
+
+    assert succeeded.results["all::a"].outcome is Outcome.FLAKY
+    assert failed.results["all::a"].outcome is Outcome.FAILED
+
+
+def test_a_failure_that_pytest_reports_twice_uses_up_one_retry():
+    """With --doctest-modules, pytest reports a file's import error twice."""
+    results = batch(retries=1)
+    process = ProcessRecord("f.py")
+    process.add_event(report("f.py", "collect", "failed"))
+    process.add_event(report("f.py", "collect", "failed"))
+
+    results.add_pytest_process(process, "log")
+
+    assert results.needs_another_process

@@ -19,7 +19,7 @@ from cardrun.job.cards import card_pool
 from cardrun.model.jobs import select_pipelines
 from cardrun.model.results import Shard, shard_name
 from cardrun.model.state import StateFolder
-from cardrun.pages.folder import retire
+from cardrun.pages.folder import discard_report
 from cardrun.pipeline.archive import archive
 from cardrun.pipeline.context import Context
 from cardrun.process.cancel import deferred
@@ -45,7 +45,7 @@ def submit(context: Context, backends: Sequence[str], base: str | None) -> None:
     run = time.strftime("slurm-%Y%m%d-%H%M%S-") + os.urandom(3).hex()
     log_folder = context.state.slurm_run(run)
     log_folder.mkdir(parents=True)
-    retire(context.state.report)
+    discard_report(context.state.report)
 
     environ = _without_local_variables(context.host.environ)
     environ["CARDRUN_RUN"] = run if context.ci.id == LOCAL_RUN else context.ci.id

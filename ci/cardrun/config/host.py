@@ -52,15 +52,15 @@ def read_host(environ: Mapping[str, str]) -> Host:
     )
 
 
-def first_set(environ: Mapping[str, str], *names: str) -> str | None:
-    """The value of the first of these variables that is not blank."""
+def first_set(environ: Mapping[str, str], *names: str | None) -> str | None:
+    """The value of the first of these variables that is not blank. None stands for no variable."""
     for name in names:
-        value = environ.get(name, "").strip()
+        value = environ.get(name, "").strip() if name else ""
         if value:
             return value
     return None
 
 
-def first_path(environ: Mapping[str, str], *names: str) -> Path | None:
+def first_path(environ: Mapping[str, str], *names: str | None) -> Path | None:
     value = first_set(environ, *names)
     return Path(value).absolute() if value else None

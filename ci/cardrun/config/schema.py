@@ -44,7 +44,10 @@ class JobSettings:
     )
     extras: tuple[str, ...] = setting((), texts, "The wheel's extras to install.")
     env: Mapping[str, str] = setting(
-        _EMPTY, values.variables, "Variables for the build and the tests. Values are literal."
+        _EMPTY,
+        values.variables,
+        "Variables for the build and the tests. Values are literal, except that a test job points "
+        "PYTHONPATH at its copy of the checkout.",
     )
     pass_env: tuple[str, ...] = setting(
         (), texts, "Patterns of host variables to pass on, also secret ones and into a container."

@@ -1,6 +1,7 @@
 """The key under which a built wheel is reused.
 
-It stands for all that decides a wheel, besides the content of its source.
+The store files a wheel under the content id of its source and under this key. The key therefore
+covers every other input of the build: its settings, its variables, the system and the state of git.
 """
 
 import os
@@ -46,6 +47,7 @@ def wheel_key(
 
 
 def _may_ask_git(settings: JobSettings, tree: SourceTree, pyproject: Mapping[str, Any]) -> bool:
+    # A project that states no version has a plugin compute it, most often from git's tags.
     if settings.build or "version" not in pyproject.get("project", {}):
         return True
 
@@ -53,14 +55,15 @@ def _may_ask_git(settings: JobSettings, tree: SourceTree, pyproject: Mapping[str
     return any((package_folder / name).exists() for name in _BUILD_CODE_FILES)
 
 
-def _git_state(tree: SourceTree) -> object:
+def _git_state(tree: SourceTree) -> list[object] | None:
     history = tree.manifest.history
     if history is None:
         return None
 
     # The length of a short hash differs between clones. Of the edits, it only matters whether
     # there are any, since the content id covers the rest.
-    return [tree.manifest.commit, replace(history, abbrev=0, dirty=history.dirty[:1])]
+    first_edit = history.dirty[:1]
+    return [tree.manifest.commit, replace(history, abbrev=0, dirty=first_edit)]
 
 
 def _variables_read(

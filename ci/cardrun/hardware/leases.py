@@ -45,10 +45,10 @@ class Ticket:
     cards: list[str] = field(default_factory=list)
     # The first port of each range that it holds.
     ports: list[int] = field(default_factory=list)
-    # While the job waits, it `needs` so many cards from `among` these keys.
+    # For a job that waits: how many cards it needs, and the keys of the cards that would do.
     needs: int = 0
     among: list[str] = field(default_factory=list)
-    # It reserves the cards that it `wants` against later jobs, `until` this time.
+    # For a job that waits: the cards that later jobs must leave to it, and when that claim ends.
     wants: list[str] = field(default_factory=list)
     until: float = 0.0
 
@@ -57,7 +57,10 @@ class Ticket:
 
 
 class Lease:
-    """One ticket's file. Hand its descriptor to a keeper, and the lease outlives this process."""
+    """The locked file in which a job publishes its ticket, while it waits and while it holds cards.
+
+    The lease lasts as long as any process has its descriptor, so a keeper can extend it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / f"{uuid.uuid4().hex}.ticket"

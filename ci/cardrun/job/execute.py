@@ -108,8 +108,15 @@ class Execution:
         self, batch: Batch, cards: Allocation, results: BatchResults, shown_files: set[str]
     ) -> None:
         process = self._launcher.start(batch, [self._cards[i] for i in cards], results.done)
-        record = ProcessRecord(batch.name, self._check)
-        active = _ActiveBatch(batch, cards, results, process, record, time.monotonic(), shown_files)
+        active = _ActiveBatch(
+            batch=batch,
+            cards=cards,
+            results=results,
+            process=process,
+            record=ProcessRecord(batch.name, self._check),
+            started=time.monotonic(),
+            shown_files=shown_files,
+        )
         self._active.append(active)
 
     def _poll(self) -> None:
@@ -132,7 +139,7 @@ class Execution:
 
     def _handle_exit(self, active: _ActiveBatch) -> None:
         shell = active.process.shell
-        result = shell.check(active.process.process.wait(), active.batch.name)
+        result = shell.check(active.process.wait(), active.batch.name)
         end = ProcessEnd(
             code=result.code,
             timed_out=result.timed_out,
@@ -142,10 +149,10 @@ class Execution:
 
         if active.batch.command is None:
             active.record.end_pytest(end)
-            goes_on = active.results.add_pytest_process(active.record, active.log)
+            active.results.add_pytest_process(active.record, active.log)
         else:
             active.record.end_command(active.process.command_results(succeeded=result.ok), end)
-            goes_on = active.results.add_command_process(active.record, active.log)
+            active.results.add_command_process(active.record, active.log)
         self._close_process(active, result)
 
         # The log has nothing to say about a benchmark that is merely slow.
@@ -153,7 +160,7 @@ class Execution:
         if reasons - {Reason.SLOWER_THAN_BASELINE} or self._launcher.arguments.wants_output:
             self._display.show_log(active.batch.name, shell.log)
 
-        if goes_on and not result.stuck:
+        if active.results.needs_another_process and not result.stuck:
             self._console.say(f"{active.batch.name}: going on in a fresh process.")
             self._start_process(active.batch, active.cards, active.results, active.shown_files)
             return
@@ -214,10 +221,10 @@ class Execution:
     def _stop_all(self, why: str) -> None:
         """End the running processes, and record all that has not run."""
         for active in self._active:
-            active.process.process.stop()
+            active.process.stop()
 
         for active in list(self._active):
-            result = active.process.process.wait()
+            result = active.process.wait()
             self._read_events(active)
             active.results.add_stopped_process(active.record, active.log, why)
             if not active.results.tests:

@@ -62,7 +62,8 @@ def finish_job(
 
     rerun = rerun_command(progress.job, options, context.host.environ)
     rerun_failed = rerun_command(progress.job, options, context.host.environ, last_failed=True)
-    _tell(result, verdict, error, next_steps(progress, rerun, rerun_failed), context.console)
+    advice = next_steps(progress, rerun, rerun_failed)
+    _show_or_raise_verdict(result, verdict, error, advice, context.console)
 
 
 def _not_published(
@@ -80,7 +81,7 @@ def _not_published(
     return Unavailable("\n".join(lines))
 
 
-def _tell(
+def _show_or_raise_verdict(
     result: JobResult, verdict: Verdict, error: BaseException | None, advice: str, console: Console
 ) -> None:
     summary = summary_line(result)

@@ -20,7 +20,7 @@ from cardrun.job.pytest_command import EVENTS_FILE, PytestCommand
 from cardrun.model.jobs import Job
 from cardrun.model.results import Outcome, TestResult
 from cardrun.process.container import Container
-from cardrun.process.run import Process, Shell
+from cardrun.process.run import Process, ProcessResult, Shell
 from cardrun.suite.arguments import PytestArguments
 from cardrun.suite.batches import Batch
 from cardrun.suite.junit import read_junit
@@ -40,7 +40,7 @@ class TestProcess:
 
     batch: Batch
     shell: Shell
-    process: Process
+    _process: Process
     # The folder with its plan, its events and its JUnit files.
     folder: Path
     # Gives back its ports and removes its temporary folder.
@@ -48,7 +48,13 @@ class TestProcess:
     _events_read: int = 0
 
     def fileno(self) -> int:
-        return self.process.fileno()
+        return self._process.fileno()
+
+    def stop(self) -> None:
+        self._process.stop()
+
+    def wait(self) -> ProcessResult:
+        return self._process.wait()
 
     def new_events(self) -> list[Event]:
         """The events that it has written in full since the last call."""

@@ -58,9 +58,20 @@ def run_job(context: Context, pipeline: Pipeline, job: Job, options: JobOptions)
         progress = _start_progress(job, state.job(job.name), options, arguments)
         steps = Steps(context.console)
 
+        job_run = _JobRun(
+            context=context,
+            pipeline=pipeline,
+            job=job,
+            options=options,
+            arguments=arguments,
+            pool=pool,
+            progress=progress,
+            lock=lock,
+        )
+
         error: BaseException | None = None
         try:
-            _JobRun(context, pipeline, job, options, arguments, pool, progress, lock).run(steps)
+            job_run.run(steps)
         except (CardrunError, Cancelled) as caught:
             error = caught
         except OSError as caught:

@@ -58,9 +58,6 @@ def discard_report(out: Path) -> None:
         _remove_files(out, [name for name in _REPORT_FILES if name != DATA_FILE])
 
 
-retire = discard_report
-
-
 def _remove_files(out: Path, names: Sequence[str]) -> None:
     for name in reversed(names):
         remove(out / name)

@@ -55,8 +55,8 @@ def detect_run(environ: Mapping[str, str]) -> CiRun:
         # Whatever looks like a pull request must not write where the main branch reads.
         pull_request = "unnamed"
 
-    output_variables = [service.output_file_variable or "" for service in services]
-    summary_variables = [service.summary_file_variable or "" for service in services]
+    output_variables = [service.output_file_variable for service in services]
+    summary_variables = [service.summary_file_variable for service in services]
     return CiRun(
         service=_detect_service(environ),
         id=run_id or LOCAL_RUN,

@@ -118,8 +118,8 @@ def _open_store(location: str, root: Path, access: Access) -> Store:
 
     if not location.startswith("s3://"):
         raise UsageError(
-            f"The store {redact(location)} is neither a folder nor s3://bucket/prefix. For a clone "
-            "of S3, put its address in 'store-endpoint'."
+            f"The store {redact(location)} is neither a folder nor s3://bucket/prefix. For an "
+            "S3-compatible service, put its address in 'store-endpoint'."
         )
 
     # boto3 is optional, and slow to import.

@@ -113,10 +113,17 @@ class ProcessRecord:
 
     def end_command(self, tests: Sequence[TestResult], end: ProcessEnd) -> None:
         """A command sends no events. Its results come all at once, from its JUnit files."""
+        succeeded = end.code == 0 and not end.timed_out
         for test in tests:
-            self._add_result(test)
+            earlier = self.results.get(test.id)
+            has_failed = earlier is not None and earlier.outcome is Outcome.FAILED
+            if earlier and has_failed and succeeded and test.outcome is Outcome.PASSED:
+                # The command has retried the test itself, and has written a file for each attempt.
+                self.results[test.id] = replace(earlier, outcome=Outcome.FLAKY)
+            else:
+                self._add_result(test)
 
-        if self.failures or (end.code == 0 and not end.timed_out):
+        if self.failures or succeeded:
             return
 
         message = f"The command {end.description}"

@@ -37,24 +37,26 @@ class BatchResults:
         self._failures: Counter[str] = Counter()
         self._timeouts = 0
         self._crashes = 0
-        # What is being retried and is no test: a file that failed to import, or the whole process.
-        self._retried_containers: set[str] = set()
+        # Files that failed to import, and the batch's own name if a process failed outside any
+        # test. They are retried as tests are.
+        self._retried_non_tests: set[str] = set()
+        self.needs_another_process = False
 
     @property
     def failures(self) -> list[TestResult]:
         return [test for test in self.tests.values() if test.outcome is Outcome.FAILED]
 
-    def add_pytest_process(self, process: ProcessRecord, log: str) -> bool:
-        """Add a process that has ended, and tell whether another one must follow."""
+    def add_pytest_process(self, process: ProcessRecord, log: str) -> None:
+        """Add a process that has ended, and decide whether another one must follow."""
         results = dict(process.results)
         if process.collected is not None:
-            # These have no result of their own when they work.
-            for name in self._retried_containers - results.keys():
+            # pytest reports a file or a process only if it fails, so silence means that it passed.
+            for name in self._retried_non_tests - results.keys():
                 results[name] = TestResult(name, Outcome.PASSED)
 
         failed = self._add_results(results.values(), log)
         to_retry = {test_id for test_id in failed if self._may_retry(test_id)}
-        self._retried_containers = to_retry - set(process.collected or ())
+        self._retried_non_tests = to_retry - set(process.collected or ())
 
         # A process that failed as a whole has proved nothing until its tests pass in another.
         retries_whole_process = self._name in to_retry and process.collected is not None
@@ -63,19 +65,23 @@ class BatchResults:
 
         if self._stop_at_first_failure and failed - to_retry:
             self._mark_not_run(process.unfinished, STOPPED_AT_FIRST_FAILURE)
-            return False
+            self.needs_another_process = False
+            return
 
-        self._count_crash(process)
-        return bool(to_retry) or self._goes_on_after(process)
+        self._count_early_end(process)
+        resumes = _was_cut_short(process) and not self._has_ended_early_too_often
+        self.needs_another_process = bool(to_retry) or resumes
+        if not self.needs_another_process:
+            self._give_up_unfinished(process)
 
-    def add_command_process(self, process: ProcessRecord, log: str) -> bool:
+    def add_command_process(self, process: ProcessRecord, log: str) -> None:
         """Like `add_pytest_process`. A command can only be run again as a whole."""
         results = dict(process.results)
         if self._name in self.tests and self._name not in results:
             results[self._name] = TestResult(self._name, Outcome.PASSED)
 
         failed = self._add_results(results.values(), log)
-        return any(self._may_retry(test_id) for test_id in failed)
+        self.needs_another_process = any(self._may_retry(test_id) for test_id in failed)
 
     def add_stopped_process(self, process: ProcessRecord, log: str, why: str) -> None:
         """Add a process that the job has stopped. Its unfinished tests are not at fault."""
@@ -88,27 +94,26 @@ class BatchResults:
             retries = max(retries, _REMEASUREMENTS)
         return self._failures[test_id] <= retries
 
-    def _count_crash(self, process: ProcessRecord) -> None:
+    def _count_early_end(self, process: ProcessRecord) -> None:
         if process.timed_out:
             self._timeouts += 1
         if process.ended_in_test:
             self._crashes += 1
 
-    def _goes_on_after(self, process: ProcessRecord) -> bool:
-        """Whether another process is to run the tests that this one did not reach."""
-        has_more = bool(process.unfinished) or process.collected is None
-        if not process.ended_in_test or not has_more:
-            self._mark_not_run(process.unfinished, "pytest stopped early")
-            return False
+    @property
+    def _has_ended_early_too_often(self) -> bool:
+        return self._timeouts >= _MAX_TIMEOUTS or self._crashes >= _MAX_CRASHES
 
-        if self._timeouts < _MAX_TIMEOUTS and self._crashes < _MAX_CRASHES:
-            return True
+    def _give_up_unfinished(self, process: ProcessRecord) -> None:
+        """Record the tests that the batch's last process did not reach."""
+        if not _was_cut_short(process):
+            self._mark_not_run(process.unfinished, "pytest stopped early")
+            return
 
         message = "Not run: too many timeouts or crashes before it."
         for test_id in process.unfinished:
             failure = TestResult(test_id, Outcome.FAILED, message=message, reason=Reason.NOT_RUN)
             self.tests[test_id] = failure
-        return False
 
     def _add_results(self, results: Iterable[TestResult], log: str) -> set[str]:
         """Merge one attempt of each test with its earlier ones. Return the ids that stay failed."""
@@ -130,6 +135,12 @@ class BatchResults:
 
 def not_run(test_id: str, why: str) -> TestResult:
     return TestResult(test_id, Outcome.SKIPPED, message=f"not run: {why}", reason=Reason.NOT_RUN)
+
+
+def _was_cut_short(process: ProcessRecord) -> bool:
+    """Whether a crash or a timeout kept the process from some of its tests."""
+    has_more = bool(process.unfinished) or process.collected is None
+    return process.ended_in_test and has_more
 
 
 def _merge(earlier: TestResult | None, latest: TestResult, attempt: Attempt) -> TestResult:

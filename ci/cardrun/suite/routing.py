@@ -37,8 +37,9 @@ class Piece:
     file: str
     # None for tests that fit no job. The largest job reports those as skipped.
     demand: Demand | None
+    # Its own tests, by their names in the file.
     tests: Mapping[str, Decision]
-    # For the test process: its own tests, the file's other tests, and the file's scopes.
+    # What its process is told: the same, and also the file's other tests, classes and the file.
     decisions: Mapping[str, Decision]
     outline: FileOutline
 
@@ -80,6 +81,15 @@ class _Route:
         return self.decision.action == "run"
 
 
+@dataclass(frozen=True)
+class _Placement:
+    job: Job
+    # How many cards the test gets. None if no job has enough, so that it is skipped.
+    cards: int | None
+    # Why it is skipped, or why its marker contradicts the job, so that it fails.
+    problem: str = ""
+
+
 def route(
     pipeline: Pipeline,
     files: Sequence[str],
@@ -102,36 +112,39 @@ def _split_file(pipeline: Pipeline, owners: Owners, file: str, outline: FileOutl
             for name, marks in marks_by_name.items()
         }
 
-    tests = route_all(outline.tests)
-    scopes = route_all(outline.scopes)
+    test_routes = route_all(outline.tests)
+    scope_routes = route_all(outline.scopes)
 
-    # If none of the tests that we see runs, a scope that may have others must start a process.
-    if not any(test.runs for test in tests.values()):
+    # A class or a file may hold tests that only an import shows. If no visible test makes a
+    # process import the file, that scope itself counts as a test, so that one does.
+    if not any(route.runs for route in test_routes.values()):
         for name in sorted(outline.incomplete_scopes):
-            if scopes[name].runs:
-                tests[name] = scopes[name]
+            if scope_routes[name].runs:
+                test_routes[name] = scope_routes[name]
 
     # Tests that show only at run time must land in exactly one of the processes that do start.
-    running = _in_order({test.destination for test in tests.values() if test.runs})
-    for name, scope in scopes.items():
-        if running and scope.destination not in running:
-            scopes[name] = replace(scope, destination=running[0])
+    running = _in_order({route.destination for route in test_routes.values() if route.runs})
+    for name, route in scope_routes.items():
+        if running and route.destination not in running:
+            scope_routes[name] = replace(route, destination=running[0])
 
     pieces = []
-    for destination in _in_order({test.destination for test in tests.values()}):
+    for destination in _in_order({route.destination for route in test_routes.values()}):
         decisions = {}
-        for name, test in (scopes | tests).items():
-            is_here = test.destination == destination
-            decisions[name] = test.decision if is_here else Decision("other")
+        for name, route in (scope_routes | test_routes).items():
+            is_here = route.destination == destination
+            decisions[name] = route.decision if is_here else Decision("other")
 
-        own = {name: decisions[name] for name in tests if decisions[name].action != "other"}
-        pieces.append(Piece(destination.job, file, destination.demand, own, decisions, outline))
+        tests = {name: decisions[name] for name in test_routes if decisions[name].action != "other"}
+        pieces.append(Piece(destination.job, file, destination.demand, tests, decisions, outline))
     return pieces
 
 
 def _route_test(pipeline: Pipeline, owners: Owners, test_id: str, marks: Marks) -> _Route:
-    job, cards, problem = _choose_job(pipeline, owners, marks.cards)
-    destination = _Destination(job.name, None if cards is None else Demand(cards))
+    placement = _place(pipeline, owners, marks.cards)
+    job = placement.job
+    demand = None if placement.cards is None else Demand(placement.cards)
+    destination = _Destination(job.name, demand)
 
     skip_reason = marks.skip_reason(job.backend)
     if skip_reason:
@@ -143,59 +156,65 @@ def _route_test(pipeline: Pipeline, owners: Owners, test_id: str, marks: Marks) 
 
     if marks.mistake:
         return _Route(destination, Decision("fail", marks.mistake, Reason.WRONG_MARKER))
-    if cards is None:
-        return _Route(destination, Decision("skip", problem, Reason.NO_JOB_FITS))
-    if problem:
-        return _Route(destination, Decision("fail", problem, Reason.WRONG_MARKER))
+    if placement.cards is None:
+        return _Route(destination, Decision("skip", placement.problem, Reason.NO_JOB_FITS))
+    if placement.problem:
+        return _Route(destination, Decision("fail", placement.problem, Reason.WRONG_MARKER))
 
     return _Route(destination, Decision("run", marked_cards=marks.cards))
 
 
-def _choose_job(
-    pipeline: Pipeline, owners: Owners, marked: int | None
-) -> tuple[Job, int | None, str]:
-    """A test's job, its number of cards there, and what keeps it from running, if anything does.
+def _place(pipeline: Pipeline, owners: Owners, marked: int | None) -> _Placement:
+    """Choose a test's job. `marked` is the count of its `cards` marker."""
+    job = owners.jobs[0]
 
-    `marked` is the count of its marker. The number of cards is None if it fits no job.
-    """
-    round_up = pipeline.backend.vendor.groups.round_up
-    first = owners.jobs[0]
-
-    if first.kind is JobKind.UNIT:
+    if job.kind is JobKind.UNIT:
         problem = ""
         if marked and marked > 1:
             problem = f"It is marked cards({marked}), and a unit test gets one. Move it to 'cases'."
-        return first, 1, problem
+        return _Placement(job, 1, problem)
 
-    if first.kind is JobKind.BENCH:
+    if job.kind is JobKind.BENCH:
         problem = ""
-        if marked and marked > first.cards:
-            problem = f"It is marked cards({marked}), and 'bench-cards' is {first.cards}."
-        return first, round_up(first.cards), problem
+        if marked and marked > job.cards:
+            problem = f"It is marked cards({marked}), and 'bench-cards' is {job.cards}."
+        return _Placement(job, pipeline.backend.vendor.groups.round_up(job.cards), problem)
 
-    if owners.folder_cards not in (None, first.cards):
-        return _fits_no_job(pipeline, owners.folder_cards or 0)
+    return _place_case(pipeline, owners, marked)
+
+
+def _place_case(pipeline: Pipeline, owners: Owners, marked: int | None) -> _Placement:
+    """A case goes to the smallest of its jobs that has enough cards."""
+    round_up = pipeline.backend.vendor.groups.round_up
+    largest = owners.jobs[-1]
+
+    def cards_needed_in(job: Job) -> int:
+        return marked or job.settings.case_cards or job.cards
+
+    if owners.folder_cards is not None and owners.folder_cards != largest.cards:
+        return _fits_no_job(pipeline, owners.folder_cards)
 
     for job in owners.jobs:
-        needed = marked or job.settings.case_cards or job.cards
-        if round_up(needed) <= round_up(job.cards):
-            return job, round_up(needed), ""
+        cards = round_up(cards_needed_in(job))
+        if cards <= round_up(job.cards):
+            return _Placement(job, cards)
 
-    if owners.folder_cards:
-        problem = (
-            f"It needs {plural(needed, 'card')}, but its folder's job {first.name} has "
-            f"{first.cards}."
-        )
-        return first, round_up(first.cards), problem
+    needed = cards_needed_in(largest)
+    if owners.folder_cards is None:
+        return _fits_no_job(pipeline, needed)
 
-    return _fits_no_job(pipeline, needed)
+    problem = (
+        f"It needs {plural(needed, 'card')}, but its folder's job {largest.name} has "
+        f"{largest.cards}."
+    )
+    return _Placement(largest, round_up(largest.cards), problem)
 
 
-def _fits_no_job(pipeline: Pipeline, needed: int) -> tuple[Job, None, str]:
+def _fits_no_job(pipeline: Pipeline, needed: int) -> _Placement:
     sizes = ", ".join(str(job.cards) for job in pipeline.cases)
     backend = pipeline.backend.name
     problem = f"fits no job: needs {plural(needed, 'card')}, and {backend}'s jobs have {sizes}"
-    return pipeline.cases[-1], None, problem
+    return _Placement(pipeline.cases[-1], None, problem)
 
 
 def _in_order(destinations: set[_Destination]) -> list[_Destination]:
