@@ -11,7 +11,8 @@ from typing import Any
 
 from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing
 
-from cardrun.base.errors import BuildFailed, UsageError
+from cardrun.base.errors import BuildFailed, Unavailable, UsageError
+from cardrun.envs.runner_faults import is_runner_fault
 from cardrun.envs.venv import Venv
 from cardrun.process.run import Shell
 
@@ -78,6 +79,10 @@ def _run_hook(
 
 def _run(shell: Shell, argv: Sequence[str]) -> None:
     result = shell.run(*argv)
-    if not result.ok:
-        cause = result.cause(shell.timeout)
-        raise BuildFailed(f"The build {cause}:\n{shell.tail()}\nLog: {shell.log}")
+    if result.ok:
+        return
+
+    message = f"The build {result.cause(shell.timeout)}:\n{shell.tail()}\nLog: {shell.log}"
+    if is_runner_fault(shell):
+        raise Unavailable(message)
+    raise BuildFailed(message)

@@ -1,25 +1,33 @@
-"""Virtual environments, which are reused for as long as what went into them is unchanged."""
+"""Virtual environments, and installing into them."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from cardrun.base.errors import InstallFailed, Unavailable
+from cardrun.base.files import make_empty
 from cardrun.base.hashing import digest
 from cardrun.base.text import redact
 from cardrun.config.schema import JobSettings
+from cardrun.envs.inputs import Inputs, find_inputs
 from cardrun.envs.interpreter import Interpreter
+from cardrun.envs.origins import installed_names, read_origins
+from cardrun.envs.runner_faults import is_runner_fault
 from cardrun.process.run import Shell
 
-# Neither uv nor pip has an exit code for a network error, so we must look at what they print.
-_NETWORK_ERROR = re.compile(
-    r"error sending request|Failed to fetch|NewConnectionError|Read timed out"
-)
 _INDEX_VARIABLE = re.compile(r"(UV|PIP)_\w*(INDEX|FIND_LINKS|CONSTRAINT|OVERRIDE|EXCLUDE)\w*")
+_BUILT_BY_UV = re.compile(r"(?m)^\s*Built (\S+) @ file:")
+_LINES_TO_SEARCH = 2000
+_INSTALLER_VARIABLES = {
+    "NO_COLOR": "1",
+    "UV_PYTHON_DOWNLOADS": "never",
+    # With uv's hard links, a test that edits an installed file would edit uv's cache too.
+    "UV_LINK_MODE": "copy",
+}
 
 
 @dataclass(frozen=True)
@@ -48,23 +56,10 @@ class Venv:
         }
         return digest(self.interpreter, system_packages, indexes, index_variables)
 
-    def key_for(self, contents: object, environ: Mapping[str, str]) -> str:
-        """The key of this environment once `contents` are installed."""
-        return digest(str(self.folder), self.identity(environ), contents)
-
-    def has_key(self, key: str) -> bool:
-        """Whether it was completely filled under this key, and so can be reused."""
-        # In an image, `python` links to a file that the host need not have.
-        if not os.path.lexists(self.python) or not self._key_file.is_file():
-            return False
-        return self._key_file.read_text() == key
-
-    def save_key(self, key: str) -> None:
-        self._key_file.write_text(key)
-
-    @property
-    def _key_file(self) -> Path:
-        return self.folder / "cardrun-key"
+    def inputs(self, shell: Shell, arguments: Sequence[str]) -> Inputs:
+        """All that installing `arguments` reads. A `build` command may run pip itself."""
+        with_pip = self.settings.system_site_packages or bool(self.settings.build)
+        return find_inputs(arguments, shell, with_pip=with_pip)
 
     def activated(self, environ: Mapping[str, str]) -> dict[str, str]:
         """The variables under which `python`, `pip` and `uv` mean this environment."""
@@ -90,15 +85,17 @@ class Venv:
 
     def create(self, shell: Shell) -> None:
         """Make the environment anew, and empty."""
-        self._key_file.unlink(missing_ok=True)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / "pyvenv.cfg").touch()  # uv clears only what looks like an environment.
+        make_empty(self.folder)
 
-        options = ["--clear", "--no-project", "--no-config"]
+        options = ["--no-project", "--no-config"]
         if self.settings.system_site_packages:
             options.append("--system-site-packages")
         python = self.interpreter.executable
-        self._run(shell, find_uv_bin(), "venv", *options, "--python", python, self.folder)
+        try:
+            self._run(shell, find_uv_bin(), "venv", *options, "--python", python, self.folder)
+        except InstallFailed as error:
+            # Nothing of the project's takes part in this step.
+            raise Unavailable(str(error)) from error
 
         if self.settings.system_site_packages:
             self.install_locally(shell, "pip")
@@ -120,22 +117,45 @@ class Venv:
             self.install_locally(shell, *arguments)
 
     def install_locally(self, shell: Shell, *arguments: str | Path) -> None:
-        """Install into the environment itself, whatever it inherits."""
-        self._run(shell, find_uv_bin(), "pip", "install", "--python", self.python, *arguments)
+        """Install into the environment itself, whatever it inherits.
 
-    def _run(self, shell: Shell, *argv: str | Path) -> None:
-        env = self.activated(shell.env) | {"NO_COLOR": "1", "UV_PYTHON_DOWNLOADS": "never"}
+        uv's cache does not notice an edit to a local package's code, or a wheel that was replaced
+        in a find-links folder. `--reinstall-package` makes uv read them again.
+        """
+        command = [find_uv_bin(), "pip", "install", "--python", str(self.python)]
+        command += [str(argument) for argument in arguments]
+
+        inputs = find_inputs([str(argument) for argument in arguments], shell, with_pip=False)
+        to_refresh = inputs.names_in_indexes() - installed_names(self.site_packages)
+
+        # Which packages come from folders is known only afterwards, since any may require one.
+        up_to_date = self._installed_from_folders()
+        while True:
+            options = [f"--reinstall-package={name}" for name in sorted(to_refresh)]
+            output = self._run(shell, *command, *options)
+            up_to_date |= to_refresh | set(_BUILT_BY_UV.findall(output))
+
+            to_refresh = self._installed_from_folders() - up_to_date
+            if not to_refresh:
+                return
+
+    def _installed_from_folders(self) -> set[str]:
+        return {origin.name for origin in read_origins(self.site_packages) if origin.is_folder}
+
+    def _run(self, shell: Shell, *argv: str | Path) -> str:
+        """Run an installer, and return the end of what it printed."""
+        env = self.activated(shell.env) | _INSTALLER_VARIABLES
         env.pop("PYTHONPATH", None)
 
         result = replace(shell, env=env).run(*argv)
         if result.ok:
-            return
+            return shell.tail(_LINES_TO_SEARCH)
 
         output = shell.tail(20)
         message = (
             f"Installing into {self.folder} {result.cause(shell.timeout)}:\n{output}\n"
             f"Log: {shell.log}"
         )
-        if _NETWORK_ERROR.search(output):
+        if is_runner_fault(shell, self.folder):
             raise Unavailable(message)
         raise InstallFailed(message)

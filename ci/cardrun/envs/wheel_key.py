@@ -13,6 +13,7 @@ from typing import Any
 
 from cardrun.base.hashing import digest
 from cardrun.config.schema import JobSettings
+from cardrun.envs.reuse import outside_inputs
 from cardrun.envs.runtime import Runtime
 from cardrun.source.tree import SourceTree
 
@@ -43,7 +44,7 @@ def wheel_key(
         platform.machine(),
         settings.image or platform.libc_ver(),
     ]
-    return digest(git_state, recipe, variables, system)
+    return digest(git_state, recipe, variables, system, outside_inputs(runtime, tree, pyproject))
 
 
 def _may_ask_git(settings: JobSettings, tree: SourceTree, pyproject: Mapping[str, Any]) -> bool:

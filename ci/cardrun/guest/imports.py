@@ -20,6 +20,7 @@ class WheelFinder:
         self._top_level_names = set(job["top_level_names"])
         self._inner_tests = job["inner_tests"]
         self._source_folders = tuple(folder + os.sep for folder in job["source_folders"])
+        self._editable_folders = tuple(folder + os.sep for folder in job["editable_folders"])
         self._test_folders = tuple(folder + os.sep for folder in job["test_folders"])
         self._environment = os.path.realpath(sys.prefix) + os.sep
 
@@ -31,7 +32,7 @@ class WheelFinder:
 
         if not self._belongs_to_wheel(name):
             if is_top_level and self._wheel_is_importing() and self._is_project_code(name):
-                raise _not_in_wheel(name)
+                return self._find_installed(name)
             return None
 
         # A helper beside the tests may have the same name as one of the wheel's modules.
@@ -80,6 +81,14 @@ class WheelFinder:
             raise _not_in_wheel(name)
         return None
 
+    def _find_installed(self, name: str) -> ModuleSpec:
+        """Find a module that the source has too. Another package of the repository may ship it."""
+        allowed = [str(folder) for folder in sys.path if not self._is_source(str(folder))]
+        spec = PathFinder.find_spec(name, allowed)
+        if not spec or not spec.origin:
+            raise _not_in_wheel(name)
+        return spec
+
     def _wheel_is_importing(self) -> bool:
         """Whether the import statement that `find_spec` is answering is in the wheel's code."""
         frame = sys._getframe(2)
@@ -111,7 +120,16 @@ class WheelFinder:
         # The job's environment lies inside the checkout too.
         if real_path.startswith(self._environment):
             return False
-        return real_path.startswith(self._source_folders)
+
+        # Either kind of folder may lie inside the other, and the innermost one decides.
+        source = _innermost(self._source_folders, real_path)
+        editable = _innermost(self._editable_folders, real_path)
+        return len(source) > len(editable)
+
+
+def _innermost(folders: Sequence[str], path: str) -> str:
+    """The innermost of the folders that hold a path. Empty if none does."""
+    return max((folder for folder in folders if path.startswith(folder)), key=len, default="")
 
 
 def _not_in_wheel(name: str) -> ModuleNotFoundError:

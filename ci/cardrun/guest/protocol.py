@@ -20,6 +20,8 @@ class JobDescription(TypedDict):
     source_copy: str
     # The folders from which the wheel's modules must not be imported.
     source_folders: list[str]
+    # The folders of other packages that are installed as editable, and may be imported.
+    editable_folders: list[str]
     # Test modules inside the wheel's packages, with their files in the copy.
     inner_tests: dict[str, str]
     # The folders of tests and their helpers, outside the wheel's packages.

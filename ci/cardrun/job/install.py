@@ -1,6 +1,5 @@
 """Installing the wheel and the tests' requirements into a job's environment."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,8 +11,11 @@ from cardrun.base.files import link_or_copy, make_empty
 from cardrun.base.hashing import digest, source_hash
 from cardrun.base.text import first_few, redact, suggest
 from cardrun.envs.links import link_to_wheel, remove_unshipped_data
-from cardrun.envs.requirements import prepare_requirements
+from cardrun.envs.origins import read_origins
+from cardrun.envs.requirements import Requirements, prepare_requirements
+from cardrun.envs.reuse import Reuse
 from cardrun.envs.shipped import Shipped, match_wheel
+from cardrun.envs.siblings import replace_urls, sibling_urls, write_stand_in
 from cardrun.envs.venv import Venv
 from cardrun.envs.wheels import Wheel, read_wheel
 from cardrun.guest.protocol import JOB_FILE
@@ -27,10 +29,9 @@ from cardrun.store.download import Downloader
 from cardrun.suite.discovery import PytestSettings
 
 _PYTEST = "pytest>=7"
-_COVERAGE = "coverage[toml]>=7.10"
+_COVERAGE = "coverage[toml]>=7.11.3"
 _PYTEST_BENCHMARK = "pytest-benchmark>=4"
-# A requirement like this is installed from a folder of the project.
-_LOCAL_REQUIREMENT = re.compile(r"(?m)^\s*(-e\s*|--editable[\s=]*)?(\.|[\w-]+/)|file:")
+_WHEEL_STATE_FILE = "cardrun-wheel"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Installation:
     shipped: Shipped
     # The hashes of the source's Python files, taken before any test could touch them.
     source_hashes: dict[str, str]
+
+    def editable_folders(self) -> list[str]:
+        """The folders of the other packages that are installed as editable."""
+        origins = read_origins(self.venv.site_packages)
+        return [str(origin.path) for origin in origins if origin.is_editable]
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,6 @@ class Installer:
         (self.venv.folder / JOB_FILE).unlink(missing_ok=True)
         self._check_settings(wheel)
         self._prepare_environment(wheel, fresh=fresh)
-        self._reinstall_if_changed(wheel)
 
         site_packages = self.venv.site_packages
         names = [name for name in wheel.files if (site_packages / name).is_file()]
@@ -115,56 +120,85 @@ class Installer:
     def _prepare_environment(self, wheel: Wheel, *, fresh: bool) -> None:
         """Reuse the job's environment if all that went into it is unchanged, or make it anew."""
         settings = self.job.settings
+        source = self.tree.folder
         venv = self.venv
 
-        files = [self.tree.folder / file for file in settings.requirements]
-        requirements = prepare_requirements(files, settings.build_dir)
-        extras = ",".join(sorted({*settings.extras, *requirements.extras}))
-        dependencies = [*settings.dependencies, _PYTEST, _COVERAGE]
+        requirements = prepare_requirements(
+            settings.requirements,
+            source,
+            settings.build_dir,
+            self.shell.env,
+            self._scratch / "requirements",
+        )
+        urls = sibling_urls(wheel, source, settings.build_dir)
+
+        wanted = [f"--requirement={file}" for file in requirements.files]
+        wanted += [replace_urls(requirement, urls) for requirement in wheel.requirements]
+        wanted += [self._extras(requirements), *self._dependencies()]
+        reuse = Reuse(venv, self.shell, wanted, tree=self.tree, wheel_name=wheel.name)
+
+        obstacle = "" if fresh else reuse.obstacle(replaceable=wheel.files)
+        if obstacle is None:
+            self.console.say(f"Reusing the environment {venv.folder}.")
+        else:
+            self.console.say(f"Creating the environment {venv.folder}. {obstacle}".rstrip())
+            venv.create(self.shell)
+            self._install_requirements(wheel, requirements, urls)
+
+        if not self._has_wheel(wheel):
+            self._install_wheel(wheel)
+            reuse.save()
+
+    def _extras(self, requirements: Requirements) -> str:
+        """The wheel's extras, as they follow its name in a requirement."""
+        extras = sorted({*self.job.settings.extras, *requirements.extras})
+        return f"[{','.join(extras)}]" if extras else ""
+
+    def _dependencies(self) -> list[str]:
+        dependencies = [*self.job.settings.dependencies, _PYTEST, _COVERAGE]
         if self.job.runs_benchmarks:
             dependencies.append(_PYTEST_BENCHMARK)
+        return dependencies
 
-        contents = [wheel.name, wheel.requirements, extras, dependencies, requirements.texts]
-        if any(_LOCAL_REQUIREMENT.search(text) for text in requirements.texts + dependencies):
-            contents.append(self.tree.manifest.content_id)
-
-        key = venv.key_for(contents, self.shell.env)
-        if venv.has_key(key) and not fresh:
-            self.console.say(f"Reusing the environment {venv.folder}.")
-            return
-
-        self.console.say(f"Creating the environment {venv.folder}.")
-        venv.create(self.shell)
+    def _install_requirements(
+        self, wheel: Wheel, requirements: Requirements, urls: dict[str, str]
+    ) -> None:
+        venv = self.venv
 
         # The files come first and alone, since one with hashes would demand them of everything.
-        if settings.requirements:
-            venv.install(self.shell, *[f"--requirement={file}" for file in settings.requirements])
+        if requirements.files:
+            venv.install(self.shell, *[f"--requirement={file}" for file in requirements.files])
 
-        arguments = [f"{wheel.path}[{extras}]" if extras else str(wheel.path), *dependencies]
+        wheel_path = wheel.path
+        if urls:
+            wheel_path = write_stand_in(wheel, urls, make_empty(self._scratch / "stand-in"))
+        arguments = [f"{wheel_path}{self._extras(requirements)}", *self._dependencies()]
+
         if requirements.pins:
             pins_file = wheel.path.with_name("pins.txt")
             pins_file.write_text("\n".join(requirements.pins))
-            arguments.insert(0, f"--constraint={pins_file.as_uri()}")
+            constraints = [pins_file.as_uri()]
+            if not self.job.settings.system_site_packages:
+                # uv ignores its variable once the option is given.
+                constraints += self.shell.env.get("UV_CONSTRAINT", "").split()
+            arguments = [f"--constraint={file}" for file in constraints] + arguments
         venv.install(self.shell, *arguments)
 
-        if settings.system_site_packages:
+        if self.job.settings.system_site_packages:
             # Measuring starts before the inherited packages are on sys.path.
             venv.install_locally(self.shell, _COVERAGE)
-        venv.save_key(key)
 
-    def _reinstall_if_changed(self, wheel: Wheel) -> None:
-        """Install the wheel unless it is the last run's, and no test has touched its files."""
-        state_file = self.venv.folder / "cardrun-wheel"
-        site_packages = self.venv.site_packages
-        if state_file.is_file() and state_file.read_text() == _installed_state(
-            wheel, site_packages
-        ):
-            return
+    def _has_wheel(self, wheel: Wheel) -> bool:
+        """Whether this wheel is the last run's, and no test has touched its files."""
+        state_file = self.venv.folder / _WHEEL_STATE_FILE
+        state = _installed_state(wheel, self.venv.site_packages)
+        return state_file.is_file() and state_file.read_text() == state
 
-        # Its files are copied and not linked to uv's cache, since a test may write to them.
-        options = ["--reinstall", "--no-deps", "--no-cache", "--link-mode=copy"]
-        self.venv.install_locally(self.shell, *options, wheel.path)
-        state_file.write_text(_installed_state(wheel, site_packages))
+    def _install_wheel(self, wheel: Wheel) -> None:
+        self.venv.install_locally(self.shell, "--reinstall", "--no-deps", "--no-cache", wheel.path)
+
+        state = _installed_state(wheel, self.venv.site_packages)
+        (self.venv.folder / _WHEEL_STATE_FILE).write_text(state)
 
     def _check_wheel(self, wheel: Wheel, shipped: Shipped, url: str) -> None:
         if self.job.paths and not shipped.top_level_names:
@@ -204,5 +238,5 @@ def _installed_state(wheel: Wheel, site_packages: Path) -> str:
     times = []
     for name in wheel.files:
         path = site_packages / name
-        times.append(path.stat().st_mtime_ns if path.exists() else None)
+        times.append(path.stat().st_ctime_ns if path.exists() else None)
     return digest(wheel.files, times)

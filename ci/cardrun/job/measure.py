@@ -54,6 +54,10 @@ def describe_job(
     shipped = installation.shipped
     package_folders = shipped.packages.values()
 
+    source_folders = [str(copy)]
+    for folder in package_folders:
+        source_folders += [str(copy / folder), str(checkout / folder)]
+
     test_folders = []
     for top in sorted({path.partition("/")[0] for path in test_paths} - {"."}):
         if not any(is_within(package, top) for package in package_folders):
@@ -63,7 +67,8 @@ def describe_job(
         "site_packages": str(installation.venv.site_packages),
         "top_level_names": shipped.top_level_names,
         "source_copy": str(copy),
-        "source_folders": [str(copy), *[str(checkout / folder) for folder in package_folders]],
+        "source_folders": source_folders,
+        "editable_folders": installation.editable_folders(),
         "inner_tests": {module: str(copy / path) for module, path in shipped.inner_tests.items()},
         "test_folders": test_folders,
         "include": _include_patterns(installation, copy, checkout),

@@ -11,6 +11,7 @@ from cardrun.base.files import make_empty
 from cardrun.base.text import first_few, plural
 from cardrun.config.schema import JobSettings
 from cardrun.envs.build_backend import build_requirements, build_with_backend, build_with_command
+from cardrun.envs.reuse import prepare_build_environment
 from cardrun.envs.runtime import Runtime
 from cardrun.process.run import Shell
 from cardrun.source.git import Git
@@ -80,16 +81,7 @@ class Builder:
     def _prepare_environment(self, shell: Shell, *, fresh: bool) -> None:
         tools = _TOOLS_FOR_COMMAND if self.settings.build else build_requirements(self.pyproject)
         requirements = [*tools, *self.settings.build_dependencies]
-
-        venv = self.runtime.venv
-        key = venv.key_for(requirements, shell.env)
-        if venv.has_key(key) and not fresh:
-            return
-
-        venv.create(shell)
-        if requirements:
-            venv.install(shell, *requirements)
-        venv.save_key(key)
+        prepare_build_environment(self.runtime.venv, shell, requirements, fresh=fresh)
 
 
 def _only_wheel(dist: Path, log: Path) -> Path:
