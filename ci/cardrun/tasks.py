@@ -3,6 +3,7 @@
 A task imports its code only when it runs, so that `invoke --list` stays quick.
 """
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from cardrun.commands.task_arguments import (
     require_values,
 )
 from cardrun.commands.task_help import COMMON_OPTIONS, TASK_OPTIONS
+from cardrun.config.host import read_host
 from cardrun.config.load import find_root
 from cardrun.model.state import STATE_FOLDER_NAME, StateFolder
 from cardrun.pages.folder import discard_report
@@ -79,7 +81,7 @@ def coverage_report(
     """Combine the jobs' coverage into one report and apply the gates."""
     # This comes before all that can fail, so that an earlier report never passes for the new one.
     with suppress(OSError):
-        discard_report(Path(out) if out else _default_report_folder())
+        discard_report(Path(out) if out else _default_report_folder(), in_state_folder=not out)
 
     from cardrun.pipeline.report import ReportOptions, report
 
@@ -106,6 +108,10 @@ def coverage_report(
 
 
 def _default_report_folder() -> Path:
+    chosen = read_host(os.environ).state_dir
+    if chosen:
+        return StateFolder(chosen).report
+
     try:
         root = find_root(Path.cwd())
     except UsageError:

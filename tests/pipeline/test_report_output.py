@@ -84,3 +84,30 @@ def test_an_earlier_report_inside_an_input_folder_is_no_input(repo, data):
     repo.report("--url", folder)
 
     assert repo.summary["total"]["percent"] == 25
+
+
+def test_the_default_report_stays_when_another_state_folder_is_used(repo, data, tmp_path):
+    repo.report("--url", data(1))
+
+    repo.report("--url", data(1, 2), CARDRUN_STATE_DIR=tmp_path / "state")
+
+    assert repo.summary["total"]["percent"] == 25
+
+
+def test_wrong_settings_leave_no_earlier_report_in_a_chosen_state_folder(repo, data, tmp_path):
+    state = tmp_path / "state"
+    repo.report("--url", data(1), CARDRUN_STATE_DIR=state)
+
+    repo.write({"cardrun.toml": "bogus = 1"}).report(code=USAGE, CARDRUN_STATE_DIR=state)
+
+    assert not (state / "report/summary.json").exists()
+
+
+def test_a_file_of_the_users_is_named_and_survives(repo, data):
+    repo.write({"out/summary.md": "mine"})
+
+    ran = repo.report("--url", data(1), "--out", "out", code=USAGE)
+
+    assert "summary.md is no earlier report" in ran.text
+    assert [path.name for path in (repo.root / "out").iterdir()] == ["summary.md"]
+    assert repo.read("out/summary.md") == "mine"

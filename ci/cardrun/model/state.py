@@ -14,6 +14,8 @@ from cardrun.base.locks import try_lock, wait_for_lock
 STATE_FOLDER_NAME = ".cardrun"
 # The file that marks a folder as holding a report, wherever it is.
 REPORT_MARK = ".cardrun-report"
+# The folders that cardrun may fill before it has taken any lock.
+_UNLOCKED_FOLDERS = frozenset({"ci", "home", "in", "shards", "slurm", "store"})
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ def source_lock_name(build_job: str) -> str:
 
 def open_state_folder(root: Path, chosen: Path | None = None) -> StateFolder:
     """Create the state folder beside the settings in `root`, or the one that the user chose."""
-    if chosen and any(chosen.glob("[!.]*")) and not is_ignored(chosen):
+    if chosen and _holds_other_files(chosen):
         raise UsageError(
             f"CARDRUN_STATE_DIR names {chosen}, which holds other files. cardrun removes what is "
             "old there, so name a new or an empty folder."
@@ -124,3 +126,13 @@ def open_state_folder(root: Path, chosen: Path | None = None) -> StateFolder:
 
     folder = chosen or root / STATE_FOLDER_NAME
     return StateFolder(make_ignored(folder).resolve())
+
+
+def _holds_other_files(folder: Path) -> bool:
+    names = {path.name for path in folder.glob("[!.]*")}
+    if not names:
+        return False
+
+    # A user's scratch folder may ignore itself in git too, so that alone does not make it ours.
+    has_our_layout = (folder / "locks").is_dir() or names <= _UNLOCKED_FOLDERS
+    return not (has_our_layout and is_ignored(folder))

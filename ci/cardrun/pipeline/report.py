@@ -20,7 +20,7 @@ from cardrun.coverage_data.project import Project, read_coverage_config
 from cardrun.model.jobs import select_pipelines
 from cardrun.model.manifests import Changes
 from cardrun.model.state import StateFolder
-from cardrun.pages.folder import INDEX_PAGE, MARKDOWN_PAGE, prepare_folder, publish
+from cardrun.pages.folder import INDEX_PAGE, MARKDOWN_PAGE, check_folder, clear_folder, publish
 from cardrun.pages.render import write_pages
 from cardrun.pages.summary import Summary
 from cardrun.pages.terminal import annotate_uncovered, print_summary
@@ -72,6 +72,7 @@ def report(context: Context, options: ReportOptions) -> None:
 
     with _draft_folder(out, given, context.state, console) as draft:
         formats = _parse_formats(options.formats)
+        check_folder(out, formats)
         gates = _gate_settings(options, settings.coverage)
         pipelines = select_pipelines(settings, options.backend)
 
@@ -145,7 +146,7 @@ def _draft_folder(
 
     name = f"report-{digest(out)}"
     with state.lock(name, console):
-        prepare_folder(out, local_inputs)
+        clear_folder(out, local_inputs, in_state_folder=out == state.report)
         draft = make_empty(state.work(name))
         try:
             yield draft
