@@ -8,6 +8,7 @@ from coverage import Coverage, CoverageData
 from cardrun.base.errors import Unavailable
 from cardrun.coverage_data.data import read_data_files, read_journals
 from cardrun.coverage_data.measurements import Measurements
+from cardrun.guest.protocol import JOURNAL_SUFFIX
 from throwaway import data_file
 
 PAGE_SIZE = 4096
@@ -117,3 +118,25 @@ def test_a_journal_line_that_was_cut_short_spoils_no_other(tmp_path):
     (tmp_path / "1.journal").write_text("\n".join(lines))
 
     assert read_journals(tmp_path).executed() == {"a": 0b1010}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "7",
+        "null",
+        '["lines", "", ["b.py"]]',
+        '["lines", [], {"b.py": [1]}]',
+        '["lines", "", {"b.py": ["1"]}]',
+        '["lines", "", {"b.py": [100000000000]}]',
+        '["arcs", "", {"b.py": [1]}]',
+        '["arcs", "", {"b.py": [[1.5, 2]]}]',
+        '["tracers", "", {"b.py": 1}]',
+        '["other", "", {"b.py": []}]',
+    ],
+)
+def test_a_journal_line_of_the_wrong_shape_is_passed_over(tmp_path, line):
+    journal = tmp_path / f"1{JOURNAL_SUFFIX}"
+    journal.write_text(line + '\n["lines", "", {"a.py": [1]}]')
+
+    assert read_journals(tmp_path) == Measurements(files={"a.py"}, lines={("a.py", ""): 0b10})

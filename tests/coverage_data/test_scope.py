@@ -1,5 +1,6 @@
 import pytest
 
+from cardrun.base.errors import UsageError
 from cardrun.coverage_data.project import Project, read_coverage_config
 from cardrun.coverage_data.scope import counted_files, without_tests
 
@@ -87,3 +88,11 @@ def test_tests_stay_in_the_gate_if_the_source_names_their_folder(project):
     opened = open_project(project, "[run]\nsource = pkg, tests", {})
 
     assert without_tests(["tests/test_a.py"], opened) == {"tests/test_a.py"}
+
+
+@pytest.mark.parametrize("name", [".coveragerc", "setup.cfg", "pyproject.toml"])
+def test_a_settings_file_in_another_encoding_is_named(project, name):
+    project.write({name: "[run]\n# caf\xe9\n".encode("latin-1")})
+
+    with pytest.raises(UsageError, match=f"{name}: line 2 is not UTF-8"):
+        read_coverage_config(project.root)

@@ -117,3 +117,32 @@ def test_limits_refuse_before_the_member_is_written(tmp_path, limits, setting):
         unpack_bytes(tmp_path, archive, **limits)
 
     assert not (tmp_path / "deep/to/big").exists()
+
+
+@pytest.mark.parametrize(
+    "kind", [tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE]
+)
+def test_a_huge_header_is_refused_before_it_is_read(tmp_path, kind):
+    header = tarfile.TarInfo("x")
+    header.type = kind
+    header.size = 1500 << 20
+
+    with pytest.raises(Unavailable, match=r"unpacked-mib|headers exceed"):
+        unpack_bytes(tmp_path, header.tobuf(tarfile.GNU_FORMAT) + b"a" * (20 << 20))
+
+
+def test_headers_count_against_the_size_limit(tmp_path):
+    members = [file(f"f{number}") for number in range(3)]
+    for info, _ in members:
+        info.pax_headers = {"comment": "a" * 400_000}
+
+    with pytest.raises(Unavailable, match="unpacked-mib = 1"):
+        unpack_bytes(tmp_path, tar_of(*members), unpacked_mib=1)
+
+
+def test_an_endless_chain_of_headers_is_damage(tmp_path):
+    header = tarfile.TarInfo("x")
+    header.type = tarfile.GNUTYPE_LONGNAME
+
+    with pytest.raises(Unavailable, match="damaged"):
+        unpack_bytes(tmp_path, header.tobuf(tarfile.GNU_FORMAT) * 5000)

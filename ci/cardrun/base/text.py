@@ -71,5 +71,8 @@ def printable(text: str) -> str:
 def markdown_text(text: object) -> str:
     """Turn any text into one line that Markdown shows literally."""
     line = " ".join(printable(str(text)).split())
-    escaped = html.escape(line[:_MAX_MARKDOWN_LENGTH], quote=False)
+    if len(line) > _MAX_MARKDOWN_LENGTH:
+        line = line[:_MAX_MARKDOWN_LENGTH] + "... (cut)"
+
+    escaped = html.escape(line, quote=False)
     return _MARKDOWN_MARKUP.sub(lambda markup: f"&#{ord(markup[0])};", escaped)

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from cardrun.base.errors import UsageError
 from cardrun.config.host import read_host
+from cardrun.config.values import MAX_SHARDS
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,9 @@ def _parse_shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)/(\d+)", text)
     if match:
         index, count = int(match[1]), int(match[2])
-        if 1 <= index <= count:
+        if 1 <= index <= count <= MAX_SHARDS:
             return index, count
 
-    raise argparse.ArgumentTypeError(f"must be I/N with I from 1 to N, such as 1/4, not {text}")
+    raise argparse.ArgumentTypeError(
+        f"must be I/N with I from 1 to N, such as 1/4, not {text}. N is at most {MAX_SHARDS}"
+    )

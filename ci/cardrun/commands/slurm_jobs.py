@@ -14,6 +14,7 @@ _MAX_POLL_SECONDS = 15.0
 # We give up when Slurm has not answered for this long.
 _MAX_OUTAGE_SECONDS = 900.0
 _LOG_LINES_SHOWN = 60
+_LOG_BYTES_SHOWN = 64 * 1024
 _MEANING_OF_EXIT_CODE = {
     0: "passed",
     Failed.code: "failed",
@@ -84,9 +85,21 @@ def _finish(job: SlurmJob, console: Console, checkout: Path) -> None:
         outcome = _MEANING_OF_EXIT_CODE[exit_code]
 
     if job.log.exists() and (job.exit_code or job.name == REPORT):
-        lines = job.log.read_text(errors="replace").splitlines()
-        console.show_log(f"{job.name}: {job.log}", "\n".join(lines[-_LOG_LINES_SHOWN:]))
+        console.show_log(f"{job.name}: {job.log}", end_of_log(job.log))
     console.say(f"{job.name} {outcome}.")
+
+
+def end_of_log(log: Path) -> str:
+    """The last lines of a log of any size, after a line that says so if there are more."""
+    start = max(0, log.stat().st_size - _LOG_BYTES_SHOWN)
+    with log.open("rb") as file:
+        file.seek(start)
+        lines = file.read(_LOG_BYTES_SHOWN).decode(errors="replace").splitlines()
+
+    shown = lines[-_LOG_LINES_SHOWN:]
+    if start > 0 or len(shown) < len(lines):
+        shown.insert(0, "[The start of the log is cut.]")
+    return "\n".join(shown)
 
 
 def _read_exit_code(exit_file: Path) -> int | None:

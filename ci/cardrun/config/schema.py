@@ -75,13 +75,17 @@ class JobSettings:
         (), values.job_paths, "Folders or files of cases. {backend} and {cards} expand."
     )
     case_cards: int | None = setting(
-        None, whole(1), "How many cards an unmarked case or a command gets. Default: all the job's."
+        None,
+        values.card_count,
+        "How many cards an unmarked case or a command gets. Default: all the job's.",
     )
-    unit_cards: int = setting(1, whole(1), "How many cards the unit job spreads its files over.")
+    unit_cards: int = setting(
+        1, values.card_count, "How many cards the unit job spreads its files over."
+    )
     bench: tuple[str, ...] = setting(
         (), values.job_paths, "Folders or files of microbenchmarks. {backend} expands."
     )
-    bench_cards: int = setting(1, whole(1), "How many cards the microbenchmarks get.")
+    bench_cards: int = setting(1, values.card_count, "How many cards the microbenchmarks get.")
     bench_threshold: float = setting(
         15.0, percent, "How many percent slower than its baseline, plus noise, a benchmark may be."
     )
@@ -96,12 +100,18 @@ class JobSettings:
         "Tests to skip, each with its reason.",
     )
     timeout: float = setting(1800.0, seconds, "Seconds for one test process.")
-    retries: int = setting(0, whole(0), "How many times a failed test runs again.")
-    shards: int = setting(1, whole(1), "Into how many shards workflows and submit split the job.")
+    retries: int = setting(
+        0, whole(0, values.MAX_RETRIES), "How many times a failed test runs again."
+    )
+    shards: int = setting(
+        1, whole(1, values.MAX_SHARDS), "Into how many shards workflows and submit split the job."
+    )
     fail_fast: bool = setting(False, flag, "Stop at the first failure.")
     allow_failure: bool = setting(False, flag, "Let the session pass even if the job fails.")
 
-    simulate: int = setting(0, whole(0), "Use this many simulated cards. 0 means real cards.")
+    simulate: int = setting(
+        0, whole(0, values.MAX_CARDS), "Use this many simulated cards. 0 means real cards."
+    )
     lease_timeout: float = setting(3600.0, seconds, "Seconds to wait for cards.")
     reset: bool = setting(False, flag, "Reset the leased cards before the tests.")
 
@@ -118,7 +128,9 @@ class BackendSettings:
     """Settings of a backend's table alone: its jobs, and what differs from the built-in vendor."""
 
     cards: tuple[int, ...] = setting(
-        (), list_of(whole(1)), "The card counts of the case jobs. Default: [1] if there are cases."
+        (),
+        list_of(values.card_count),
+        "The card counts of the case jobs. Default: [1] if there are cases.",
     )
     groups: tuple[tuple[int, ...], ...] = setting(
         (), list_of(values.card_group), "The cards that may work together, as in [[0, 1], [2, 3]]."

@@ -19,6 +19,11 @@ from cardrun.base.text import suggest
 T = TypeVar("T")
 JsonSchema = dict[str, Any]
 
+# cardrun makes something for each card, shard and retry, so a mistyped count could fill the memory.
+MAX_CARDS = 1024
+MAX_SHARDS = 1024
+MAX_RETRIES = 1000
+
 _PLACEHOLDERS = ("backend", "cards")
 _CARDRUN_BY_NAME = re.compile(
     r"""cardrun
@@ -70,13 +75,21 @@ def flag(value: object) -> bool:
     return value
 
 
-def whole(minimum: int) -> ValueType[int]:
+def whole(minimum: int, maximum: int | None = None) -> ValueType[int]:
     def check(value: object) -> int:
         if not _is_integer(value) or value < minimum:
             raise ValueError(f"a whole number, {minimum} or more")
+        if maximum is not None and value > maximum:
+            raise ValueError(f"a whole number from {minimum} to {maximum}")
         return value
 
-    return ValueType(check, {"type": "integer", "minimum": minimum})
+    json_schema: JsonSchema = {"type": "integer", "minimum": minimum}
+    if maximum is not None:
+        json_schema["maximum"] = maximum
+    return ValueType(check, json_schema)
+
+
+card_count = whole(1, MAX_CARDS)
 
 
 @_value_type({"type": "number", "exclusiveMinimum": 0})

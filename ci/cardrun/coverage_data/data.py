@@ -5,6 +5,7 @@ import re
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import cast
 
@@ -52,24 +53,40 @@ def read_journals(folder: Path) -> Measurements:
 
 
 def _read_journal(path: Path, into: Measurements) -> None:
-    for text in path.read_bytes().splitlines():
-        try:
-            kind, context, files = cast(JournalLine, json.loads(text))
-        except ValueError:
-            continue  # The process was killed while it wrote this line.
+    with path.open("rb") as journal:
+        for text in journal:
+            # A kill may have torn the line, or a test may have written to our descriptor.
+            with suppress(ValueError, TypeError, AttributeError, RecursionError):
+                into.merge(_parse_journal_line(text))
 
-        into.files.update(files)
-        for file, values in files.items():
-            key = (file, context)
-            if kind == "tracers":
-                into.tracers[file] = cast(str, values)
-            elif kind == "lines":
-                lines = cast("list[int]", values)
-                into.lines[key] = into.lines.get(key, 0) | to_bits(lines)
-            else:
-                pairs = cast("list[tuple[int, int]]", values)
-                arcs = into.arcs.setdefault(key, set())
-                arcs.update(start * ARC_BASE + end for start, end in pairs)
+
+def _parse_journal_line(text: bytes) -> Measurements:
+    """Raise if any part of the line has the wrong shape, so that none of it counts."""
+    kind, context, files = cast(JournalLine, json.loads(text))
+    if not isinstance(context, str):
+        raise TypeError("the context is no text")
+
+    line = Measurements(files=set(files))
+    for file, values in files.items():
+        if kind == "tracers" and isinstance(values, str):
+            line.tracers[file] = values
+        elif kind == "lines":
+            numbers = cast("list[int]", values)
+            _check_line_numbers(numbers)
+            line.lines[file, context] = to_bits(numbers)
+        elif kind == "arcs":
+            pairs = cast("list[tuple[int, int]]", values)
+            _check_line_numbers(list(chain.from_iterable(pairs)))
+            line.arcs[file, context] = {start * ARC_BASE + end for start, end in pairs}
+        else:
+            raise ValueError("the line is of an unknown kind")
+    return line
+
+
+def _check_line_numbers(numbers: list[int]) -> None:
+    # A sum is an integer only if all of its terms are, and it is faster than a test of each.
+    if not isinstance(sum(numbers), int) or max(numbers, default=0) >= ARC_BASE:
+        raise ValueError("these are no line numbers")
 
 
 def has_data_signature(head: bytes) -> bool:

@@ -15,6 +15,7 @@ from typing import Any
 from coverage import Coverage, CoverageException
 
 from cardrun.base.errors import UsageError
+from cardrun.guest.coverage_settings import explain_decode_error
 from cardrun.model.manifests import Manifest
 from cardrun.source.files import content_id
 
@@ -119,6 +120,11 @@ def read_coverage_config(folder: Path) -> CoverageConfig:
             plugins = [plugin for plugin in listed_plugins if _is_installed(plugin)]
             coverage.set_option("run:plugins", plugins)
             coverage.get_exclude_list()  # This loads the plugins, which may change settings.
+        except UnicodeDecodeError as error:
+            problem = explain_decode_error(error, str(folder))
+            raise UsageError(
+                f"coverage.py cannot read its settings in {folder}. {problem}"
+            ) from error
         except (CoverageException, ValueError) as error:
             raise UsageError(f"The coverage.py settings in {folder} are wrong: {error}") from error
 

@@ -114,7 +114,13 @@ def _start_coverage(job: JobDescription, data_folder: str) -> coverage.Coverage:
     """Start under the project's own settings, except for which files count and where data goes."""
     with _system_packages(), _inside(job["source_copy"]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cov = coverage.Coverage(data_suffix=True)
+        try:
+            cov = coverage.Coverage(data_suffix=True)
+        except UnicodeDecodeError as error:
+            # This is imported late, because every process of the job pays for an import.
+            from .coverage_settings import explain_decode_error
+
+            raise ValueError(explain_decode_error(error, job["source_copy"])) from error
         _override_settings(cov, job["include"], data_folder)
 
         # This loads the plugins, which may change settings again.

@@ -23,6 +23,7 @@ _FILE_CELL = re.compile(r'<td class="name[^"]*"><a href="(?P<url>[^"]+)">(?P<nam
 _HTML_TAG = re.compile(r"<[^>]+>")
 # The positions, in `table.HEADER`, of the columns that hold figures.
 _FIGURE_COLUMNS = (2, 3, 4)
+_MAX_DETAIL_LENGTH = 20_000
 
 
 def write_pages(summary: Summary, out: Path) -> None:
@@ -59,6 +60,7 @@ def _make_environment() -> Environment:
     environment.filters |= {
         "md": markdown_text,
         "first_line": first_line,
+        "cut_middle": _cut_middle,
         "format_lines": format_lines,
         "describe_counts": describe_counts,
         "data_status": _data_status,
@@ -78,6 +80,16 @@ def _make_environment() -> Environment:
 def _make_printable(value: object) -> object:
     # Markup is a subclass of str, and would be escaped again if it became a plain one.
     return printable(value) if type(value) is str else value
+
+
+def _cut_middle(detail: str) -> str:
+    """A failure's detail starts with its traceback and ends with its last output. Both stay."""
+    excess = len(detail) - _MAX_DETAIL_LENGTH
+    if excess <= 0:
+        return detail
+
+    half = _MAX_DETAIL_LENGTH // 2
+    return f"{detail[:half]}\n[{excess} characters are cut here.]\n{detail[-half:]}"
 
 
 def _file_links(index: Path) -> dict[str, str]:

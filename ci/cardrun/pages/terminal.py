@@ -49,6 +49,8 @@ def _print_diff(diff: DiffCoverage, console: Console) -> None:
     console.say(f"  against {diff.base}, at the merge base {diff.merge_base}")
     for file in list(diff.missing)[:_MAX_FILES]:
         console.say(f"  not covered in {file}: {format_lines(diff.missing[file])}")
+    if len(diff.missing) > _MAX_FILES:
+        console.say(f"  and in {plural(len(diff.missing) - _MAX_FILES, 'more file')}")
 
 
 def annotate_uncovered(summary: Summary, prefix: str, console: Console) -> None:

@@ -44,6 +44,8 @@ _ZIP_ENCRYPTED_FLAG = 1
 _TAR_SIGNATURE_OFFSET = 257
 _BYTE_ORDER_MARK_AND_SPACE = b"\xef\xbb\xbf \t\r\n"
 _DEFAULT_MODE = 0o644
+# Names, headers and links' targets are held in memory, so they have a limit of their own.
+_MAX_HEADER_MIB = 16
 _DAMAGE_ERRORS: tuple[Any, ...] = (
     OSError,
     EOFError,
@@ -222,10 +224,53 @@ class _StrictTarInfo(tarfile.TarInfo):
             raise EOFError(error) from error
 
 
+class _TarStream:
+    """Counts long names and pax headers, which tarfile reads into memory whatever their size."""
+
+    def __init__(self, stream: IO[bytes], budget: Budget) -> None:
+        self._stream = stream
+        self._budget = budget
+        # How much has been read for one member's headers. It is None while content is read.
+        self._header_size: int | None = None
+        self.seek = stream.seek
+        self.seekable = stream.seekable
+        self.tell = stream.tell
+
+    @contextmanager
+    def reading_headers(self) -> Iterator[None]:
+        self._header_size = 0
+        try:
+            yield
+        except (ValueError, RecursionError) as error:
+            raise EOFError(error) from error  # A number is malformed, or the headers never end.
+
+        # Every member has one block, which limits.members bounds.
+        self._budget.spend(max(0, self._header_size - tarfile.BLOCKSIZE - 1), members=0)
+        self._header_size = None
+
+    def read(self, size: int) -> bytes:
+        if self._header_size is not None:
+            self._header_size += size
+            if size < 0 or self._header_size > _MAX_HEADER_MIB * BYTES_PER_MIB:
+                self._budget.spend(max(0, self._header_size), members=0)
+                raise Unavailable(f"a member's name and headers exceed {_MAX_HEADER_MIB} MiB")
+        return self._stream.read(size)
+
+
 def _tar_members(stream: IO[bytes], budget: Budget) -> Iterator[Member]:
-    with tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictTarInfo) as tar:
-        while info := tar.next():
-            budget.spend(info.size)
+    counted: Any = _TarStream(stream, budget)
+    with counted.reading_headers():  # Opening reads those of the first member.
+        tar: Any = tarfile.open(fileobj=counted, mode="r:", tarinfo=_StrictTarInfo)  # noqa: SIM115
+
+    with tar:
+        while True:
+            with counted.reading_headers():
+                info = tar.next()
+            if info is None:
+                break
+
+            tar.members.clear()  # tarfile would keep every member's headers.
+            budget.spend(max(0, info.size))
             name = _safe_name(info.name)
 
             if info.isreg():
@@ -259,6 +304,8 @@ def _zip_members(file: IO[bytes], budget: Budget) -> Iterator[Member]:
             if path.endswith("/"):
                 yield Member(name, kind="folder")
             elif stat.S_ISLNK(mode):
+                if info.file_size > _MAX_HEADER_MIB * BYTES_PER_MIB:
+                    raise Unavailable(f"the target of its link {name} is too long")
                 yield Member(name, kind="symlink", target=os.fsdecode(archive.read(info)))
             else:
                 # A zip has local times, and -1 leaves daylight saving time to the system.

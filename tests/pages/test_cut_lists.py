@@ -1,0 +1,32 @@
+"""Whatever a page cuts short, it says so."""
+
+from cardrun.base.text import markdown_text
+from cardrun.coverage_data.figures import DiffCoverage
+from cardrun.pages.render import write_pages
+from cardrun.pages.summary import Summary
+
+
+def markdown_of(summary, folder):
+    write_pages(summary, folder)
+    return (folder / "summary.md").read_text()
+
+
+def test_a_cut_list_of_errors_says_how_many_are_left(tmp_path):
+    summary = Summary([], faults=["wrong"] * 23)
+
+    assert "3 more errors are in index.html" in markdown_of(summary, tmp_path)
+
+
+def test_the_cut_rows_of_a_changed_file_are_counted(tmp_path):
+    lines = list(range(1, 11))
+    summary = Summary(
+        [],
+        diff=DiffCoverage("main", "0" * 40, changed={"a.py": lines}, missing={}),
+        by_job={"a.py": {f"job{line}": 1 << line for line in lines}},
+    )
+
+    assert "2 more rows are in index.html" in markdown_of(summary, tmp_path)
+
+
+def test_a_cut_cell_says_so():
+    assert markdown_text("1, " * 500).endswith("(cut)")
