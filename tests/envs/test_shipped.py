@@ -1,3 +1,6 @@
+import cProfile
+import pstats
+
 import pytest
 
 from cardrun.envs.links import link_to_wheel
@@ -60,3 +63,19 @@ def test_linking_never_writes_through_a_link_out_of_the_copy(tmp_path):
 
     assert (tmp_path / "s/pkg/_c.so").resolve() == tmp_path / "site/pkg/_c.so"
     assert (outside / "m.json").read_text() == "precious"
+
+
+@pytest.mark.parametrize("layout", ["pkg/sub{}", "top{}"])
+def test_matching_grows_in_step_with_the_packages(tmp_path, layout):
+    def calls_for(count):
+        files = {f"{layout.format(number)}/__init__.py": "# Licence" for number in range(count)}
+        site = Project(tmp_path / f"site{count}").write(files).root
+        # Half of the wheel's packages are generated, and so have only namesakes in the source.
+        source = {f"src/{name}": files[name] for name in list(files)[::2]}
+        root = Project(tmp_path / f"source{count}").write(source).root
+
+        with cProfile.Profile() as profile:
+            match_wheel(site, list(files), root, list(source), PytestSettings())
+        return pstats.Stats(profile).total_calls
+
+    assert calls_for(400) < 5 * calls_for(100)

@@ -36,6 +36,13 @@ def is_within(path: str, folder: str) -> bool:
     return folder in (".", path) or path.startswith(folder + "/")
 
 
+def parent_folders(path: str) -> Iterator[str]:
+    """The folders above a normalised, relative path, from the nearest one to "."."""
+    while path := path.rpartition("/")[0]:
+        yield path
+    yield "."
+
+
 def make_ignored(folder: Path) -> Path:
     """Make a folder that ignores itself in git, and so stays out of the archive."""
     folder.mkdir(parents=True, exist_ok=True)

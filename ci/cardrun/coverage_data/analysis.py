@@ -14,7 +14,12 @@ from cardrun.base.console import Console
 from cardrun.base.debug import log
 from cardrun.coverage_data.project import Project
 from cardrun.coverage_data.statements import logical_lines
-from cardrun.coverage_data.worker_coverage import current_coverage, load_coverage, private_api
+from cardrun.coverage_data.worker_coverage import (
+    MergedData,
+    current_coverage,
+    load_coverage,
+    private_api,
+)
 from cardrun.coverage_data.workers import task_count, worker_pool
 
 _MAX_FILES_PER_TASK = 8
@@ -42,13 +47,13 @@ class Analysis:
 
 
 def analyse(
-    project: Project, data_file: Path, files: Sequence[str], console: Console, *, cache: bool
+    project: Project, data: MergedData, files: Sequence[str], console: Console, *, cache: bool
 ) -> Analysis:
     """Analyse the files. With `cache`, keep what makes `write_formats` faster."""
     log.debug("The report uses coverage.py's %s API.", "private" if private_api() else "public")
 
     batches = _batches(project, files)
-    prepare = partial(load_coverage, project, data_file, {})
+    prepare = partial(load_coverage, project, data, {})
     analysed: dict[str, FileAnalysis] = {}
     errors: dict[str, str] = {}
 

@@ -1,7 +1,7 @@
 """Checking each input's data against the project's source, and merging the data that fits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from cardrun.base.errors import Unavailable
@@ -12,7 +12,7 @@ from cardrun.coverage_data.measurements import Measurements, to_bits
 from cardrun.coverage_data.paths import map_paths
 from cardrun.coverage_data.project import PYTHON_SUFFIXES, Project
 from cardrun.model.codec import Word
-from cardrun.model.manifests import Bundle
+from cardrun.model.manifests import Bundle, TracedFile
 from cardrun.model.results import JobResult, Status
 
 
@@ -43,6 +43,8 @@ class Input:
     unmapped_paths: set[str] = field(default_factory=set)
     # The files in which it ran blank lines, which suggests that it measured other source.
     files_with_blank_lines_run: list[str] = field(default_factory=list)
+    # The files of plugins that the build has changed, so that their lines are not the source's.
+    rewritten_files: set[str] = field(default_factory=set)
 
     @property
     def job(self) -> str:
@@ -65,6 +67,8 @@ class Merger:
 
     def __init__(self, project: Project) -> None:
         self.measurements = Measurements()
+        # What the jobs' coverage.py plugins said about their files, whether or not these ran.
+        self.traced: dict[str, TracedFile] = {}
         self._project = project
         # Many inputs name the same files, and each is read only once.
         self._hash = cache(self._read_hash)
@@ -99,8 +103,11 @@ class Merger:
         """Check the data, note in `item` what it holds, and merge it."""
         names = self._project_files(original, item.bundle)
         item.unmapped_paths = _unmapped_paths(original, names)
+
+        traced = self._traced_files(item)
+        names = {path: file for path, file in names.items() if file not in item.rewritten_files}
         data = original.renamed(names)
-        self._check_plugins(data)
+        self._check_plugins(data, traced)
 
         executed = dict.fromkeys(data.files, 0) | data.executed()
         if not item.bundle:
@@ -120,6 +127,25 @@ class Merger:
         # An entry with no lines would make the whole report drop its branches.
         data.lines = {key: lines for key, lines in data.lines.items() if lines}
         self.measurements.merge(data)
+        for file, record in traced.items():
+            self.traced[file] = _joined(self.traced.get(file, record), record)
+
+    def _traced_files(self, item: Input) -> dict[str, TracedFile]:
+        """The bundle's records that fit the source. Others go into `item.rewritten_files`."""
+        bundle = item.bundle
+        if not bundle:
+            return {}
+
+        traced = {}
+        for path, record in sorted(bundle.traced.items()):
+            file = self._project.real_file(path)
+            if file in self._project.file_set and self._hash(file) == record.hash:
+                traced[file] = record
+            elif bundle.content_id == self._project.content_id:
+                item.rewritten_files.add(file)
+            else:
+                raise _other_source_error([file])
+        return traced
 
     def _project_files(self, data: Measurements, bundle: Bundle | None) -> dict[str, str]:
         """The project's file for each measured path that can be reported on."""
@@ -133,8 +159,8 @@ class Merger:
         for path, file in candidates.items():
             # Template engines compile under the template's name, which only a plugin can analyse.
             can_be_analysed = _may_be_python(file) or path in data.tracers
-            if can_be_analysed and file in self._project.file_set:
-                names[path] = file
+            if can_be_analysed and file in self._project.all_paths:
+                names[path] = self._project.real_file(file)
         return names
 
     def _check_hashes(self, bundle: Bundle) -> None:
@@ -144,16 +170,16 @@ class Merger:
                 changed.append(file)
 
         if changed:
-            raise Unavailable(
-                f"it was measured on other source: {first_few(changed, 10)} changed since. "
-                "Run the job again, or report on its source with --archive-url"
-            )
+            raise _other_source_error(changed)
 
-    def _check_plugins(self, data: Measurements) -> None:
+    def _check_plugins(self, data: Measurements, traced: Mapping[str, TracedFile]) -> None:
+        """The report needs a plugin for each of its files that the job has no record of."""
+        needed = {tracer for file, tracer in data.tracers.items() if file not in traced}
+
         # A tracer's name is that of a class, in or below the plugin's module.
         prefixes = tuple(f"{plugin}." for plugin in self._project.config.plugins)
 
-        for tracer in sorted(set(data.tracers.values())):
+        for tracer in sorted(needed):
             if not f"{tracer}.".startswith(prefixes):
                 raise Unavailable(
                     f"it was measured with the coverage.py plugin {tracer}. Install that beside "
@@ -188,6 +214,22 @@ class Merger:
         lines = self._project.read(file).splitlines()
         blank = [number for number, line in enumerate(lines, start=1) if not line.strip()]
         return _FileLines(count=len(lines), blank=to_bits(blank))
+
+
+def _other_source_error(changed: list[str]) -> Unavailable:
+    return Unavailable(
+        f"it was measured on other source: {first_few(changed, 10)} changed since. "
+        "Run the job again, or report on its source with --archive-url"
+    )
+
+
+def _joined(first: TracedFile, second: TracedFile) -> TracedFile:
+    """The builds of two backends may compile different lines of one file."""
+    return replace(
+        first,
+        statements=sorted({*first.statements, *second.statements}),
+        excluded=sorted({*first.excluded, *second.excluded}),
+    )
 
 
 def _may_be_python(file: str) -> bool:

@@ -108,7 +108,7 @@ def _explicit_file(path: str, aliases: Sequence[_Alias], project: Project) -> st
 
     for spelling in spellings:
         file = posixpath.normpath(spelling)
-        if file in project.file_set:
+        if file in project.all_paths:
             return file
     return None
 
@@ -124,7 +124,7 @@ def _candidates(path: str, measured: set[str], project: Project) -> Iterator[_Ca
 
         for project_root in project.import_roots.get(import_path, ()):
             # What was a package where it was measured must be a package in the project too.
-            if not is_package or project_root + init_file in project.file_set:
+            if not is_package or project_root + init_file in project.all_paths:
                 yield _Candidate(measured_root, project_root, import_path)
 
         # Below a package there is no root: someone's other/utils.py is not our utils.py.
@@ -192,7 +192,11 @@ def _best_file(
         return candidate.has_folder, votes[candidate.roots], is_main_code, is_in_build_dir
 
     best_rank = max(rank(candidate) for candidate in candidates)
-    best = {candidate.file: candidate for candidate in candidates if rank(candidate) == best_rank}
+    best = {}
+    for candidate in candidates:
+        if rank(candidate) == best_rank:
+            best[project.real_file(candidate.file)] = candidate
+
     files = sorted(best)
     if len(files) == 1:
         return files[0]

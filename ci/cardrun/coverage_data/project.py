@@ -18,8 +18,10 @@ from cardrun.base.errors import UsageError
 from cardrun.guest.coverage_settings import explain_decode_error
 from cardrun.model.manifests import Manifest
 from cardrun.source.files import content_id
+from cardrun.source.link_targets import link_targets
 
 PYTHON_SUFFIXES = (".py", ".pyw")
+_BUILD_FILES = ("pyproject.toml", "setup.py")
 # The usual names of folders from which a project's own code is not imported.
 AUXILIARY_FOLDERS = frozenset(
     {
@@ -78,6 +80,19 @@ class Project:
         return frozenset(self.files)
 
     @cached_property
+    def links(self) -> dict[str, str]:
+        """The real file for each path that leads to one through a link."""
+        return link_targets(self.folder, self.files)
+
+    @cached_property
+    def all_paths(self) -> frozenset[str]:
+        """Its files, and the paths by which links lead to them."""
+        return self.file_set.union(self.links)
+
+    def real_file(self, path: str) -> str:
+        return self.links.get(path, path)
+
+    @cached_property
     def modules(self) -> list[str]:
         """Its Python files. Links are left out, since each would count its target twice."""
         modules = []
@@ -92,9 +107,15 @@ class Project:
         """The folders from which each path could be imported: "pkg/a.py" from ["src/"]."""
         build = "" if self.build_dir == "." else f"{self.build_dir}/"
         usual_roots = {"", "src/", "lib/", "python/", build, f"{build}src/"}
+        for file in self.files:
+            *folders, name = file.split("/")
+            # The project may hold further packages, each in a folder with its own build.
+            if name in _BUILD_FILES and AUXILIARY_FOLDERS.isdisjoint(folders):
+                folder = file.removesuffix(name)
+                usual_roots |= {folder, f"{folder}src/"}
 
         roots = defaultdict(list)
-        for file in self.files:
+        for file in sorted(self.all_paths):
             root = ""
             for part in file.split("/"):
                 import_path = file.removeprefix(root)
@@ -103,7 +124,7 @@ class Project:
                     roots[import_path].append(root)
 
                 root += f"{part}/"
-                if f"{root}__init__.py" in self.file_set:
+                if f"{root}__init__.py" in self.all_paths:
                     break  # A package, or a folder in one, is no import root.
 
         return dict(roots)

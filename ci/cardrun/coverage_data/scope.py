@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from cardrun.base.files import is_within
+from cardrun.base.files import parent_folders
 from cardrun.base.text import first_few
 from cardrun.config.schema import BackendSettings
 from cardrun.coverage_data.globs import compile_patterns, select_files
@@ -32,28 +32,37 @@ def counted_files(
     from_plain: set[str],
     diff_include: Sequence[str],
     note: Callable[[str], None],
+    other_files: Collection[str] = (),
+    traced: Collection[str] = (),
 ) -> set[str]:
     """Choose the files, given the wheel's packages and the files in bundles and in plain data.
 
     A job measures all of the project and leaves the choice to the report. Whoever measured plain
-    data has already chosen, so its files always count.
+    data has already chosen, so its files always count. `other_files` count beside the packages, and
+    `traced` are the files that coverage.py's plugins know, whether or not they ran.
     """
     measured = from_bundles | from_plain
     code = measured.union(project.modules)
     source_paths = _source_paths(project, note)
 
     files = set(from_plain)
-    for path in source_paths or packages:
-        files |= _files_below(path, code, measured)
+    if source_paths:
+        # As in coverage.py, a plugin's file that never ran counts only under a `source`.
+        files |= _files_below(source_paths, code.union(traced), measured, project)
+    else:
+        files |= _files_below(packages, code, measured, project)
+        for path in other_files:
+            file = project.real_file(path)
+            if file in code and not is_test_code(file, project.read):
+                files.add(file)
 
-    if not source_paths:
         files |= _code_beside(from_plain, project)
         if not packages:
             files |= {file for file in from_bundles if not is_test_code(file, project.read)}
 
     for pattern in diff_include:
         # The gate could never fail on a pattern none of whose files count.
-        matching = select_files([pattern], code)
+        matching = select_files([pattern], code.union(traced))
         if files.isdisjoint(matching):
             files |= matching
 
@@ -102,7 +111,12 @@ def _source_paths(project: Project, note: Callable[[str], None]) -> list[str]:
     """The folders and modules that coverage.py's `source` and `source_pkgs` name."""
     paths_by_entry = {}
     for entry in project.config.source:
-        paths_by_entry[entry] = _find_folders(entry, project) or _find_packages(entry, project)
+        paths_by_entry[entry] = (
+            _find_folders(entry, project.modules, project)
+            or _find_packages(entry, project)
+            # A folder may hold only links, or only the files of a plugin.
+            or _find_folders(entry, project.all_paths, project)
+        )
     for entry in project.config.source_packages:
         paths_by_entry[entry] = _find_packages(entry, project)
 
@@ -116,15 +130,15 @@ def _source_paths(project: Project, note: Callable[[str], None]) -> list[str]:
     return source_paths
 
 
-def _find_folders(entry: str, project: Project) -> list[str]:
+def _find_folders(entry: str, files: Collection[str], project: Project) -> list[str]:
     absolute = posixpath.normpath(posixpath.join(project.checkout, entry))
     if absolute == str(project.checkout):
         return ["."]
 
     path = absolute.removeprefix(f"{project.checkout}/")
     if "*" in path:
-        return sorted(select_files([f"./{path}"], project.modules))
-    if any(file.startswith(f"{path}/") for file in project.modules):
+        return sorted(select_files([f"./{path}"], files))
+    if any(file.startswith(f"{path}/") for file in files):
         return [path]
     return []
 
@@ -136,7 +150,7 @@ def _find_packages(entry: str, project: Project) -> list[str]:
 
     paths: set[str] = set()
     for import_path, roots in project.import_roots.items():
-        if import_path == f"{name}.py":
+        if import_path in (f"{name}.py", f"{name}.pyx"):
             paths.update(root + import_path for root in roots)
         elif import_path.startswith(f"{name}/") and import_path.endswith(".py"):
             paths.update(root + name for root in roots)
@@ -146,10 +160,24 @@ def _find_packages(entry: str, project: Project) -> list[str]:
     return sorted(main_paths or paths)
 
 
-def _files_below(path: str, code: set[str], measured: set[str]) -> set[str]:
-    if path != ".":
-        return {file for file in code if is_within(file, path)}
+def _files_below(
+    paths: Collection[str], code: set[str], measured: set[str], project: Project
+) -> set[str]:
+    """The code at or below the paths, and the code that links there lead to."""
+    tops = set(paths) - {"."}
 
+    files = set()
+    for path in code.union(project.links):
+        file = project.real_file(path)
+        if file in code and (path in tops or tops.intersection(parent_folders(path))):
+            files.add(file)
+
+    if "." in paths:
+        files |= _whole_project(code, measured)
+    return files
+
+
+def _whole_project(code: set[str], measured: set[str]) -> set[str]:
     # In the whole project, files in folders such as docs/ count only if they were measured.
     files = set()
     for file in code:

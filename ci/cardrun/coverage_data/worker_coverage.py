@@ -7,15 +7,27 @@ import os
 import sys
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from coverage import Coverage
 
+from cardrun.coverage_data import recorded_plugin
 from cardrun.coverage_data.project import Project
+from cardrun.model.manifests import TracedFile
 
 _coverage: Any = None
+
+
+@dataclass(frozen=True)
+class MergedData:
+    """What the workers read."""
+
+    file: Path
+    # The files that the data file gives to `recorded_plugin`, with what it is to say about them.
+    traced: Mapping[str, TracedFile]
 
 
 def private_api() -> ModuleType | None:
@@ -27,7 +39,7 @@ def private_api() -> ModuleType | None:
     return internals if internals.is_usable() else None
 
 
-def load_coverage(project: Project, data_file: Path, cache: Mapping[str, object]) -> None:
+def load_coverage(project: Project, data: MergedData, cache: Mapping[str, object]) -> None:
     """Prepare this worker. `cache` holds the analyses of files that need not be parsed again."""
     global _coverage
 
@@ -37,11 +49,12 @@ def load_coverage(project: Project, data_file: Path, cache: Mapping[str, object]
 
     internals = private_api()
     if internals:
-        _coverage = internals.CachingCoverage(data_file, cache)
+        _coverage = internals.CachingCoverage(data.file, cache)
     else:
-        _coverage = Coverage(data_file=data_file)
+        _coverage = Coverage(data_file=data.file)
 
-    _coverage.set_option("run:plugins", project.config.plugins)
+    _coverage.set_option("run:plugins", [*project.config.plugins, recorded_plugin.__name__])
+    _coverage.set_option(f"{recorded_plugin.__name__}:files", data.traced)
     _coverage.set_option("run:relative_files", True)
     _coverage.load()
 

@@ -13,7 +13,12 @@ from cardrun.base.errors import UsageError
 from cardrun.coverage_data.analysis import FileAnalysis
 from cardrun.coverage_data.formats import FORMATS
 from cardrun.coverage_data.project import Project
-from cardrun.coverage_data.worker_coverage import current_coverage, load_coverage, private_api
+from cardrun.coverage_data.worker_coverage import (
+    MergedData,
+    current_coverage,
+    load_coverage,
+    private_api,
+)
 from cardrun.coverage_data.workers import task_count, worker_pool
 
 
@@ -26,7 +31,7 @@ class _Task:
 
 def write_formats(
     project: Project,
-    data_file: Path,
+    data: MergedData,
     analysed: Mapping[str, FileAnalysis],
     console: Console,
     *,
@@ -38,7 +43,7 @@ def write_formats(
     files = list(analysed)
     tasks = _plan_tasks(formats, files)
     cache = {file: analysis.cached for file, analysis in analysed.items()}
-    prepare = partial(load_coverage, project, data_file, cache)
+    prepare = partial(load_coverage, project, data, cache)
 
     with worker_pool(len(tasks), prepare) as pool, console.progress("writing") as show_progress:
         futures = [pool.submit(_write, task, files, out, title_suffix) for task in tasks]

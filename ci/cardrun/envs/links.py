@@ -6,6 +6,9 @@ from pathlib import Path
 
 from cardrun.envs.shipped import Shipped
 
+# These stay in the copy, because Cython's coverage.py plugin looks for its C files beside them.
+CYTHON_SUFFIXES = (".pyx", ".pxd", ".pxi")
+
 
 def link_to_wheel(shipped: Shipped, site_packages: Path, names: Sequence[str], copy: Path) -> None:
     """Turn each shipped file into a link, so that a path into the copy leads to the wheel too."""
@@ -13,7 +16,7 @@ def link_to_wheel(shipped: Shipped, site_packages: Path, names: Sequence[str], c
 
     for name in names:
         file = shipped.file_for(name)
-        if file is None:
+        if file is None or (file.endswith(CYTHON_SUFFIXES) and (copy / file).exists()):
             continue
 
         link = copy / file
@@ -37,7 +40,7 @@ def remove_unshipped_data(shipped: Shipped, files: Sequence[str], copy: Path) ->
     test_folders = _folders_with_test_data(shipped)
 
     for file in files:
-        is_package_data = file.startswith(packages) and not file.endswith(".py")
+        is_package_data = file.startswith(packages) and not file.endswith((".py", *CYTHON_SUFFIXES))
         is_shipped = (copy / file).is_symlink()
         if is_package_data and not is_shipped and not file.startswith(test_folders):
             (copy / file).unlink()

@@ -5,13 +5,14 @@ They are matched by name and content, so that any layout and any renamed folder 
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cardrun.base.files import is_within
-from cardrun.base.hashing import source_hash
+from cardrun.base.files import is_within, parent_folders
+from cardrun.envs.matching import OriginMatcher, place_in_project
+from cardrun.envs.sibling_origins import SiblingOrigins, match_siblings
 from cardrun.suite.discovery import PytestSettings, is_test_inside_package
 
 # Wheels ship these by accident. They are never the code under test.
@@ -36,10 +37,20 @@ class Shipped:
     generated: list[str]
     # Tests inside the packages, by module name. They and their data come from the source.
     inner_tests: dict[str, str]
+    # The project's other packages that are installed beside the wheel.
+    siblings: SiblingOrigins
 
     def file_for(self, name: str) -> str | None:
         """Where a file of the wheel is, or would be, in the project."""
-        return self.origins.get(name) or _place_in_project(name, self.packages)
+        return self.origins.get(name) or place_in_project(name, self.packages)
+
+    def sibling_files(self, files: Collection[str]) -> set[str]:
+        """Those of the project's files that belong to one of its other installed packages."""
+        folders = set(self.siblings.folders)
+        copied = set(self.siblings.files.values())
+        return {
+            file for file in files if file in copied or folders.intersection(parent_folders(file))
+        }
 
     def forgotten_packages(
         self, files_run: Collection[str], test_paths: Sequence[str]
@@ -48,6 +59,8 @@ class Shipped:
         shipped = set(self.packages.values())
         roots = {posixpath.dirname(package) for package in shipped}
 
+        in_siblings = {posixpath.dirname(file) for file in self.sibling_files(files_run)}
+
         forgotten = []
         for file in sorted(files_run):
             package, file_name = posixpath.split(file)
@@ -55,8 +68,9 @@ class Shipped:
             if not package or file_name != "__init__.py" or package in shipped:
                 continue
 
-            holds_tests = any(is_within(path, package) for path in test_paths)
-            if root in roots and "test" not in package_name and not holds_tests:
+            if root not in roots or "test" in package_name or package in in_siblings:
+                continue
+            if not any(is_within(path, package) for path in test_paths):
                 forgotten.append(package)
         return forgotten
 
@@ -73,7 +87,7 @@ def match_wheel(
     """`names` are installed in `site_packages`, and `files` are in `project`."""
     code = [name for name in names if name.endswith((".py", ".so")) and _top_level_name(name)]
     modules = [name for name in code if name.endswith(".py")]
-    matcher = _Matcher(site_packages, project, files)
+    matcher = OriginMatcher(site_packages, project, files)
 
     packages = matcher.find_packages(modules)
     origins = matcher.find_origins(modules, packages)
@@ -95,96 +109,8 @@ def match_wheel(
         rewritten=rewritten,
         generated=generated,
         inner_tests=_inner_tests(packages, files, origins.values(), pytest_settings, test_paths),
+        siblings=match_siblings(site_packages, project, list(files)),
     )
-
-
-class _Matcher:
-    def __init__(self, site_packages: Path, project: Path, files: Sequence[str]) -> None:
-        self._site_packages = site_packages
-        self._project = project
-        self._files = set(files)
-        self._hashes: dict[Path, str | None] = {}
-
-        # Each file under every ending of its path: "a.py", "pkg/a.py" and "src/pkg/a.py".
-        self._files_ending_in: dict[str, list[str]] = defaultdict(list)
-        for file in files:
-            if file.endswith(".py"):
-                parts = file.split("/")
-                for start in range(len(parts)):
-                    self._files_ending_in["/".join(parts[start:])].append(file)
-
-    def find_packages(self, modules: Sequence[str]) -> dict[str, str]:
-        by_entry = defaultdict(list)
-        for name in modules:
-            by_entry[name.partition("/")[0]].append(name)
-
-        packages = {}
-        for entry in sorted(by_entry):
-            if place := self._find_package(entry, by_entry[entry]):
-                packages[entry] = place
-        return packages
-
-    def find_origins(self, modules: Sequence[str], packages: dict[str, str]) -> dict[str, str]:
-        origins = {}
-        for name in modules:
-            expected = _place_in_project(name, packages)
-            if expected and expected in self._files:
-                origins[name] = expected
-                continue
-
-            namesakes = self._files_ending_in[posixpath.basename(name)]
-            copies = [file for file in namesakes if self._is_evidence(name, file)]
-            if len(copies) == 1:
-                origins[name] = copies[0]
-        return origins
-
-    def is_identical(self, name: str, file: str) -> bool:
-        return self._hash(self._site_packages / name) == self._hash(self._project / file)
-
-    def _find_package(self, entry: str, names: Sequence[str]) -> str | None:
-        """The folder or module of the project that holds most of a top-level entry's files."""
-        is_folder = not entry.endswith(".py")
-        same_name: Counter[str] = Counter()
-        same_content: Counter[str] = Counter()
-        for name in names:
-            inner_path = name.partition("/")[2] if is_folder else name
-            for file in self._files_ending_in[inner_path]:
-                place = posixpath.normpath(file.removesuffix(inner_path)) if is_folder else file
-                same_name[place] += 1
-                if self._is_evidence(name, file):
-                    same_content[place] += 1
-
-        def is_likely(place: str) -> bool:
-            if same_content[place]:
-                return True
-            # A module's name, such as version.py, says too little if several files have it.
-            return posixpath.basename(place) == entry and (is_folder or len(same_name) == 1)
-
-        def rank(place: str) -> tuple[object, ...]:
-            *parents, own_name = place.split("/")
-            is_build_output = "build" in parents or "dist" in parents
-            return (
-                not is_build_output,
-                same_content[place],
-                own_name == entry,
-                same_name[place],
-                -len(place),
-            )
-
-        likely = [place for place in sorted(same_name) if is_likely(place)]
-        return max(likely, key=rank, default=None)
-
-    def _is_evidence(self, name: str, file: str) -> bool:
-        """Whether the two have the same content. Empty files are all alike, and prove nothing."""
-        return self._hash(self._site_packages / name) != _EMPTY and self.is_identical(name, file)
-
-    def _hash(self, path: Path) -> str | None:
-        if path not in self._hashes:
-            self._hashes[path] = source_hash(path.read_bytes()) if path.is_file() else None
-        return self._hashes[path]
-
-
-_EMPTY = source_hash(b"")
 
 
 def _top_level_name(name: str) -> str:
@@ -194,13 +120,6 @@ def _top_level_name(name: str) -> str:
     if not top.isidentifier() or top in _NOT_PACKAGES:
         return ""
     return top
-
-
-def _place_in_project(name: str, packages: dict[str, str]) -> str | None:
-    entry, _, inner_path = name.partition("/")
-    if entry not in packages:
-        return None
-    return posixpath.normpath(posixpath.join(packages[entry], inner_path))
 
 
 def _differ_only_in_version(source: Path, built: Path) -> bool:
@@ -233,18 +152,23 @@ def _inner_tests(
             shipped_paths.add(path)
             path = posixpath.dirname(path)
 
+    listed_tests = set(test_paths)
+
     def is_test(path: str) -> bool:
         is_shipped = path in shipped_paths
-        if path in test_paths and not is_shipped:
+        if path in listed_tests and not is_shipped:
             return True
         return is_test_inside_package(path, pytest_settings, is_shipped=is_shipped)
 
+    modules_below = defaultdict(list)
+    for file in files:
+        if file.endswith(".py"):
+            for folder in parent_folders(file):
+                modules_below[folder].append(file)
+
     tests = {}
     for entry, folder in packages.items():
-        for file in files:
-            if file == folder or not file.endswith(".py") or not is_within(file, folder):
-                continue
-
+        for file in modules_below[folder]:
             module = entry
             path = "" if folder == "." else folder
             for part in file.removeprefix(f"{folder}/").split("/"):

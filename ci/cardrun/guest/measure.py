@@ -16,7 +16,7 @@ from typing import Any
 import coverage
 
 from .journal import attach_journal
-from .protocol import JobDescription
+from .protocol import PLUGINS_MARK, JobDescription
 from .sigterm import SigtermGuard
 from .wrapping import call_first, wrap
 
@@ -126,6 +126,9 @@ def _start_coverage(job: JobDescription, data_folder: str) -> coverage.Coverage:
         # This loads the plugins, which may change settings again.
         cov.get_exclude_list()
         _override_settings(cov, job["include"], data_folder)
+
+        if cov.get_option("run:plugins"):
+            os.close(os.open(os.path.join(data_folder, PLUGINS_MARK), os.O_CREAT, 0o644))
 
         cov.start()
     return cov

@@ -10,6 +10,14 @@ JOB_FILE = "cardrun-job.json"
 PLAN_OPTION = "--cardrun-plan"
 
 
+class PluginAnswer(TypedDict):
+    """What a coverage.py plugin says about one of its files."""
+
+    plugin: str
+    statements: list[int]
+    excluded: list[int]
+
+
 class JobDescription(TypedDict):
     """What every Python process of a job needs to know. All paths are absolute."""
 
@@ -128,6 +136,8 @@ Event = ImportEvent | CollectedEvent | StartedEvent | ReportEvent | ExcludedEven
 # line numbers, the arcs, or the name of the plugin that traced the file.
 JournalKind = Literal["lines", "arcs", "tracers"]
 JournalLine = tuple[JournalKind, str, dict[str, list[int] | list[tuple[int, int]] | str]]
+# A process leaves this file beside its journal if the project has coverage.py plugins.
+PLUGINS_MARK = "has-plugins"
 JOURNAL_SUFFIX = ".journal"
 
 # The properties in which a benchmark's test leaves its names and its figures.

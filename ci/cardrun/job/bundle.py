@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cardrun.base.files import atomic_write
 from cardrun.base.text import first_line
+from cardrun.job.measure import other_files
 from cardrun.job.progress import JobProgress
 from cardrun.job.verdict import Verdict
 from cardrun.model.codec import dumps
@@ -115,4 +116,6 @@ def _bundle_record(progress: JobProgress, run: str, measured_files: Collection[s
         packages=sorted(shipped.packages.values()),
         changes=manifest.changes,
         generated=shipped.generated,
+        other_files=other_files(shipped, measured_files, progress.traced),
+        traced=progress.traced,
     )

@@ -4,18 +4,23 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from cardrun import guest
-from cardrun.base.files import is_within
+from cardrun.base.files import is_within, parent_folders
+from cardrun.base.hashing import source_hash
 from cardrun.base.text import first_few
 from cardrun.coverage_data.data import read_journals
-from cardrun.guest.protocol import JOB_FILE, PACKAGE, JobDescription
+from cardrun.envs.links import CYTHON_SUFFIXES
+from cardrun.envs.shipped import Shipped
+from cardrun.guest.protocol import JOB_FILE, PACKAGE, PLUGINS_MARK, JobDescription, PluginAnswer
 from cardrun.job.install import Installation
 from cardrun.job.progress import JobProgress
-from cardrun.model.manifests import BUNDLE_DATA
+from cardrun.model.manifests import BUNDLE_DATA, TracedFile
+from cardrun.process.run import Shell
+from cardrun.source.link_targets import real_path
 from cardrun.source.tree import SourceTree
 
 
@@ -86,6 +91,9 @@ def _include_patterns(installation: Installation, copy: Path, checkout: Path) ->
     for name in shipped.origins:
         if name.partition("/")[0] not in shipped.packages:
             paths.append(site_packages / name)
+    # A sibling may share a namespace with other packages, which `collect_coverage` leaves out.
+    sibling_entries = {name.partition("/")[0] for name in shipped.siblings.files}
+    paths += [site_packages / entry for entry in sorted(sibling_entries)]
     # The checkout's packages are measured only so that we learn if a process runs them.
     paths += [checkout / folder for folder in shipped.packages.values() if folder != "."]
 
@@ -95,6 +103,38 @@ def _include_patterns(installation: Installation, copy: Path, checkout: Path) ->
         pattern = re.sub(r"[][*]", "?", str(path))
         patterns.append(f"{pattern}/*" if path.is_dir() else pattern)
     return patterns
+
+
+def ask_plugins(progress: JobProgress, shell: Shell) -> None:
+    """Record the statements of the files that coverage.py's plugins trace, for the report."""
+    folder = progress.coverage_folder
+    installation = progress.installation
+    if not folder or not installation or not progress.tree or not (folder / PLUGINS_MARK).exists():
+        return
+
+    request_file = folder.with_name("plugin-request.json")
+    answer_file = folder.with_name("plugin-answers.json")
+    request_file.write_text(json.dumps(read_journals(folder).tracers))
+
+    result = shell.run(
+        installation.venv.python, "-m", f"{PACKAGE}.traced", request_file, answer_file
+    )
+    if not result.ok:
+        progress.warnings.append(
+            f"coverage.py's plugins could not analyse their files here. Log: {shell.log}"
+        )
+        return
+
+    answers: dict[str, PluginAnswer] = json.loads(answer_file.read_bytes())
+    for path, file in _project_paths(answers, installation, progress.tree).items():
+        if os.path.isfile(path):
+            answer = answers[path]
+            progress.traced[file] = TracedFile(
+                plugin=answer["plugin"],
+                hash=source_hash(Path(path).read_bytes()),
+                statements=answer["statements"],
+                excluded=answer["excluded"],
+            )
 
 
 def collect_coverage(progress: JobProgress, checkout: Path) -> set[str]:
@@ -108,12 +148,18 @@ def collect_coverage(progress: JobProgress, checkout: Path) -> set[str]:
     shipped_in_checkout = {str(checkout / file) for file in shipped.origins.values()}
     progress.source_imports |= data.files & shipped_in_checkout
 
-    data = data.renamed(_project_paths(installation, progress.tree))
+    data = data.renamed(_project_paths(data.files, installation, progress.tree))
     data.write(progress.folder / BUNDLE_DATA)
 
     if shipped.rewritten:
         progress.warnings.append(
             f"The build rewrites {first_few(shipped.rewritten)}, so coverage there is not recorded."
+        )
+    untraced = [file for file in data.files - data.tracers.keys() if file.endswith(CYTHON_SUFFIXES)]
+    if untraced:
+        progress.warnings.append(
+            f"No coverage.py plugin traced {first_few(sorted(untraced))}, so the report has no "
+            "figures there. List Cython.Coverage in `plugins`, and the C files in 'artifacts'."
         )
     forgotten = shipped.forgotten_packages(data.files, progress.job.paths)
     if forgotten:
@@ -124,14 +170,46 @@ def collect_coverage(progress: JobProgress, checkout: Path) -> set[str]:
     return data.files
 
 
-def _project_paths(installation: Installation, tree: SourceTree) -> dict[str, str]:
-    """The project's file for each path that a process may have measured."""
-    paths = {os.path.join(tree.folder, file): file for file in tree.files}
+def other_files(shipped: Shipped, measured: Collection[str], traced: Collection[str]) -> list[str]:
+    """The files outside the wheel's packages that count where coverage.py has no `source`."""
+    files = shipped.sibling_files(measured)
+    files.update(shipped.origins.values())
+    files.update(set(traced).intersection(measured))
 
+    packages = set(shipped.packages.values())
+    return sorted(file for file in files - packages if packages.isdisjoint(parent_folders(file)))
+
+
+def _project_paths(
+    paths: Collection[str], installation: Installation, tree: SourceTree
+) -> dict[str, str]:
+    """The project's file for each measured path that has one."""
     shipped = installation.shipped
-    site_packages = installation.venv.site_packages
-    with_other_lines = {*shipped.rewritten, *shipped.generated}
-    for name, file in shipped.origins.items():
-        if file not in with_other_lines:
-            paths[os.path.join(site_packages, name)] = file
-    return paths
+    copy = f"{tree.folder}/"
+    site_packages = f"{installation.venv.site_packages}/"
+    usable = set(tree.files).difference(shipped.rewritten, shipped.generated)
+
+    files = {}
+    for path in paths:
+        file = None
+        if path.startswith(site_packages):
+            file = _origin(path.removeprefix(site_packages), shipped, tree)
+        elif path.startswith(copy):
+            file = path.removeprefix(copy)
+
+        if file is not None and file in usable:
+            files[path] = file
+    return files
+
+
+def _origin(name: str, shipped: Shipped, tree: SourceTree) -> str | None:
+    if file := shipped.origins.get(name) or shipped.siblings.files.get(name):
+        return file
+
+    # The wheel's modules were matched by content. Its other files, such as templates, go by place.
+    place = shipped.file_for(name)
+    if place is None or name.endswith(".py"):
+        return None
+
+    folder, file_name = os.path.split(place)
+    return os.path.normpath(os.path.join(real_path(tree.folder, folder), file_name))

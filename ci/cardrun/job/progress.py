@@ -6,6 +6,7 @@ from pathlib import Path
 from cardrun.job.install import Installation
 from cardrun.model.benchmarks import Benchmarks
 from cardrun.model.jobs import Job
+from cardrun.model.manifests import TracedFile
 from cardrun.model.results import Outcome, Shard, Span, TestResult, shard_name
 from cardrun.source.tree import SourceTree
 
@@ -26,6 +27,8 @@ class JobProgress:
     cards: list[int] = field(default_factory=list)
     # Where the test processes save their coverage. None if nothing is measured.
     coverage_folder: Path | None = None
+    # What coverage.py's plugins said about their files, by the project's paths.
+    traced: dict[str, TracedFile] = field(default_factory=dict)
     benchmarks: Benchmarks | None = None
 
     tests: list[TestResult] = field(default_factory=list)

@@ -19,7 +19,7 @@ from cardrun.job.execute import Execution
 from cardrun.job.finish import finish_job
 from cardrun.job.install import Installation, Installer
 from cardrun.job.launch import Launcher
-from cardrun.job.measure import describe_job, guest_running
+from cardrun.job.measure import ask_plugins, describe_job, guest_running
 from cardrun.job.options import JobOptions, narrow_to_last_failed, read_pytest_arguments
 from cardrun.job.plan import Plan, plan_job
 from cardrun.job.progress import JobProgress
@@ -300,6 +300,7 @@ class _JobRun:
         check = comparison.gate.check if comparison else None
         with guest_running(installation, description):
             Execution(launcher, cards, self.progress, self.context.console, check).run()
+        ask_plugins(self.progress, shell)
 
     def _conclude_benchmarks(self, comparison: Comparison) -> None:
         progress = self.progress

@@ -18,7 +18,7 @@ BUNDLE_DATA = ".coverage.cardrun"
 
 @dataclass(frozen=True)
 class Changes:
-    """The Python lines that differ from the merge base, by file."""
+    """The lines of code that differ from the merge base, by file."""
 
     base: str
     merge_base: str
@@ -69,6 +69,17 @@ class Manifest:
 
 
 @dataclass(frozen=True)
+class TracedFile:
+    """What a coverage.py plugin said in a job about one of its files, such as a template."""
+
+    plugin: str
+    # The source hash of the file that the plugin read.
+    hash: str
+    statements: list[int]
+    excluded: list[int]
+
+
+@dataclass(frozen=True)
 class Bundle:
     """A bundle's record of where its coverage came from."""
 
@@ -83,3 +94,6 @@ class Bundle:
     changes: Changes | None = None
     # Version files that the build generates. They do not count in the report.
     generated: list[str] = field(default_factory=list)
+    # The files outside `packages` that count too, such as those of the project's other packages.
+    other_files: list[str] = field(default_factory=list)
+    traced: dict[str, TracedFile] = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """The changed lines that the diff gate judges: from git where it can tell, else from a record."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from cardrun.base.errors import Unavailable
@@ -19,6 +19,7 @@ def changed_lines(
     *,
     base: str | None,
     target: str | None,
+    counted_files: Collection[str],
     environ: Mapping[str, str],
     note: Callable[[str], None],
 ) -> Changes | None:
@@ -40,7 +41,7 @@ def changed_lines(
             )
         if is_archive:
             _check_archive_matches_checkout(project, ref)
-        return find_changes(git, ref, remote_first=not base)
+        return find_changes(git, ref, remote_first=not base, also=counted_files)
     except Unavailable:
         if not recorded:
             raise

@@ -98,17 +98,20 @@ def report(context: Context, options: ReportOptions) -> None:
             inputs += missing_jobs(inputs, pipelines)
 
         summary = summarise_inputs(inputs, project, allow_partial=options.allow_partial)
-        changes = _find_changes(summary, project, options, gates, target=ci.target, environ=environ)
         files = choose_files(
             summary,
             project,
             diff_include=gates.diff_include,
             backends=settings.backends,
             named_backends=options.backend,
+            traced=merger.traced,
+        )
+        changes = _find_changes(
+            summary, project, options, gates, files=files, target=ci.target, environ=environ
         )
 
         if any_line_ran(inputs, files):
-            write_data_file(merger.measurements, files, draft)
+            data = write_data_file(merger, files, draft)
             # Each worker that the next step forks would count this memory as its own.
             del merger.measurements
             add_figures(
@@ -116,6 +119,7 @@ def report(context: Context, options: ReportOptions) -> None:
                 project,
                 files,
                 changes,
+                data=data,
                 gates=gates,
                 formats=formats,
                 draft=draft,
@@ -226,6 +230,7 @@ def _find_changes(
     options: ReportOptions,
     gates: GateSettings,
     *,
+    files: set[str],
     target: str | None,
     environ: Mapping[str, str],
 ) -> Changes | None:
@@ -237,6 +242,7 @@ def _find_changes(
             summary.inputs,
             base=options.base,
             target=target,
+            counted_files=files,
             environ=environ,
             note=summary.notes.append,
         )

@@ -1,6 +1,6 @@
 """The steps that fill in the report's summary, in the order in which `report` takes them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cardrun.base.console import Console
@@ -9,17 +9,21 @@ from cardrun.config.schema import BackendSettings
 from cardrun.coverage_data.analysis import FileAnalysis, analyse
 from cardrun.coverage_data.figures import add_up, diff_coverage, statements_by_job
 from cardrun.coverage_data.gates import GateSettings, apply_gates, files_for_diff_gate
-from cardrun.coverage_data.measurements import Measurements
-from cardrun.coverage_data.merge import Input
+from cardrun.coverage_data.merge import Input, Merger
 from cardrun.coverage_data.project import Project
+from cardrun.coverage_data.recorded_plugin import TRACER_NAME
 from cardrun.coverage_data.scope import counted_files, without_other_backends
 from cardrun.coverage_data.shards import shard_faults
+from cardrun.coverage_data.worker_coverage import MergedData
 from cardrun.coverage_data.writers import write_formats
 from cardrun.model.manifests import Changes
 from cardrun.pages.folder import DATA_FILE
 from cardrun.pages.summary import Summary
 from cardrun.pipeline.gather import why_nothing_stored
+from cardrun.source.changes import CODE_SUFFIXES
 from cardrun.store.stores import Store
+
+_WORKERS_DATA_FILE = "workers.coverage"
 
 
 def summarise_inputs(inputs: list[Input], project: Project, *, allow_partial: bool) -> Summary:
@@ -27,10 +31,12 @@ def summarise_inputs(inputs: list[Input], project: Project, *, allow_partial: bo
     summary = Summary(inputs, allow_partial=allow_partial)
 
     summary.notes += _notes_on_data([item for item in inputs if item.is_ok])
+    recorded = _plugins_with_records(inputs)
     for plugin in project.config.missing_plugins:
-        summary.notes.append(
-            f"The coverage.py plugin {plugin} is not applied: install it beside cardrun."
-        )
+        if plugin not in recorded:
+            summary.notes.append(
+                f"The coverage.py plugin {plugin} is not applied: install it beside cardrun."
+            )
     for result in summary.results:
         if result.partial:
             summary.notes.append(f"{result.name} was a partial run, narrowed by pytest arguments.")
@@ -44,6 +50,16 @@ def summarise_inputs(inputs: list[Input], project: Project, *, allow_partial: bo
     return summary
 
 
+def _plugins_with_records(inputs: Sequence[Input]) -> set[str]:
+    """The modules of the plugins that the jobs have asked, so that the report need not."""
+    modules = set()
+    for item in inputs:
+        if item.bundle:
+            for record in item.bundle.traced.values():
+                modules.add(record.plugin.rpartition(".")[0])
+    return modules
+
+
 def _notes_on_data(merged: Sequence[Input]) -> Iterator[str]:
     plain = [item.name for item in merged if not item.bundle]
     if plain:
@@ -51,7 +67,9 @@ def _notes_on_data(merged: Sequence[Input]) -> Iterator[str]:
 
     with_blank_lines = set()
     unmapped = set()
+    rewritten = set()
     for item in merged:
+        rewritten.update(item.rewritten_files)
         with_blank_lines.update(item.files_with_blank_lines_run)
         unmapped.update(item.unmapped_paths)
 
@@ -62,6 +80,9 @@ def _notes_on_data(merged: Sequence[Input]) -> Iterator[str]:
     line_only = [item.name for item in merged if item.has_line_only_data]
     if line_only and any(item.has_branches for item in merged):
         yield f"Branches are not reported, because of line-only data in {first_few(line_only)}."
+
+    if rewritten:
+        yield f"Left out, since the build or a test rewrites them: {first_few(sorted(rewritten))}."
 
     if unmapped:
         count = plural(len(unmapped), "measured file")
@@ -75,9 +96,11 @@ def choose_files(
     diff_include: Sequence[str],
     backends: Mapping[str, BackendSettings],
     named_backends: Sequence[str],
+    traced: Collection[str],
 ) -> set[str]:
     """The files that count. `named_backends` are in the run even if they left no bundle."""
     packages: set[str] = set()
+    other_files: set[str] = set()
     generated: set[str] = set()
     from_bundles: set[str] = set()
     from_plain: set[str] = set()
@@ -87,6 +110,7 @@ def choose_files(
             continue
         if item.bundle:
             packages.update(item.bundle.packages)
+            other_files.update(item.bundle.other_files)
             generated.update(item.bundle.generated)
             from_bundles.update(item.executed)
         else:
@@ -95,6 +119,8 @@ def choose_files(
     files = counted_files(
         project,
         packages=packages,
+        other_files=other_files,
+        traced=traced,
         from_bundles=from_bundles,
         from_plain=from_plain,
         diff_include=diff_include,
@@ -134,11 +160,21 @@ def why_no_data(summary: Summary, project: Project, store: Store | None, run: st
     return "There is no coverage data: no input holds any."
 
 
-def write_data_file(measurements: Measurements, files: set[str], draft: Path) -> None:
+def write_data_file(merger: Merger, files: set[str], draft: Path) -> MergedData:
     """Write the merged data of exactly the files that count, whether or not they ran."""
-    measurements.files |= files
-    counted = measurements.renamed({file: file for file in files})
+    merger.measurements.files |= files
+    counted = merger.measurements.renamed({file: file for file in files})
+
+    traced = {file: record for file, record in merger.traced.items() if file in files}
+    counted.tracers |= {file: record.plugin for file, record in traced.items()}
     counted.write(draft / DATA_FILE)
+    if not traced:
+        return MergedData(draft / DATA_FILE, traced)
+
+    # The published file names the project's own plugins, so the workers need a second one.
+    counted.tracers |= dict.fromkeys(traced, TRACER_NAME)
+    counted.write(draft / _WORKERS_DATA_FILE)
+    return MergedData(draft / _WORKERS_DATA_FILE, traced)
 
 
 def add_figures(
@@ -147,15 +183,17 @@ def add_figures(
     files: set[str],
     changes: Changes | None,
     *,
+    data: MergedData,
     gates: GateSettings,
     formats: list[str],
     draft: Path,
     console: Console,
 ) -> None:
-    """Analyse the data file in `draft`, apply the gates, and write coverage.py's formats."""
+    """Analyse the data, apply the gates, and write coverage.py's formats into `draft`."""
     gated = files_for_diff_gate(gates, changes, project)
     changed = gated & files
-    uncounted = sorted(gated - files)
+    # The changes include all that might be templates, most of which are plain documents.
+    uncounted = sorted(file for file in gated - files if file.endswith(CODE_SUFFIXES))
     if uncounted:
         summary.notes.append(
             f"Changed, but not among the files that count: {first_few(uncounted)}."
@@ -164,7 +202,7 @@ def add_figures(
     # Parsing takes most of the time, and the diff gate needs only the changed files.
     needs_total = bool(formats) or gates.fail_under is not None
     to_analyse = sorted(files if needs_total else changed)
-    analysis = analyse(project, draft / DATA_FILE, to_analyse, console, cache=bool(formats))
+    analysis = analyse(project, data, to_analyse, console, cache=bool(formats))
     _add_parse_errors(summary, analysis.errors, changed)
 
     analysed = analysis.files
@@ -180,7 +218,7 @@ def add_figures(
     if formats and analysed:
         write_formats(
             project,
-            draft / DATA_FILE,
+            data,
             analysed,
             console,
             formats=formats,

@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import shlex
+from collections.abc import Collection
 
 from cardrun.base.errors import Unavailable
 from cardrun.model.manifests import Changes
@@ -11,7 +12,9 @@ from cardrun.source.git import Git
 
 _LinesByFile = dict[str, list[int]]
 
-_MEASURABLE_FILES = ("*.py", "*.pyw", "*.pyx", "*.pxd", "*.pxi")
+CODE_SUFFIXES = (".py", ".pyw", ".pyx", ".pxd", ".pxi")
+# An archive records its changes before any coverage.py plugin has said which files it traces.
+_TEMPLATE_SUFFIXES = (".html", ".htm", ".j2", ".jinja", ".jinja2", ".mako", ".tmpl", ".tpl")
 # Every choice is spelt out, so that no git setting or attribute changes the output.
 _DIFF_OPTIONS = (
     "--no-color",
@@ -35,15 +38,22 @@ _DELETED_CODE = re.compile(rb"-\s*[^#\s]")
 _HUNK_HEADER = re.compile(rb"@@ -\S+ \+(?P<first>\d+)(?:,(?P<count>\d+))? @@")
 
 
-def find_changes(git: Git, base: str, *, remote_first: bool = False) -> Changes:
-    """Compare the working tree with its merge base. `remote_first` suits a pull request."""
+def find_changes(
+    git: Git, base: str, *, remote_first: bool = False, also: Collection[str] = ()
+) -> Changes:
+    """Compare the working tree with its merge base. `remote_first` suits a pull request.
+
+    Code and templates are compared, and the files in `also` whatever their names.
+    """
+    suffixes = (*CODE_SUFFIXES, *_TEMPLATE_SUFFIXES)
+    patterns = [f"*{suffix}" for suffix in suffixes]
+    patterns += [f":(literal){file}" for file in sorted(also) if not file.endswith(suffixes)]
+
     merge_base = _find_merge_base(git, base, remote_first=remote_first)
-    diff = git.raw("diff", *_DIFF_OPTIONS, merge_base, "--", *_MEASURABLE_FILES)
+    diff = git.raw("diff", *_DIFF_OPTIONS, merge_base, "--", *patterns)
     lines, cuts = _parse_diff(diff)
 
-    untracked = git.names(
-        "ls-files", "-z", "--others", "--exclude-standard", "--", *_MEASURABLE_FILES
-    )
+    untracked = git.names("ls-files", "-z", "--others", "--exclude-standard", "--", *patterns)
     for name in untracked:
         path = git.folder / name
         if path.is_file():
