@@ -24,28 +24,40 @@ TREE_MB = 100
 
 
 def side_by_side(rounds: int, *commands: tuple[str, Path]) -> list[float]:
-    """Medians of alternating runs, after one run each that fills the caches."""
-    times = [[timed(*each) for each in commands] for _ in range(rounds + 1)][1:]
-    return [statistics.median(each) for each in zip(*times, strict=True)]
+    """Medians of alternating runs, after one run of each command that fills the caches."""
+    for command, folder in commands:
+        timed(command, folder)
+
+    times: list[list[float]] = [[] for _ in commands]
+    for _ in range(rounds):
+        for index, (command, folder) in enumerate(commands):
+            times[index].append(timed(command, folder))
+    return [statistics.median(seconds) for seconds in times]
 
 
 def listing(root: Path) -> bool:
-    backends = "".join(f"[backends.{n}]\ncards = [1, 2, 4, 8]\n" for n in ("cuda", "rocm", "xpu"))
-    write(root / "ours", {"noxfile.py": NOXFILE, "cardrun.toml": f"cases = ['t']\n{backends}"})
+    settings = "cases = ['t']\n"
+    for backend in ("cuda", "rocm", "xpu"):
+        settings += f"[backends.{backend}]\ncards = [1, 2, 4, 8]\n"
+    write(root / "ours", {"noxfile.py": NOXFILE, "cardrun.toml": settings})
     write(root / "empty", {"noxfile.py": EMPTY})
-    ours, empty = side_by_side(31, *(("nox --list", root / each) for each in ("ours", "empty")))
+
+    ours, empty = side_by_side(31, ("nox --list", root / "ours"), ("nox --list", root / "empty"))
+
     print(f"nox --list: cardrun {ours:.3f} s, one empty session {empty:.3f} s")
     return verdict("cardrun / empty", ours / empty, most=1.3)
 
 
 def second_run(root: Path) -> bool:
-    timed(
-        "pip download -q --no-deps --no-binary itsdangerous itsdangerous==2.2.0; tar xf *.gz", root
-    )
+    download = "pip download -q --no-deps --no-binary itsdangerous itsdangerous==2.2.0"
+    timed(f"{download}; tar xf *.gz", root)
     project = root / "itsdangerous-2.2.0"
-    write(by_hand := shutil.copytree(project, root / "by-hand"), {"noxfile.py": BY_HAND})
+    by_hand = shutil.copytree(project, root / "by-hand")
+
     settings = 'unit = ["tests"]\ndependencies = ["freezegun"]'
     write(project, {"noxfile.py": NOXFILE, "cardrun.toml": settings})
+    write(by_hand, {"noxfile.py": BY_HAND})
+
     ours, plain, reused, with_uv = side_by_side(
         5,
         ("nox -s cpu_unit", project),
@@ -53,25 +65,33 @@ def second_run(root: Path) -> bool:
         ("nox -s tests -r", by_hand),
         ("nox -s tests -db uv --envdir .nox-uv", by_hand),
     )
+
     print(f"second run: cardrun {ours:.2f} s, a session by hand {plain:.2f} s")
     print(f"that session with -r {reused:.2f} s, with uv {with_uv:.2f} s")
     return verdict("cardrun / by hand", ours / plain, most=0.5)
+
+
+def megabytes(files: list[Path]) -> float:
+    return sum(file.stat().st_size for file in files) / 1e6
 
 
 def packing(root: Path) -> bool:
     """The tree is copies of the standard library's sources, committed to git."""
     skipped = shutil.ignore_patterns("site-packages", "__pycache__", "config-*", "lib-dynload")
     files: list[Path] = []
-    while sum(each.stat().st_size for each in files) < TREE_MB * 1e6:
+    while megabytes(files) < TREE_MB:
         copy = shutil.copytree(sysconfig.get_path("stdlib"), root / f"{len(files)}", ignore=skipped)
-        files += [each for each in copy.rglob("*") if each.is_file()]
+        files += [path for path in copy.rglob("*") if path.is_file()]
+
     write(root, {"noxfile.py": NOXFILE, "cardrun.toml": ""})
     timed("git init -q; git add -A; git -c user.name=b -c user.email=b@b.invalid commit -qmb", root)
+
     tar = "tar czf ../tree.tar.gz --exclude=.git --exclude=.cardrun --exclude=.nox ."
     ours, theirs = side_by_side(5, ("rm -rf .cardrun; nox -s archive", root), (tar, root))
-    packed = (root / ".cardrun/jobs/archive/source.tar.gz", root.parent / "tree.tar.gz")
-    ours_mb, theirs_mb = (each.stat().st_size / 1e6 for each in packed)
-    print(f"{len(files)} files of {sum(each.stat().st_size for each in files) / 1e6:.0f} MB")
+    ours_mb = megabytes([root / ".cardrun/jobs/archive/source.tar.gz"])
+    theirs_mb = megabytes([root.parent / "tree.tar.gz"])
+
+    print(f"{len(files)} files of {megabytes(files):.0f} MB")
     print(f"cardrun {ours:.2f} s to {ours_mb:.1f} MB, tar {theirs:.2f} s to {theirs_mb:.1f} MB")
     return verdict("tar czf / cardrun", theirs / ours, least=2)
 
@@ -80,9 +100,10 @@ def main() -> int:
     met = []
     for measure in (listing, second_run, packing):
         with tempfile.TemporaryDirectory() as folder:
-            (root := Path(folder, "root")).mkdir()
+            root = Path(folder, "root")
+            root.mkdir()
             met.append(measure(root))
-    return not all(met)
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

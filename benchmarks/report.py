@@ -23,6 +23,7 @@ from timing import environment, timed, verdict
 from workload import make_archives, make_project
 
 FILES = 300
+ALL_FORMATS = "xml,json,lcov,html"
 
 
 class _Quiet(SimpleHTTPRequestHandler):
@@ -35,53 +36,74 @@ def served(archives: list[Path]) -> Iterator[list[str]]:
     handler = partial(_Quiet, directory=str(archives[0].parent))
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield [f"http://127.0.0.1:{server.server_port}/{each.name}" for each in archives]
+        yield [f"http://127.0.0.1:{server.server_port}/{archive.name}" for archive in archives]
         server.shutdown()
 
 
-def ours(repo: Path, urls: list[str], formats: str) -> str:
+def prepare_report(repo: Path, urls: list[str], formats: str) -> str:
+    """Remove all that an earlier report left, and return the command for the next one."""
     shutil.rmtree(repo / ".cardrun", ignore_errors=True)
     inputs = " ".join(f"--url {url}" for url in urls)
     return f"cardrun coverage-report {inputs} --base base --diff-fail-under 0 --formats {formats}"
 
 
-def stock(repo: Path, urls: list[str]) -> tuple[float, float]:
+def time_stock_tools(repo: Path, urls: list[str]) -> tuple[float, float]:
     """Seconds to the gate's verdict, and to that with all formats."""
-    (out := repo.parent / "stock").mkdir()
-    setup = f"export COVERAGE_FILE={out}/.coverage\n"
+    out = repo.parent / "stock"
+    out.mkdir()
+    setup = f"export COVERAGE_FILE={out}/.coverage"
+
+    downloads = [f"curl -fsS {url} | tar -xz -C {out}" for url in urls]
     to_gate = [
-        *(f"curl -fsS {url} | tar -xz -C {out}" for url in urls),
+        setup,
+        *downloads,
         "coverage combine -q",
         f"coverage xml -o {out}/coverage.xml",
         f"diff-cover {out}/coverage.xml --compare-branch base --format json:{out}/diff.json",
     ]
-    rest = [f"coverage {name} -o {out}/{name}" for name in ("json", "lcov")]
-    gate = timed(setup + "\n".join(to_gate), repo)
-    return gate, gate + timed(setup + "\n".join([*rest, f"coverage html -d {out}/html"]), repo)
+    other_formats = [
+        setup,
+        f"coverage json -o {out}/json",
+        f"coverage lcov -o {out}/lcov",
+        f"coverage html -d {out}/html",
+    ]
+
+    gate = timed("\n".join(to_gate), repo)
+    return gate, gate + timed("\n".join(other_formats), repo)
 
 
 def check_equal(repo: Path) -> None:
-    mine, theirs = repo / ".cardrun/report", repo.parent / "stock"
-    reports = [json.loads(each.read_text()) for each in (mine / "coverage.json", theirs / "json")]
-    assert all(reports[0][key] == reports[1][key] for key in ("files", "totals")), "JSON differs"
-    assert (mine / "lcov.info").read_text() == (theirs / "lcov").read_text(), "LCOV differs"
-    missing = json.loads((mine / "summary.json").read_text())["diff"]["missing"]
+    ours = repo / ".cardrun/report"
+    theirs = repo.parent / "stock"
+
+    our_json = json.loads((ours / "coverage.json").read_text())
+    their_json = json.loads((theirs / "json").read_text())
+    for key in ("files", "totals"):
+        assert our_json[key] == their_json[key], "JSON differs"
+    assert (ours / "lcov.info").read_text() == (theirs / "lcov").read_text(), "LCOV differs"
+
     # Ours also has the statements of which only a continuation line changed.
-    for file, facts in json.loads((theirs / "diff.json").read_text())["src_stats"].items():
+    missing = json.loads((ours / "summary.json").read_text())["diff"]["missing"]
+    their_diff = json.loads((theirs / "diff.json").read_text())
+    for file, facts in their_diff["src_stats"].items():
         assert set(facts["violation_lines"]) <= set(missing.get(file, ())), f"{file} differs"
-    totals = reports[0]["totals"]
-    print(f"equal results: {len(reports[0]['files'])} files, {totals['num_statements']} statements")
+
+    statements = our_json["totals"]["num_statements"]
+    print(f"equal results: {len(our_json['files'])} files, {statements} statements")
 
 
 def time_and_memory(command: str, repo: Path) -> tuple[float, float]:
     """Seconds, and the peak in MiB of all processes together, counting shared pages once."""
-    started, peak = time.perf_counter(), 0
+    started = time.perf_counter()
     process = psutil.Popen(command.split(), cwd=repo, env=environment(), stdout=subprocess.DEVNULL)
+
+    peak = 0
     while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(each.memory_full_info().pss for each in family))
+            peak = max(peak, sum(member.memory_full_info().pss for member in family))
         time.sleep(0.25)
+
     assert process.returncode == 0
     return time.perf_counter() - started, peak / (1 << 20)
 
@@ -89,13 +111,17 @@ def time_and_memory(command: str, repo: Path) -> tuple[float, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", action="store_true", help="also run ten times as many files")
-    scale, everything = parser.parse_args().scale, "xml,json,lcov,html"
+    options = parser.parse_args()
+
     with tempfile.TemporaryDirectory() as folder:
-        programs = make_project(repo := Path(folder, "repo"))
+        repo = Path(folder, "repo")
+        programs = make_project(repo)
+
         with served(make_archives(Path(folder, "few"), programs, FILES)) as urls:
-            stock_gate, stock_all = stock(repo, urls)
-            gate = timed(ours(repo, urls, "none"), repo)
-            whole, memory = time_and_memory(ours(repo, urls, everything), repo)
+            stock_gate, stock_all = time_stock_tools(repo, urls)
+            gate = timed(prepare_report(repo, urls, "none"), repo)
+            whole, memory = time_and_memory(prepare_report(repo, urls, ALL_FORMATS), repo)
+
         check_equal(repo)
         print(f"all formats: cardrun {whole:.1f} s and {memory:.0f} MiB, stock {stock_all:.1f} s")
         print(f"to the verdict: cardrun {gate:.1f} s, stock {stock_gate:.1f} s")
@@ -103,14 +129,17 @@ def main() -> int:
             verdict("stock / cardrun, all formats", stock_all / whole, least=3),
             verdict("stock / cardrun, to the verdict", stock_gate / gate, least=5),
         ]
-        if scale:
+
+        if options.scale:
             with served(make_archives(Path(folder, "many"), programs, 10 * FILES)) as urls:
-                many_gate = timed(ours(repo, urls, "none"), repo)
-                many, memory = time_and_memory(ours(repo, urls, everything), repo)
+                many_gate = timed(prepare_report(repo, urls, "none"), repo)
+                many, memory = time_and_memory(prepare_report(repo, urls, ALL_FORMATS), repo)
+
             met.append(verdict("time for 10 times the files, all formats", many / whole, most=10))
             met.append(verdict("the same to the verdict", many_gate / gate, most=10))
             met.append(verdict("MiB at the peak", memory, most=953))
-    return not all(met)
+
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

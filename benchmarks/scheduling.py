@@ -13,50 +13,75 @@ from cardrun.suite.schedule import allocate_next
 from suites import SUITES
 from timing import verdict
 
-CARDS, SHARDS, TRIALS, ERROR = 8, 8, 200, 0.3
+CARDS = 8
+SHARDS = 8
+TRIALS = 200
+# A wrong duration is off by up to this fraction.
+ERROR = 0.3
 
 
-def finish(believed: list[Batch], true: dict[str, float]) -> float:
+def finish_time(believed: list[Batch], true_seconds: dict[str, float]) -> float:
     waiting = list(believed)
     allocator = CardAllocator(range(CARDS), Groups(aligned=True))
     now = 0.0
     running: list[tuple[float, tuple[int, ...]]] = []
+
     while waiting or running:
         for batch, group in allocate_next(waiting, allocator):
             waiting.remove(batch)
-            heapq.heappush(running, (now + true[batch.name], group))
+            heapq.heappush(running, (now + true_seconds[batch.name], group))
+
         now, group = heapq.heappop(running)
         allocator.release(group)
     return now
 
 
+def with_wrong_durations(batches: list[Batch], rng: random.Random) -> list[Batch]:
+    misjudged = []
+    for batch in batches:
+        factor = rng.uniform(1 - ERROR, 1 + ERROR)
+        misjudged.append(replace(batch, seconds=batch.seconds * factor))
+    return misjudged
+
+
+def heaviest_shard(batches: list[Batch]) -> float:
+    loads = []
+    for index in range(1, SHARDS + 1):
+        shard = take_shard(batches, index, SHARDS)[0]
+        loads.append(sum(batch.card_seconds for batch in shard))
+    return max(loads)
+
+
 def replay(name: str) -> list[bool]:
-    batches = [
-        Batch(f"{cards}-{n}", Demand(cards), seconds)
-        for cards, times in SUITES[name].items()
-        for n, seconds in enumerate(times)
-    ]
-    true = {batch.name: batch.seconds for batch in batches}
+    batches = []
+    for cards, times in SUITES[name].items():
+        for number, seconds in enumerate(times):
+            batches.append(Batch(f"{cards}-{number}", Demand(cards), seconds))
+
+    true_seconds = {batch.name: batch.seconds for batch in batches}
     weights = [batch.card_seconds for batch in batches]
-    bound, rng = sum(weights) / CARDS, random.Random(1)
+    bound = sum(weights) / CARDS
+    shard_bound = max(sum(weights) / SHARDS, *weights)
 
-    def misjudged() -> list[Batch]:
-        return [replace(b, seconds=b.seconds * rng.uniform(1 - ERROR, 1 + ERROR)) for b in batches]
+    rng = random.Random(1)
+    trials = [finish_time(with_wrong_durations(batches, rng), true_seconds) for _ in range(TRIALS)]
+    noisy = statistics.median(trials)
+    exact = finish_time(batches, true_seconds)
+    heaviest = heaviest_shard(batches)
 
-    noisy = statistics.median(finish(misjudged(), true) for _ in range(TRIALS))
-    shards = (take_shard(batches, index, SHARDS)[0] for index in range(1, SHARDS + 1))
-    heaviest = max(sum(batch.card_seconds for batch in shard) for shard in shards)
     return [
-        verdict(f"{name}: finish / lower bound", finish(batches, true) / bound, most=1.02),
+        verdict(f"{name}: finish / lower bound", exact / bound, most=1.02),
         verdict(f"{name}: the median with wrong durations", noisy / bound, most=1.03),
-        verdict(
-            f"{name}: heaviest shard / bound",
-            heaviest / max(sum(weights) / SHARDS, *weights),
-            most=1.02,
-        ),
+        verdict(f"{name}: heaviest shard / bound", heaviest / shard_bound, most=1.02),
     ]
+
+
+def main() -> int:
+    met = []
+    for name in SUITES:
+        met += replay(name)
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
-    verdicts = [met for name in SUITES for met in replay(name)]
-    sys.exit(not all(verdicts))
+    sys.exit(main())

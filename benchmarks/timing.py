@@ -19,7 +19,7 @@ description = ""
 
 
 def environment() -> dict[str, str]:
-    """With this Python's own programs first, so that both sides use the same versions."""
+    """This Python's own programs come first, so that both sides use the same versions."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     return os.environ | {"PATH": path, "no_proxy": "127.0.0.1", "PYTHONDONTWRITEBYTECODE": ""}
 
@@ -43,5 +43,7 @@ def write(root: Path, files: dict[str, str]) -> None:
 def verdict(title: str, value: float, *, least: float = 0, most: float = float("inf")) -> bool:
     met = least <= value <= most
     target = f"at least {least:g}" if least else f"at most {most:g}"
-    print(f"{title}: {value:.3f} (target {target}: {'met' if met else 'MISSED'})", flush=True)
+    outcome = "met" if met else "MISSED"
+
+    print(f"{title}: {value:.3f} (target {target}: {outcome})", flush=True)
     return met
