@@ -34,6 +34,7 @@ def _clean_host(tmp_path_factory):
         patch.setenv("GIT_CONFIG_GLOBAL", str(config))
         patch.setenv("no_proxy", ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")])))
         patch.setenv("CARDRUN_LOCK_DIR", str(tmp_path_factory.mktemp("host") / "locks"))
+        patch.setenv("CARDRUN_CACHE_DIR", str(tmp_path_factory.mktemp("user")))
         # boto3 must find these keys, and never ask a metadata address for others.
         patch.setenv("AWS_ACCESS_KEY_ID", "testkey")
         patch.setenv("AWS_SECRET_ACCESS_KEY", "testsecret")

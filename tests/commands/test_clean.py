@@ -81,6 +81,18 @@ def test_a_wheel_that_was_just_reused_stays(project):
     assert "Reusing" in project.nox("cpu_build").text
 
 
+def test_a_build_folder_goes_unless_it_is_another_checkouts(project, new_project, tmp_path):
+    cache = tmp_path / "user"
+    other = new_project().package("")
+    project.package("").nox("cpu_build", CARDRUN_CACHE_DIR=cache)
+
+    other.run("cardrun", "clean", "--days", "0", CARDRUN_CACHE_DIR=cache)
+    assert len(list(cache.glob("*/*/source"))) == 1
+
+    project.run("cardrun", "clean", "--days", "0", CARDRUN_CACHE_DIR=cache)
+    assert list(cache.glob("*/*/source")) == []
+
+
 def test_a_folder_with_other_files_is_not_taken_for_a_state_folder(project):
     project.package("", {"scratch/work/thesis/file": "x"})
 

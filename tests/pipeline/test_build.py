@@ -133,3 +133,41 @@ def test_a_job_whose_build_failed_is_a_failure_in_junit(failed_pipeline):
 
 def test_a_job_whose_build_failed_is_absent_from_the_report(failed_pipeline):
     assert failed_pipeline.summary["inputs"][0]["status"] == "absent"
+
+
+def test_a_new_branch_rebuilds_a_wheel_whose_build_may_ask_git(project):
+    project.package("build = 'touch dist/pkg-1-py3-none-any.whl'").commit()
+    project.nox("cpu_build")
+
+    project.git("branch", "release")
+
+    assert "Built pkg-1" in project.nox("cpu_build").text
+
+
+def test_a_change_behind_a_link_that_leaves_the_project_rebuilds_the_wheel(project, tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared/table").write_text("old")
+    (project.package("").root / "shared").symlink_to(tmp_path / "shared")
+    project.nox("cpu_build")
+
+    (tmp_path / "shared/table").write_text("newer")
+
+    assert "Built pkg-1.0" in project.nox("cpu_build").text
+
+
+def test_a_build_that_hides_a_missing_history_fails_and_names_the_setting(project):
+    command = "git show HEAD~:notes 2>/dev/null; touch dist/pkg-1-py3-none-any.whl"
+    project.package(f"build = '{command}'\nlimits.history-mib = 0").commit({"notes": "old"})
+    project.commit({"notes": "new"})
+    url = project.nox("archive").value("archive_url")
+
+    ran = project.nox("cpu_build", "--archive-url", url, code=FAILED)
+
+    assert "'history-mib'" in ran.text
+
+
+def test_an_ignored_file_that_pip_would_ship_is_named(project):
+    project.package("").commit({".gitignore": "local.py\n*.pyc\n"})
+    project.write({"src/pkg/local.py": "", "src/pkg/old.pyc": ""})
+
+    assert "checkout: src/pkg/local.py. " in project.nox("cpu_build").text

@@ -55,6 +55,16 @@ def test_the_committed_workflows_are_fresh(project, file):
     assert ran.code == 0, ran.text
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("service", ["github", "azure"])
+def test_one_job_fetches_the_files_of_git_lfs(project, service):
+    project.commit({"data/.gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n"})
+
+    generate(project, service)
+
+    assert project.read("ci.yml").replace("'", "").count("lfs: true") == 1
+
+
 @pytest.fixture(scope="module")
 def github_jobs(new_project):
     return generate(new_project(), "github", CARDRUN_STORE="s3://of-this-shell")["jobs"]

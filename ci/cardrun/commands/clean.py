@@ -1,4 +1,4 @@
-"""Pruning work folders, environments and a folder store's entries that are no longer used."""
+"""Pruning the folders, environments and entries of a folder store that are no longer used."""
 
 import math
 import os
@@ -15,6 +15,7 @@ from cardrun.base.locks import try_lock
 from cardrun.base.text import plural
 from cardrun.model.keys import PRUNABLE
 from cardrun.model.state import StateFolder
+from cardrun.pipeline.build_folder import BuildFolder, build_locations, existing_build_folders
 from cardrun.pipeline.context import Context
 from cardrun.store.checksums import is_all_stored
 from cardrun.store.stores import FolderStore
@@ -29,6 +30,11 @@ def clean(context: Context, days: str, *, dry_run: bool) -> None:
 
     for state in (context.state, *context.state.shards()):
         pruner.prune_state(state)
+
+    for folder in existing_build_folders(build_locations(context.host)):
+        # Nobody else would prune the builds of a checkout that is gone.
+        if folder.state_root.is_relative_to(context.state.root) or not folder.state_root.exists():
+            pruner.prune_build(folder)
 
     # A remote store is pruned by its own lifecycle rules.
     if not context.settings.top.store_is_remote:
@@ -78,6 +84,13 @@ class _Pruner:
         # All containers keep their caches here, and no lock guards it.
         if not self.saw_running_job:
             self._prune(state.container_home, state.root)
+
+    def prune_build(self, folder: BuildFolder) -> None:
+        with _try_to_lock([folder.lock_file]) as is_ours:
+            if not is_ours:
+                self.console.say(f"In use: {folder.root}")
+            elif folder.lock_file.stat().st_mtime < self.cutoff:
+                self._prune(folder.root, folder.root.parent)
 
     def prune_store(self, store_folder: Path) -> None:
         if self.saw_running_job:

@@ -16,6 +16,9 @@ class Host:
     debug: bool
     state_dir: Path | None
     lock_dir: Path
+    home: Path | None
+    # Holds what must outlive the checkout. It is None if the user has no home.
+    cache_dir: Path | None
     # Gets the exit code of a session, which nox would replace with its own.
     exit_file: Path | None
     archive_url: str | None
@@ -42,6 +45,8 @@ def read_host(environ: Mapping[str, str]) -> Host:
         debug=first_set(environ, "CARDRUN_DEBUG") not in (None, "0", "false"),
         state_dir=first_path(environ, "CARDRUN_STATE_DIR"),
         lock_dir=first_path(environ, "CARDRUN_LOCK_DIR") or DEFAULT_LOCK_DIR,
+        home=first_path(environ, "HOME"),
+        cache_dir=_cache_dir(environ),
         exit_file=first_path(environ, "CARDRUN_EXIT_FILE"),
         archive_url=first_set(environ, "CARDRUN_ARCHIVE_URL"),
         wheel_url=first_set(environ, "CARDRUN_WHEEL_URL"),
@@ -50,6 +55,16 @@ def read_host(environ: Mapping[str, str]) -> Host:
         token_hosts=tuple(token_hosts.lower().replace(",", " ").split()),
         has_aws_endpoint=bool(first_set(environ, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")),
     )
+
+
+def _cache_dir(environ: Mapping[str, str]) -> Path | None:
+    if chosen := first_path(environ, "CARDRUN_CACHE_DIR"):
+        return chosen
+    if user_cache := first_path(environ, "XDG_CACHE_HOME"):
+        return user_cache / "cardrun"
+    if home := first_path(environ, "HOME"):
+        return home / ".cache/cardrun"
+    return None
 
 
 def first_set(environ: Mapping[str, str], *names: str | None) -> str | None:

@@ -216,6 +216,9 @@ class Limits:
     download_mib: int = setting(16 * 1024, whole(1), "The largest download, in MiB.")
     unpacked_mib: int = setting(64 * 1024, whole(1), "The largest unpacked size, in MiB.")
     members: int = setting(1_000_000, whole(1), "The most members that an archive may have.")
+    history_mib: int = setting(
+        64, whole(0), "The most git history that an archive carries in full, in MiB."
+    )
     stall_seconds: float = setting(30.0, seconds, "Seconds that a server may send nothing.")
 
 

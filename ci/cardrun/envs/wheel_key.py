@@ -8,13 +8,14 @@ import os
 import platform
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from cardrun.base.hashing import digest
 from cardrun.config.schema import JobSettings
+from cardrun.envs.build_backend import build_requirements
 from cardrun.envs.reuse import outside_inputs
 from cardrun.envs.runtime import Runtime
+from cardrun.source.files import outside_link_targets
 from cardrun.source.tree import SourceTree
 
 # Compilers and version tools read these variables, without any build file naming them.
@@ -28,8 +29,12 @@ _NEVER_IN_KEY = re.compile(
     r"_|PATH|PWD|OLDPWD|HOME|USER|SHELL|SHLVL|TERM|TMPDIR|HOSTNAME|VIRTUAL_ENV|MAKEFLAGS|MAX_JOBS"
     r"|CMAKE_BUILD_PARALLEL_LEVEL|\w+_VISIBLE_DEVICES|CARDRUN_\w+|(?i:\w+_proxy)"
 )
+# These packages never ask git about a project with a fixed version.
+_BACKEND_WITHOUT_GIT = re.compile(
+    r"(setuptools|wheel|flit[-_]core|hatchling|pdm[-_]backend|uv[-_]build)(?![\w.-])", re.IGNORECASE
+)
 # With one of these files, the project's own code takes part in the build.
-_BUILD_CODE_FILES = ("setup.py", "hatch_build.py", "CMakeLists.txt", "meson.build")
+_BUILD_CODE_FILES = ("setup.py", "hatch_build.py", "pdm_build.py", "CMakeLists.txt", "meson.build")
 _BUILD_FILES = (*_BUILD_CODE_FILES, "pyproject.toml", "Makefile")
 
 
@@ -44,7 +49,11 @@ def wheel_key(
         platform.machine(),
         settings.image or platform.libc_ver(),
     ]
-    return digest(git_state, recipe, variables, system, outside_inputs(runtime, tree, pyproject))
+    inputs = outside_inputs(runtime, tree, pyproject)
+    link_targets = outside_link_targets(tree.folder, tree.files)
+    history = tree.manifest.history
+    outer_rules = history.outer_rules if history else {}
+    return digest(git_state, recipe, variables, system, inputs, link_targets, outer_rules)
 
 
 def _may_ask_git(settings: JobSettings, tree: SourceTree, pyproject: Mapping[str, Any]) -> bool:
@@ -52,8 +61,21 @@ def _may_ask_git(settings: JobSettings, tree: SourceTree, pyproject: Mapping[str
     if settings.build or "version" not in pyproject.get("project", {}):
         return True
 
+    # A plugin, such as setuptools-scm's file finder, may ask git even if the version is fixed.
+    if not _has_only_backend_without_git(pyproject) or settings.build_dependencies:
+        return True
+
     package_folder = tree.folder / settings.build_dir
     return any((package_folder / name).exists() for name in _BUILD_CODE_FILES)
+
+
+def _has_only_backend_without_git(pyproject: Mapping[str, Any]) -> bool:
+    requirements = build_requirements(pyproject)
+    has_own_backend = "backend-path" in pyproject.get("build-system", {})
+    has_hatch_hooks = "'hooks':" in str(pyproject.get("tool", {}).get("hatch"))
+    if has_own_backend or has_hatch_hooks:
+        return False
+    return all(_BACKEND_WITHOUT_GIT.match(item) for item in requirements)
 
 
 def _git_state(tree: SourceTree) -> list[object] | None:
@@ -61,10 +83,8 @@ def _git_state(tree: SourceTree) -> list[object] | None:
     if history is None:
         return None
 
-    # The length of a short hash differs between clones. Of the edits, it only matters whether
-    # there are any, since the content id covers the rest.
-    first_edit = history.dirty[:1]
-    return [tree.manifest.commit, replace(history, abbrev=0, dirty=first_edit)]
+    # The content id covers the untracked files, and the content of the edited ones.
+    return [tree.manifest.commit, history, tree.manifest.submodules]
 
 
 def _variables_read(

@@ -42,6 +42,27 @@ class History:
     shallow: list[str]
     # The length of a short commit hash.
     abbrev: int
+    # All refs other than tags. Each has an object's id, or "ref: " and the name of another ref.
+    refs: dict[str, str] = field(default_factory=dict)
+    # The entries in which the index differs from HEAD, as `git update-index --index-info` reads.
+    staged: list[str] | None = None
+    # Whether the repository has untracked files outside the project's folder.
+    untracked_outside: bool = False
+    # The git settings that name remotes, upstream branches and submodules, without credentials.
+    settings: dict[str, str] = field(default_factory=dict)
+    # The text of each .gitignore, .gitattributes and .gitmodules above the project, by its path.
+    outer_rules: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_from_first_release(self) -> bool:
+        """Its archives record neither the index nor the submodules."""
+        return self.staged is None
+
+
+@dataclass(frozen=True)
+class Submodule:
+    commit: str
+    history: History
 
 
 @dataclass(frozen=True)
@@ -56,6 +77,16 @@ class Manifest:
     history: History | None = None
     # The commit's Unix time.
     committed: int = 0
+    # The checked-out submodules at any depth, by their paths in the project.
+    submodules: dict[str, Submodule] = field(default_factory=dict)
+
+    @property
+    def pack_names(self) -> dict[str, str]:
+        """The archive's member for each submodule's git pack, and under "" for the project's."""
+        names = {"": ARCHIVE_HISTORY} if self.history else {}
+        for number, path in enumerate(sorted(self.submodules), start=1):
+            names[path] = f"cardrun-history-{number}.pack"
+        return names
 
     @property
     def branch(self) -> str | None:

@@ -11,15 +11,17 @@ from cardrun.model.codec import dumps
 from cardrun.model.keys import archive_key
 from cardrun.model.manifests import (
     ARCHIVE_FILE,
-    ARCHIVE_HISTORY,
     ARCHIVE_MANIFEST,
     ARCHIVE_SOURCE,
 )
 from cardrun.pipeline.checkout import checkout, list_project, pull_request_changes
 from cardrun.pipeline.context import Context
 from cardrun.source.changes import find_changes
+from cardrun.source.packs import pack_histories
 from cardrun.source.tree import SourceTree, describe_tree
 from cardrun.store.pack import pack
+
+_BYTES_PER_MIB = 1 << 20
 
 
 def archive(context: Context, base: str | None) -> str:
@@ -39,7 +41,7 @@ def archive(context: Context, base: str | None) -> str:
 
     with context.state.lock("archive", console):
         file = make_empty(context.state.job("archive")) / ARCHIVE_FILE
-        pack(file, _members(tree))
+        pack(file, _members(tree, context.settings.limits.history_mib))
         if _change_times(project, files) != change_times:
             raise Unavailable(f"Files in {project} changed while they were packed. Run it again.")
         url = context.stores.own.put(archive_key(tree.manifest), file)
@@ -66,10 +68,10 @@ def fetch(context: Context, url: str | None) -> None:
     context.console.say(str(folder))
 
 
-def _members(tree: SourceTree) -> dict[str, Path | bytes]:
+def _members(tree: SourceTree, history_mib: int) -> dict[str, Path | bytes]:
     members: dict[str, Path | bytes] = {ARCHIVE_MANIFEST: dumps(tree.manifest).encode()}
-    if tree.manifest.history:
-        members[ARCHIVE_HISTORY] = tree.history_pack()
+    for path, history in pack_histories(tree, history_mib * _BYTES_PER_MIB).items():
+        members[tree.manifest.pack_names[path]] = history
     for file in tree.files:
         members[f"{ARCHIVE_SOURCE}/{file}"] = tree.folder / file
     return members

@@ -2,15 +2,17 @@
 
 import os
 import time
+import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cardrun.base.console import Console
 from cardrun.base.errors import CardrunError, Unavailable, UsageError
 from cardrun.base.files import link_or_copy, make_empty
-from cardrun.base.text import redact
+from cardrun.base.text import first_few, redact
 from cardrun.base.toml import read_toml
 from cardrun.envs.runtime import make_runtime
 from cardrun.envs.wheel_key import wheel_key
@@ -21,10 +23,12 @@ from cardrun.model.manifests import BUNDLE_RESULT, Manifest
 from cardrun.model.results import JobResult, Step, count_outcomes, reason_for, status_for
 from cardrun.model.state import source_lock_name
 from cardrun.pipeline.artifacts import pack_artifacts
-from cardrun.pipeline.builder import Builder
+from cardrun.pipeline.build_folder import build_locations, choose_build_folder, ignore_patterns
+from cardrun.pipeline.builder import Builder, runtime_in
 from cardrun.pipeline.checkout import checkout
 from cardrun.pipeline.context import Context
 from cardrun.pipeline.steps import Steps
+from cardrun.source.ignored import ignored_package_files
 from cardrun.source.tree import SourceTree
 from cardrun.store.download import Downloader, local_path
 from cardrun.store.stores import Store, Stores
@@ -88,13 +92,17 @@ def obtain_wheel(context: Context, job: Job, tree: SourceTree, *, fresh: bool) -
         log = job_folder / "logs/build.log"
         console.say(f"Building the wheel for {job.backend.name}. Log: {log}")
 
-        builder = Builder(
-            job.settings, runtime, pyproject, state.work(job.name) / "source", state.root
-        )
+        locations = build_locations(context.host)
+        patterns = ignore_patterns(tree, job.settings.build_dir)
         try:
-            build_dir = builder.lay_out(tree, context.host.environ)
-            wheel = builder.build(build_dir, log, lock, fresh=fresh)
-            files = _collect(job, wheel, build_dir, job_folder)
+            folder = choose_build_folder(locations, state.work(job.name), patterns, console)
+            builder = Builder(job.settings, runtime_in(folder, runtime), pyproject, folder.source)
+            with folder.lock(state.root, console) as folder_lock:
+                source = builder.lay_out(tree, context.host.environ)
+                wheel = builder.build(source, log, [lock, folder_lock], fresh=fresh)
+                files = _collect(job, wheel, source.build_dir, job_folder)
+            if not job.settings.build:
+                _warn_of_ignored_files(tree, pyproject, files[-1], console)
             _store(files, context.stores.own, prefix)
         except CardrunError as error:
             _failures[prefix] = error
@@ -164,6 +172,24 @@ def _collect(job: Job, wheel: Path, build_dir: Path, job_folder: Path) -> list[P
 
     link_or_copy(wheel, job_folder / wheel.name)
     return [*files, job_folder / wheel.name]
+
+
+def _warn_of_ignored_files(
+    tree: SourceTree, pyproject: dict[str, Any], wheel: Path, console: Console
+) -> None:
+    # A damaged wheel is reported when a job installs it.
+    if not zipfile.is_zipfile(wheel):
+        return
+
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = set(archive.namelist())
+
+    backend = pyproject.get("build-system", {}).get("build-backend", "setuptools")
+    if missing := ignored_package_files(tree, backend, shipped):
+        console.warn(
+            "The wheel lacks files that git ignores, and that `pip wheel` may ship from this "
+            f"checkout: {first_few(missing)}. If the package needs them, run: git add --force FILE"
+        )
 
 
 def _store(files: Sequence[Path], store: Store, prefix: str) -> None:

@@ -1,21 +1,23 @@
 """Running one build: laying out its source, filling its environment, and finding its wheel."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cardrun.base.errors import BuildFailed, UsageError
+from cardrun.base.errors import BuildFailed, Unavailable, UsageError
 from cardrun.base.files import make_empty
 from cardrun.base.text import first_few, plural
 from cardrun.config.schema import JobSettings
 from cardrun.envs.build_backend import build_requirements, build_with_backend, build_with_command
 from cardrun.envs.reuse import prepare_build_environment
 from cardrun.envs.runtime import Runtime
+from cardrun.pipeline.build_folder import BuildFolder
 from cardrun.process.run import Shell
-from cardrun.source.git import Git
-from cardrun.source.history import restore_history
+from cardrun.source.git import Git, without_user_settings
+from cardrun.source.restore import Repositories, restore_repositories
 from cardrun.source.tree import SourceTree, copy_files, strip_byte_order_mark
 
 # What a `build` command finds in its environment.
@@ -25,37 +27,70 @@ _BUILD_LEFTOVER = re.compile(r"(.*/)?build/(lib|lib\.[^/]+|bdist\.[^/]+|temp\.[^
 
 
 @dataclass(frozen=True)
+class BuildSource:
+    """The copy of the source in which a build runs."""
+
+    build_dir: Path
+    repositories: Repositories | None
+
+
+def runtime_in(folder: BuildFolder, runtime: Runtime) -> Runtime:
+    """Move a job's runtime to a build folder."""
+    venv = replace(runtime.venv, folder=folder.venv)
+    old_programs = str(runtime.venv.python.parent)
+
+    # ccache ignores its base in a path, and so also hits across backends and checkouts.
+    env = {"CCACHE_BASEDIR": str(folder.root), **runtime.env}
+    env["PATH"] = env["PATH"].replace(old_programs, str(venv.python.parent), 1)
+    env["VIRTUAL_ENV"] = str(venv.folder)
+    env["GIT_CEILING_DIRECTORIES"] = str(folder.root)
+    # With this, git would not tell us that it misses an object.
+    env.pop("GIT_NO_LAZY_FETCH", None)
+
+    container = runtime.container.mounting(folder.root) if runtime.container else None
+    return replace(runtime, venv=venv, container=container, env=env)
+
+
+@dataclass(frozen=True)
 class Builder:
     settings: JobSettings
     runtime: Runtime
     pyproject: Mapping[str, Any]
     # Where the source is built. It is the same for every build, since compiler caches go by path.
     folder: Path
-    # ccache ignores this part of a path, and so also hits across backends and checkouts.
-    ccache_base: Path
 
-    def lay_out(self, tree: SourceTree, environ: Mapping[str, str]) -> Path:
-        """Copy the source, with a git repository around it, and return its `build-dir`."""
+    def lay_out(self, tree: SourceTree, environ: Mapping[str, str]) -> BuildSource:
+        """Copy the source, with git repositories like the checkout's around it."""
         make_empty(self.folder)
         commit = tree.manifest.commit
         history = tree.manifest.history
 
         if commit and history:
             project = self.folder / history.prefix
+            if not project.resolve().is_relative_to(self.folder):
+                raise Unavailable("The archive puts the project outside its repository.")
+
             copy_files(tree.folder, tree.files, project)
-            restore_history(Git(self.folder, environ), commit, history, tree.history_pack())
+            repositories = restore_repositories(self.folder, tree, environ)
         else:
             project = self.folder
             files = [file for file in tree.files if not _BUILD_LEFTOVER.match(file)]
             copy_files(tree.folder, files, project)
+            repositories = None
 
         build_dir = project / self.settings.build_dir
-        strip_byte_order_mark(project)
-        strip_byte_order_mark(build_dir)
-        return build_dir
+        for folder in (project, build_dir):
+            was_stripped = strip_byte_order_mark(folder)
+            name = os.path.relpath(folder / "pyproject.toml", self.folder)
+            if was_stripped and history and name not in history.dirty:
+                # This edit is ours, and must not make the version a dirty one.
+                git = Git(folder, without_user_settings(environ))
+                git.run("update-index", "--assume-unchanged", "pyproject.toml")
+        return BuildSource(build_dir, repositories)
 
-    def build(self, build_dir: Path, log: Path, lock: int, *, fresh: bool) -> Path:
-        """Build in the folder that `lay_out` gave, and return the wheel."""
+    def build(self, source: BuildSource, log: Path, locks: Sequence[int], *, fresh: bool) -> Path:
+        """Build in the copy that `lay_out` gave, and return the wheel."""
+        build_dir = source.build_dir
         command = self.settings.build
         if not command and not self.pyproject and not (build_dir / "setup.py").is_file():
             raise UsageError(
@@ -63,8 +98,10 @@ class Builder:
                 "Set 'build-dir' to the package's folder, or 'build' to a command."
             )
 
-        shell = self.runtime.shell(build_dir, log, lock)
-        shell = replace(shell, env={"CCACHE_BASEDIR": str(self.ccache_base), **shell.env})
+        shell = replace(self.runtime.shell(build_dir, log, locks[0]), locks=locks)
+        if shell.container and source.repositories:
+            container = shell.container.mounting(*source.repositories.borrowed, read_only=True)
+            shell = replace(shell, container=container)
         self._prepare_environment(shell, fresh=fresh)
 
         dist = build_dir / "dist"
@@ -72,16 +109,39 @@ class Builder:
         for old_wheel in dist.glob("*.whl"):
             old_wheel.unlink()
 
-        if command:
-            build_with_command(shell, command)
-        else:
-            build_with_backend(shell, self.runtime.venv, self.pyproject)
+        try:
+            if command:
+                build_with_command(shell, command)
+            else:
+                build_with_backend(shell, self.runtime.venv, self.pyproject)
+        except BuildFailed:
+            _check_history(source.repositories, log)
+            raise
+
+        _check_history(source.repositories, log)
         return _only_wheel(dist, log)
 
     def _prepare_environment(self, shell: Shell, *, fresh: bool) -> None:
         tools = _TOOLS_FOR_COMMAND if self.settings.build else build_requirements(self.pyproject)
         requirements = [*tools, *self.settings.build_dependencies]
         prepare_build_environment(self.runtime.venv, shell, requirements, fresh=fresh)
+
+
+def _check_history(repositories: Repositories | None, log: Path) -> None:
+    """Fail if git could not answer the build. A wheel would have another version or other files."""
+    if not repositories or not repositories.missing_marker.exists():
+        return
+
+    if repositories.borrowed:
+        raise BuildFailed(
+            "The build asked git for history that this partial clone has not fetched. Clone "
+            f"without --filter.\nLog: {log}"
+        )
+    raise BuildFailed(
+        "The build asked git for history that the archive lacks. Raise 'history-mib' in the "
+        "'limits' table above the size that `git count-objects -vH` shows, and pack the archive "
+        f"again, from a clone without --filter.\nLog: {log}"
+    )
 
 
 def _only_wheel(dist: Path, log: Path) -> Path:

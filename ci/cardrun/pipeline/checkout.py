@@ -10,7 +10,6 @@ from cardrun.base.files import make_empty, remove
 from cardrun.base.text import redact
 from cardrun.model.codec import loads
 from cardrun.model.manifests import (
-    ARCHIVE_HISTORY,
     ARCHIVE_MANIFEST,
     ARCHIVE_SOURCE,
     Changes,
@@ -18,8 +17,9 @@ from cardrun.model.manifests import (
 )
 from cardrun.pipeline.context import Context
 from cardrun.source.changes import find_changes
-from cardrun.source.files import all_files, content_id, project_files
+from cardrun.source.files import all_files, content_id, project_files, stat_files
 from cardrun.source.git import Git, find_git
+from cardrun.source.lfs import warn_of_pointers
 from cardrun.source.tree import SourceTree, copy_files, describe_tree
 from cardrun.store.download import Downloader, local_path
 from cardrun.store.unpack import unpack
@@ -36,9 +36,10 @@ def checkout(context: Context, url: str | None, to: Path) -> SourceTree:
     else:
         assert url is not None
         tree = _unpack_archive(url, to, context.downloader, context.settings.of().build_dir)
+        files = list(tree.files) if tree else all_files(to)
+        warn_of_pointers(str(to), stat_files(to, files), context.console.warn)
         if tree:
             return tree
-        files = all_files(to)
         git = Git(to, environ) if (to / ".git").is_dir() else None
 
     # The copy is described and not the original, which may be edited meanwhile.
@@ -95,12 +96,12 @@ def _unpack_archive(
 
         text = (unpacked / ARCHIVE_MANIFEST).read_bytes()
         manifest = loads(Manifest, text, f"The manifest of {redact(url)}")
-        history = (unpacked / ARCHIVE_HISTORY).read_bytes() if manifest.history else b""
+        packs = {path: (unpacked / name).read_bytes() for path, name in manifest.pack_names.items()}
 
     files = all_files(to)
     if content_id(to, files) != manifest.content_id:
         raise Unavailable(f"The files in {redact(url)} do not match its manifest. Pack it again.")
-    return SourceTree(to, files, manifest, lambda: history)
+    return SourceTree(to, files, manifest, packs)
 
 
 def _top_folder(unpacked: Path, build_dir: str) -> Path:

@@ -87,6 +87,8 @@ def _checkout_step(layout: Layout, node: Node) -> dict[str, Any]:
     step = {"checkout": "self", "clean": "true", "fetchDepth": depth}
     if layout.needs_submodules(node):
         step["submodules"] = "recursive"
+    if layout.needs_lfs(node):
+        step["lfs"] = "true"
     return step
 
 

@@ -113,6 +113,8 @@ def _checkout_step(layout: Layout, node: Node) -> dict[str, Any]:
         inputs["fetch-depth"] = 0  # The archive needs the history to find changed lines.
     if layout.needs_submodules(node):
         inputs["submodules"] = "recursive"
+    if layout.needs_lfs(node):
+        inputs["lfs"] = True
     return _action(layout, "actions/checkout", inputs)
 
 

@@ -37,6 +37,8 @@ class Layout:
     store_is_remote: bool
     # This tells the workflow of some backends from that of others, as in "-cuda".
     suffix: str
+    # Whether the repository keeps files in Git LFS.
+    uses_lfs: bool = False
 
     @property
     def name(self) -> str:
@@ -65,6 +67,9 @@ class Layout:
     def needs_submodules(self, node: Node) -> bool:
         """Only the archive needs the source. The other nodes read only the settings."""
         return node.name == ARCHIVE or self.settings.submodules
+
+    def needs_lfs(self, node: Node) -> bool:
+        return node.name == ARCHIVE and self.uses_lfs
 
     def nox_command(self, node: Node, shard: str) -> str:
         """`shard` is the service's expression for the shard's number."""

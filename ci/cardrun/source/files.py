@@ -4,9 +4,11 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from cardrun.source.git import Git
+from cardrun.source.lfs import warn_of_pointers
 
 # Files and folders with these names are never part of a project, even if git tracks them.
 _EXCLUDED_NAMES = frozenset({".cardrun", ".git", ".nox", ".venv", "__pycache__"})
@@ -21,7 +23,10 @@ def project_files(root: Path, git: Git | None, warn: Callable[[str], None]) -> l
     candidates = _list_with_git(git, warn) if git else _walk(root, "", skip=_is_disposable)
     names = sorted({name for name in candidates if _EXCLUDED_NAMES.isdisjoint(name.split("/"))})
 
-    links = [name for name in names if os.path.islink(os.path.join(root, name))]
+    statuses = stat_files(root, names)
+    warn_of_pointers(str(root), statuses, warn)
+
+    links = [name for name in names if stat.S_ISLNK(statuses[name].st_mode)]
     for link in links:
         if _leads_outside(root, link):
             warn(
@@ -37,6 +42,40 @@ def project_files(root: Path, git: Git | None, warn: Callable[[str], None]) -> l
 def all_files(root: Path) -> list[str]:
     """List the files of an unpacked archive."""
     return sorted(_walk(root, "", skip=lambda folder: False))
+
+
+def stat_files(root: Path, names: Iterable[str]) -> dict[str, os.stat_result]:
+    return {name: os.lstat(f"{root}/{name}") for name in names}
+
+
+def outside_link_targets(root: Path, names: Iterable[str]) -> list[tuple[str, int, int]]:
+    """The path, size and time of each file that an absolute link leads to.
+
+    The content id has only the text of such a link. The files are not read, because a link may
+    lead to a folder of models.
+    """
+    pending = []
+    for name in names:
+        path = f"{root}/{name}"
+        if os.path.islink(path) and os.path.isabs(os.readlink(path)):
+            pending.append(os.readlink(path))
+
+    seen = set()
+    targets = []
+    while pending:
+        path = os.path.realpath(pending.pop())
+        if path in seen:
+            continue
+        seen.add(path)
+
+        # What cannot be read here cannot be read by the build either.
+        with suppress(OSError):
+            status = os.stat(path)
+            if stat.S_ISDIR(status.st_mode):
+                pending += [f"{path}/{name}" for name in set(os.listdir(path)) - _EXCLUDED_NAMES]
+            elif stat.S_ISREG(status.st_mode):
+                targets.append((path, status.st_size, status.st_mtime_ns))
+    return sorted(targets)
 
 
 def content_id(root: Path, names: Iterable[str]) -> str:
@@ -72,10 +111,14 @@ def _leads_outside(root: Path, link: str) -> bool:
 
 def _list_with_git(git: Git, warn: Callable[[str], None]) -> Iterator[str]:
     for name in git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard"):
-        path = git.folder / name
-        if path.is_symlink() or path.is_file():
+        # Nearly every name is a file, and making a Path of each would take longer than the check.
+        path_text = f"{git.folder}/{name}"
+        if os.path.isfile(path_text) or os.path.islink(path_text):
             yield name
-        elif (path / ".git").exists():
+            continue
+
+        path = Path(path_text)
+        if (path / ".git").exists():
             submodule = name.rstrip("/")
             for inner_name in _list_with_git(Git(path, git.environ), warn):
                 yield f"{submodule}/{inner_name}"

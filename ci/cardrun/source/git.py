@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from cardrun.base.tools import ToolNotFound, ToolResult, run_tool
 
 _MISLEADING_VARIABLE = re.compile(
     r"""GIT_(DIR|WORK_TREE|INDEX_FILE|PREFIX)   # In a hook, these point at the hook's repository.
+        | GIT_(COMMON_DIR|OBJECT_DIRECTORY)     # So may these.
         | GIT_(DIFF_OPTS|\w+_PATHSPECS)         # These change what a diff shows.
     """,
     re.VERBOSE,
@@ -28,6 +29,20 @@ def without_repository(environ: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value for name, value in environ.items() if not _MISLEADING_VARIABLE.fullmatch(name)
     }
+
+
+def without_user_settings(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables under which git reads no settings, hooks or attributes but a repository's."""
+    variables = {}
+    for name, value in environ.items():
+        is_for_git = name.startswith("GIT_") and name != "GIT_EXEC_PATH"
+        if not is_for_git and name not in ("HOME", "XDG_CONFIG_HOME"):
+            variables[name] = value
+    return variables | {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+
+
+def as_lines(items: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{item}\n" for item in items))
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,9 @@ class Git:
     def names(self, *args: str) -> list[str]:
         """Split the output of a command that was given -z, which ends each name with a zero."""
         return os.fsdecode(self.raw(*args)).split("\0")[:-1]
+
+    def at_top(self) -> "Git":
+        return Git(Path(self.text("rev-parse", "--show-toplevel")), self.environ)
 
     def ask(self, *args: str) -> str | None:
         """Return a command's output, or None if it fails."""

@@ -1,75 +1,108 @@
-"""Carrying enough of a repository that a build takes the same version from git as in the checkout.
+"""Reading the state of a checkout's git repositories, from which a build's are made.
 
-Version tools differ too much to imitate, so the build gets a real repository. It has the commits,
-the tags and HEAD's trees, but no earlier file contents, no remotes and no configuration.
+Version tools and file finders differ too much to imitate, so the build gets real repositories.
+`source.packs` carries their objects in an archive, and `source.restore` makes them.
 """
 
 import os
-from collections.abc import Iterable
+import re
 from pathlib import Path
 
-from cardrun.model.manifests import History
+from cardrun.base.text import redact
+from cardrun.model.manifests import History, Submodule
 from cardrun.source.git import Git
 
-_SHA256_LENGTH = 64
-_SUBMODULE_MODE = "160000"
+# Only these git settings reach a build. Others may hold credentials, or name programs to run.
+CARRIED_SETTING = re.compile(
+    r"remote\..+\.(url|fetch)|branch\..+\.(remote|merge)|submodule\..+\.(url|active|ignore)"
+)
+SYMBOLIC_REF = "ref: "
+SUBMODULE_MODE = "160000"
 
 
 def read_history(git: Git) -> History:
     """Read the state of a repository that has a commit."""
-    top = Git(Path(git.text("rev-parse", "--show-toplevel")), git.environ)
+    top = git.at_top()
+    prefix = git.text("rev-parse", "--show-prefix")
+    refs = _read_refs(top)
+    dirty = _read_dirty_files(top)
+
     return History(
-        prefix=git.text("rev-parse", "--show-prefix"),
+        prefix=prefix,
         branch=top.ask("symbolic-ref", "--quiet", "HEAD"),
-        tags=_read_tags(top),
-        dirty=_read_dirty_files(top),
+        tags={ref: target for ref, target in refs.items() if ref.startswith("refs/tags/")},
+        dirty=dirty,
         shallow=_read_shallow_commits(top),
         abbrev=len(top.text("rev-parse", "--short", "HEAD")),
+        refs={ref: target for ref, target in refs.items() if not ref.startswith("refs/tags/")},
+        staged=_read_staged_entries(top) if dirty else [],
+        untracked_outside=_has_untracked_files_outside(top, prefix),
+        settings=_read_settings(top),
+        outer_rules=_read_outer_rules(top.folder, prefix),
     )
 
 
-def pack_history(git: Git, commit: str, history: History) -> bytes:
-    """Make a git pack of the objects that `restore_history` needs."""
-    object_ids = git.text("rev-list", commit).split()
-    object_ids.append(git.text("rev-parse", f"{commit}^{{tree}}"))
-    object_ids += history.tags.values()
+def read_submodules(git: Git) -> dict[str, Submodule]:
+    """Read the checked-out submodules at any depth, by their paths from `git.folder`."""
+    submodules = {}
+    for name in submodule_commits(git):
+        inner = Git(git.folder / name, git.environ)
+        if inner.folder.is_symlink() or not (inner.folder / ".git").exists():
+            continue
 
-    # The archive's files supply HEAD's contents, except where they have been edited.
-    edited = {name for name in history.dirty if name.startswith(history.prefix)}
-    for entry in git.names("ls-tree", "-z", "-r", "-t", "--full-tree", commit):
-        fields, name = entry.split("\t", 1)
-        _mode, kind, object_id = fields.split()
-        if kind == "tree" or (kind == "blob" and name in edited):
-            object_ids.append(object_id)
+        commit = inner.ask("rev-parse", "--verify", "HEAD")
+        if not commit:
+            continue
 
-    return git.raw("pack-objects", "--quiet", "--stdout", "--window=0", stdin=_as_lines(object_ids))
-
-
-def restore_history(git: Git, commit: str, history: History, pack: bytes) -> None:
-    """Make `git.folder`, which holds the project at its prefix, look like the checkout to git."""
-    _init_repository(git, commit)
-    git.raw("config", "core.abbrev", str(history.abbrev))
-    git.raw("config", "core.compression", "0")
-
-    if history.shallow:
-        (git.folder / ".git/shallow").write_bytes(_as_lines(history.shallow))
-    git.raw("index-pack", "--stdin", stdin=pack)
-
-    _restore_refs(git, commit, history)
-    _restore_index(git, history.dirty)
-    _restore_submodules(git)
+        submodules[name] = Submodule(commit, read_history(inner))
+        for inner_name, submodule in read_submodules(inner).items():
+            submodules[f"{name}/{inner_name}"] = submodule
+    return submodules
 
 
-def _read_tags(git: Git) -> dict[str, str]:
-    output = git.text(
-        "for-each-ref", "--merged=HEAD", "--format=%(refname) %(objectname)", "refs/tags"
-    )
+def submodule_commits(git: Git) -> dict[str, str]:
+    """The commit that the index names for each submodule directly below `git.folder`."""
+    commits = {}
+    for entry in git.names("ls-files", "-z", "--stage"):
+        if entry.startswith(SUBMODULE_MODE):
+            fields, name = entry.split("\t", 1)
+            _mode, commit, _stage = fields.split()
+            commits[name] = commit
+    return commits
 
-    tags = {}
-    for line in output.splitlines():
-        ref, object_id = line.split(" ")
-        tags[ref] = object_id
-    return tags
+
+def object_folders(git: Git) -> list[Path]:
+    """The folder with a repository's objects, and then those from which it borrows more."""
+    folders = [git.folder / git.text("rev-parse", "--git-path", "objects")]
+    for line in git.text("count-objects", "--verbose").splitlines():
+        if line.startswith("alternate: "):
+            folders.append(git.folder / line.removeprefix("alternate: "))
+    return [folder.resolve() for folder in folders]
+
+
+def outer_rule_files(prefix: str) -> list[str]:
+    """The files above a project that may say what is ignored, exported or a submodule in it."""
+    names = [".gitmodules"] if prefix else []
+    for folder in Path(prefix).parents:
+        names += [str(folder / ".gitignore"), str(folder / ".gitattributes")]
+    return names
+
+
+def _read_outer_rules(top: Path, prefix: str) -> dict[str, str]:
+    names = [name for name in outer_rule_files(prefix) if (top / name).is_file()]
+    return {name: os.fsdecode((top / name).read_bytes()) for name in names}
+
+
+def _read_refs(git: Git) -> dict[str, str]:
+    refs = {}
+    for line in git.text("for-each-ref", "--format=%(refname) %(objectname) %(symref)").split("\n"):
+        if line:
+            ref, object_id, target = line.split(" ")
+            refs[ref] = SYMBOLIC_REF + target if target else object_id
+
+    # A stash is private work, which nobody expects to find in an archive.
+    refs.pop("refs/stash", None)
+    return refs
 
 
 def _read_dirty_files(git: Git) -> list[str]:
@@ -78,67 +111,37 @@ def _read_dirty_files(git: Git) -> list[str]:
     return [entry[3:] for entry in entries]
 
 
+def _read_staged_entries(git: Git) -> list[str]:
+    words = git.names("diff-index", "-z", "--cached", "--no-renames", "HEAD", "--")
+
+    entries = []
+    for fields, name in zip(words[::2], words[1::2], strict=True):
+        _old_mode, mode, _old_id, object_id, status = fields.split()
+        is_in_conflict = status == "U"
+        if not is_in_conflict:
+            entries.append(f"{mode} {object_id}\t{name}")
+    return entries
+
+
+def _has_untracked_files_outside(git: Git, prefix: str) -> bool:
+    if not prefix:
+        return False
+
+    options = ["--others", "--exclude-standard", "--directory", "--no-empty-directory"]
+    return any(not name.startswith(prefix) for name in git.names("ls-files", "-z", *options))
+
+
+def _read_settings(git: Git) -> dict[str, str]:
+    settings = {}
+    for entry in git.names("config", "-z", "--local", "--list"):
+        name, _, value = entry.partition("\n")
+        if CARRIED_SETTING.fullmatch(name):
+            settings[name] = redact(value)
+    return settings
+
+
 def _read_shallow_commits(git: Git) -> list[str]:
     path = git.folder / git.text("rev-parse", "--git-path", "shallow")
     if not path.is_file():
         return []
     return path.read_text().split()
-
-
-def _init_repository(git: Git, commit: str) -> None:
-    """Create an empty repository that uses the same kind of hash as `commit`."""
-    options = ["--quiet", "--template="]
-    if len(commit) == _SHA256_LENGTH:
-        options.append("--object-format=sha256")
-    git.raw("init", *options)
-
-
-def _restore_refs(git: Git, commit: str, history: History) -> None:
-    refs = dict(history.tags)
-    if history.branch:
-        refs[history.branch] = commit
-
-    updates = [f"update {ref} {target}" for ref, target in refs.items()]
-    git.raw("update-ref", "--stdin", stdin=_as_lines(updates))
-
-    if history.branch:
-        git.raw("symbolic-ref", "HEAD", history.branch)
-    else:
-        git.raw("update-ref", "--no-deref", "HEAD", commit)
-
-
-def _restore_index(git: Git, dirty: list[str]) -> None:
-    # File finders that call `git archive` need the contents, which the unpacked files supply.
-    git.raw("add", "--all", "--force")
-    git.raw("read-tree", "HEAD")
-
-    present = {name for name in dirty if (git.folder / name).is_file()}
-    absent = set(dirty) - present
-    _update_index(git, "--add", present)
-    _update_index(git, "--force-remove", absent)
-
-    # Files outside the project are missing and filters are not set up, yet neither is a change.
-    _update_index(git, "--assume-unchanged", git.names("ls-files", "-z"))
-
-
-def _restore_submodules(git: Git) -> None:
-    """Let build scripts update submodules and ask for their commits. Both need only a HEAD."""
-    for entry in git.names("ls-files", "-z", "--stage"):
-        fields, name = entry.split("\t", 1)
-        mode, commit, _stage = fields.split()
-        if mode != _SUBMODULE_MODE:
-            continue
-
-        folder = git.folder / name
-        if folder.is_dir():
-            _init_repository(Git(folder, git.environ), commit)
-            (folder / ".git/HEAD").write_text(f"{commit}\n")
-
-
-def _update_index(git: Git, action: str, names: Iterable[str]) -> None:
-    listing = os.fsencode("".join(f"{name}\0" for name in names))
-    git.raw("update-index", action, "-z", "--stdin", stdin=listing)
-
-
-def _as_lines(items: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{item}\n" for item in items))

@@ -3,15 +3,15 @@
 import codecs
 import os
 import shutil
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cardrun.base.files import make_empty
 from cardrun.model.manifests import Changes, Manifest
 from cardrun.source.files import content_id
 from cardrun.source.git import Git
-from cardrun.source.history import pack_history, read_history
+from cardrun.source.history import read_history, read_submodules
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,9 @@ class SourceTree:
     folder: Path
     files: Sequence[str]
     manifest: Manifest
-    # Gives the git objects from which a build's repository is made. Packing them takes time.
-    history_pack: Callable[[], bytes]
+    # Where the git objects are: in the checkout's repository, or in an archive's pack. The key is
+    # a submodule's path, or "" for the project's own repository.
+    objects: Mapping[str, Git | bytes] = field(default_factory=dict)
 
 
 def describe_tree(
@@ -30,7 +31,7 @@ def describe_tree(
     tree_id = content_id(folder, files)
     commit = git.ask("rev-parse", "--verify", "HEAD") if git else None
     if not git or not commit:
-        return SourceTree(folder, files, Manifest(tree_id, changes=changes), lambda: b"")
+        return SourceTree(folder, files, Manifest(tree_id, changes=changes))
 
     history = read_history(git)
     commit_time, _ = git.text("rev-list", "--max-count=1", "--timestamp", commit).split()
@@ -40,8 +41,10 @@ def describe_tree(
         changes=changes,
         history=history,
         committed=int(commit_time),
+        submodules=read_submodules(git),
     )
-    return SourceTree(folder, files, manifest, lambda: pack_history(git, commit, history))
+    objects = {path: Git(git.folder / path, git.environ) for path in ("", *manifest.submodules)}
+    return SourceTree(folder, files, manifest, objects)
 
 
 def copy_files(source: Path, files: Sequence[str], target: Path) -> None:
@@ -54,13 +57,19 @@ def copy_files(source: Path, files: Sequence[str], target: Path) -> None:
         shutil.copy2(os.path.join(source, file), os.path.join(target, file), follow_symlinks=False)
 
 
-def strip_byte_order_mark(folder: Path) -> None:
-    """cardrun reads a pyproject.toml that has one, but build backends, uv and pytest may not."""
+def strip_byte_order_mark(folder: Path) -> bool:
+    """Remove the mark from a pyproject.toml, and tell whether it had one.
+
+    cardrun reads such a file, but build backends, uv and pytest may not.
+    """
     file = folder / "pyproject.toml"
     if not file.is_file():
-        return
+        return False
 
     content = file.read_bytes()
-    if content.startswith(codecs.BOM_UTF8):
-        file.unlink()  # It may be a link to a file that is not ours.
-        file.write_bytes(content.removeprefix(codecs.BOM_UTF8))
+    if not content.startswith(codecs.BOM_UTF8):
+        return False
+
+    file.unlink()  # It may be a link to a file that is not ours.
+    file.write_bytes(content.removeprefix(codecs.BOM_UTF8))
+    return True
