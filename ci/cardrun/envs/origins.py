@@ -14,6 +14,7 @@ class Origin:
     """A package that was installed from a path or a URL, and not from an index."""
 
     name: str
+    dist_info: Path
     url: str
     # The local file or folder, if it is one and not a repository to clone.
     path: Path | None
@@ -45,6 +46,7 @@ def _read_origin(file: Path) -> Origin:
 
     return Origin(
         name=_package_name(file.parent),
+        dist_info=file.parent,
         url=record["url"],
         path=path,
         is_folder="dir_info" in record,

@@ -4,14 +4,12 @@ A sibling is another package of the project, which a requirement has installed f
 """
 
 import csv
-import json
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from cardrun.base.files import is_within
 from cardrun.envs.matching import OriginMatcher, place_in_project
+from cardrun.envs.origins import read_origins
 from cardrun.source.link_targets import real_path
 
 
@@ -26,13 +24,16 @@ class SiblingOrigins:
 def match_siblings(site_packages: Path, project: Path, files: list[str]) -> SiblingOrigins:
     siblings = SiblingOrigins()
 
-    for direct_url in sorted(site_packages.glob("*.dist-info/direct_url.json")):
-        folder = _source_folder(direct_url, project)
-        if folder is None:
+    for origin in read_origins(site_packages):
+        if not origin.is_folder or origin.path is None:
             continue
 
+        folder = real_path(project, str(origin.path))
+        if folder.split("/")[0] == "..":
+            continue  # It is no part of the project.
+
         own_files = [file for file in files if is_within(file, folder)]
-        names = _installed_names(direct_url.with_name("RECORD"))
+        names = _installed_names(origin.dist_info / "RECORD")
         modules = [name for name in names if name.endswith(".py")]
 
         matcher = OriginMatcher(site_packages, project, own_files)
@@ -50,23 +51,6 @@ def match_siblings(site_packages: Path, project: Path, files: list[str]) -> Sibl
                 siblings.files[name] = real_path(project, file)
 
     return siblings
-
-
-def _source_folder(direct_url: Path, project: Path) -> str | None:
-    """The project's folder from which a package was installed, as PEP 610 records it."""
-    try:
-        record = json.loads(direct_url.read_bytes())
-        url = urlsplit(record["url"])
-        is_folder = "dir_info" in record
-        path = os.path.join(unquote(url.path), record.get("subdirectory", ""))
-    except (ValueError, TypeError, KeyError):
-        return None
-
-    if url.scheme != "file" or not is_folder:
-        return None
-
-    folder = real_path(project, path)
-    return None if folder.split("/")[0] == ".." else folder
 
 
 def _installed_names(record: Path) -> list[str]:
