@@ -171,3 +171,15 @@ def test_an_ignored_file_that_pip_would_ship_is_named(project):
     project.write({"src/pkg/local.py": "", "src/pkg/old.pyc": ""})
 
     assert "checkout: src/pkg/local.py. " in project.nox("cpu_build").text
+
+
+def test_wheels_behind_a_linked_dist_folder_are_left_alone(project, tmp_path):
+    releases = tmp_path / "releases"
+    releases.mkdir()
+    (releases / "old.whl").write_text("mine")
+    project.package('unit = ["tests"]', {"tests/test_a.py": ""})
+    (project.root / "dist").symlink_to(releases)
+
+    project.nox("cpu_build")
+
+    assert [path.name for path in releases.iterdir()] == ["old.whl"]

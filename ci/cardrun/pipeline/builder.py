@@ -105,6 +105,8 @@ class Builder:
         self._prepare_environment(shell, fresh=fresh)
 
         dist = build_dir / "dist"
+        if dist.is_symlink():
+            dist.unlink()  # It may lead out of the copy, to wheels that are not ours to remove.
         dist.mkdir(exist_ok=True)
         for old_wheel in dist.glob("*.whl"):
             old_wheel.unlink()
