@@ -4,6 +4,7 @@ A session imports its stage only when it runs, so that `nox --list` stays quick.
 """
 
 import os
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,8 +15,13 @@ import nox
 import nox.registry
 
 from cardrun.base.errors import CardrunError, Failed, Unavailable, UsageError
-from cardrun.base.text import plural
-from cardrun.commands.session_options import SessionOptions, parse_session_options
+from cardrun.base.text import first_few, plural, redact
+from cardrun.commands.session_options import (
+    Selection,
+    SessionKind,
+    SessionOptions,
+    parse_session_options,
+)
 from cardrun.config.load import load_settings
 from cardrun.model.jobs import Job, JobKind, Pipeline, job_graph
 
@@ -38,26 +44,29 @@ def register() -> None:
     root = Path.cwd()  # nox has changed to the noxfile's folder.
     pipelines = _read_pipelines(root)
     all_backends = list(pipelines)
-    add = partial(_add_session, root)
+    add = _Sessions(root, set(pipelines)).add
 
-    add("archive", "Pack the working tree into the store.", _archive, tags=all_backends)
-    add("fetch", "Download, verify and unpack --archive-url.", _fetch)
+    description = "Pack the working tree into the store."
+    add("archive", description, SessionKind.ARCHIVE, _archive, tags=all_backends)
+    add("fetch", "Download, verify and unpack --archive-url.", SessionKind.FETCH, _fetch)
 
     for backend, pipeline in pipelines.items():
         description = f"Build the wheel for {backend}."
-        add(pipeline.build.name, description, partial(_build, backend), tags=[backend])
+        stage = partial(_build, backend)
+        add(pipeline.build.name, description, SessionKind.BUILD, stage, tags=[backend])
 
         for job in (pipeline.unit, *pipeline.cases):
             tags = [backend] if job.has_tests else []
             stage = partial(_test, backend, job.name)
-            add(job.name, _describe(job), stage, tags=tags, allow_parallel=True)
+            add(job.name, _describe(job), SessionKind.TESTS, stage, tags=tags)
 
         bench = pipeline.bench
         if bench.has_tests:
-            add(bench.name, _describe(bench), partial(_test, backend, bench.name))
+            stage = partial(_test, backend, bench.name)
+            add(bench.name, _describe(bench), SessionKind.BENCH, stage)
 
     description = "Combine the jobs' coverage and apply the gates."
-    add("coverage_report", description, _report, tags=all_backends)
+    add("coverage_report", description, SessionKind.REPORT, _report, tags=all_backends)
 
 
 def _read_pipelines(root: Path) -> dict[str, Pipeline]:
@@ -80,48 +89,74 @@ def _describe(job: Job) -> str:
     return f"Run the {_WHAT_A_JOB_RUNS[job.kind]} of {job.backend.name} on {cards}."
 
 
-def _add_session(
-    root: Path,
-    name: str,
-    description: str,
-    stage: _Stage,
-    *,
-    tags: Sequence[str] = (),
-    allow_parallel: bool = False,
-) -> None:
-    if name in nox.registry.get():
-        return  # The project's own session keeps its name.
+class _Sessions:
+    def __init__(self, root: Path, backends: set[str]) -> None:
+        self._root = root
+        self._backends = backends
+        self._kinds: dict[str, SessionKind] = {}
+        self._has_warned = False
 
-    def run(session: nox.Session) -> None:
-        code = _run_stage(root, stage, session.posargs)
-        if code:
-            session.error(_WHY_A_SESSION_FAILED[code])
+    def add(
+        self,
+        name: str,
+        description: str,
+        kind: SessionKind,
+        stage: _Stage,
+        *,
+        tags: Sequence[str] = (),
+    ) -> None:
+        if name in nox.registry.get():
+            return  # The project's own session keeps its name.
 
-    run.__doc__ = description
-    decorator = nox.session(
-        name=name, python=False, default=False, tags=tags, allow_parallel=allow_parallel
-    )
-    decorator(run)
+        def run(session: nox.Session) -> None:
+            code = self._run(name, stage, session)
+            if code:
+                session.error(_WHY_A_SESSION_FAILED[code])
+
+        run.__doc__ = description
+        allow_parallel = kind is SessionKind.TESTS
+        decorator = nox.session(
+            name=name, python=False, default=False, tags=tags, allow_parallel=allow_parallel
+        )
+        decorator(run)
+        self._kinds[name] = kind
+
+    def _run(self, name: str, stage: _Stage, session: nox.Session) -> int:
+        from cardrun.commands.entry import report_error, run_command
+        from cardrun.process.cancel import follow_parent
+
+        selected = [other for other in self._kinds if other == name or _is_selected(other, session)]
+        selection = Selection({self._kinds[other] for other in selected}, self._backends)
+        try:
+            options = parse_session_options(session.posargs, os.environ, selection)
+        except UsageError as error:
+            return report_error(error, debug="--debug" in session.posargs)
+
+        if "--parallel-worker" in sys.argv:
+            follow_parent()  # `nox -j` does not pass a SIGTERM on to its sessions.
+
+        def warn_and_run(context: "Context") -> None:
+            if options.unused and not self._has_warned:
+                self._has_warned = True
+                context.console.warn(_unused_warning(options.unused, selected, selection))
+            stage(context, options)
+
+        return run_command(
+            warn_and_run, root=self._root, assignments=options.assignments, debug=options.debug
+        )
 
 
-def _run_stage(root: Path, stage: _Stage, words: Sequence[str]) -> int:
-    from cardrun.commands.entry import report_error, run_command
-    from cardrun.process.cancel import follow_parent
+def _is_selected(name: str, session: nox.Session) -> bool:
+    """nox has no public way to ask this. Without its private one, we would only warn too often."""
+    runner = getattr(session, "_runner", None)
+    return name in getattr(runner, "manifest", ())
 
-    try:
-        options = parse_session_options(words, os.environ)
-    except UsageError as error:
-        return report_error(error, debug="--debug" in words)
 
-    if "--parallel-worker" in sys.argv:
-        follow_parent()  # `nox -j` does not pass a SIGTERM on to its sessions.
-
-    return run_command(
-        lambda context: stage(context, options),
-        root=root,
-        assignments=options.assignments,
-        debug=options.debug,
-    )
+def _unused_warning(words: Sequence[str], sessions: Sequence[str], selection: Selection) -> str:
+    warning = f"{redact(shlex.join(words))} is not used by {first_few(sessions)}."
+    if SessionKind.TESTS in selection.kinds:
+        warning += " If it is meant for pytest, put it after a second `--`."
+    return warning
 
 
 def _archive(context: "Context", options: SessionOptions) -> None:

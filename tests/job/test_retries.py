@@ -18,7 +18,7 @@ TESTS = """
     def test_steady(): note_run("steady")
     def test_flaky(): assert note_run("flaky") > 1
     def test_red(): assert note_run("red") < 0, "<script>|red"
-    def test_later(): pass
+    def test_later(): note_run("later")
 """
 
 
@@ -36,7 +36,7 @@ def run_and_report(project, *args, code):
     project.nox("cpu_unit", *args, code=code)
     printed = project.report().text
 
-    names = ("steady", "flaky", "red")
+    names = ("steady", "flaky", "red", "later")
     return SimpleNamespace(
         processes={name: len(set(project.read(f"../{name}").split())) for name in names},
         result=project.result("cpu_unit"),
@@ -57,8 +57,8 @@ def runs(new_project):
     return SimpleNamespace(retried=retried, rerun=rerun)
 
 
-def test_only_failed_tests_are_retried_and_each_time_in_a_new_process(runs):
-    assert runs.retried.processes == {"steady": 1, "flaky": 2, "red": 3}
+def test_a_retry_is_a_new_process_that_runs_up_to_the_last_failure(runs):
+    assert runs.retried.processes == {"steady": 3, "flaky": 3, "red": 3, "later": 1}
 
 
 def test_a_test_that_passes_on_a_retry_is_flaky(runs):
@@ -82,7 +82,7 @@ def test_the_report_escapes_a_failures_message(runs, page):
 
 
 def test_last_failed_runs_only_what_failed(runs):
-    assert runs.rerun.processes == {"steady": 1, "flaky": 2, "red": 4}
+    assert runs.rerun.processes == {"steady": 3, "flaky": 3, "red": 4, "later": 1}
 
 
 def test_last_failed_makes_the_run_partial(runs):

@@ -1,5 +1,6 @@
 import pytest
 
+from cardrun.base.errors import UsageError
 from cardrun.suite.discovery import is_test_code, read_pytest_settings
 
 
@@ -36,3 +37,10 @@ def test_the_projects_settings_decide_what_is_a_test_file(project, files):
 )
 def test_test_code_is_told_from_the_product(file, content, expected):
     assert is_test_code(file, lambda _: content) == expected
+
+
+def test_an_unclosed_quote_in_pytests_settings_is_named(project):
+    project.write({"pytest.ini": "[pytest]\nnorecursedirs = don't\n"})
+
+    with pytest.raises(UsageError, match=r"norecursedirs in pytest\.ini"):
+        read_pytest_settings(project.root, [])

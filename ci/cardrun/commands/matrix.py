@@ -13,6 +13,7 @@ from cardrun.model.codec import Word
 from cardrun.model.jobs import Pipeline, job_graph
 from cardrun.pipeline.checkout import list_project
 from cardrun.pipeline.context import Context
+from cardrun.suite.left_out import left_out_warnings
 from cardrun.suite.project import route_project, routing_warnings
 from cardrun.suite.routing import Piece
 
@@ -82,6 +83,19 @@ def matrix(context: Context, output_format: str) -> None:
         pieces = route_project(pipeline, settings.project, files)
         _add_backend(document, pipeline, pieces)
 
+        notes = routing_warnings(pipeline, pieces, files, document.backends)
+        for job in pipeline.jobs_with_tests:
+            notes += left_out_warnings(
+                job,
+                pipeline,
+                settings.project,
+                files=files,
+                pieces=pieces,
+                backend_names=document.backends,
+            )
+        notes += _notes_on_parameters(pipeline)
+        document.notes += [f"{pipeline.backend.name}: {note}" for note in dict.fromkeys(notes)]
+
     document.files = dict(sorted(document.files.items()))
     for row in document.files.values():
         document.nowhere += _tests_that_run_nowhere(row)
@@ -105,17 +119,12 @@ def _add_backend(document: MatrixDocument, pipeline: Pipeline, pieces: Sequence[
             cell = Cell(status=CellStatus.RUNS, job=job.name, cards=None, reason="", tests=[name])
             document.add(name, backend, [cell])
 
-    notes = [
-        *routing_warnings(pipeline, pieces, document.backends),
-        *_notes_on_parameters(pipeline),
-    ]
-    document.notes += [f"{backend}: {note}" for note in notes]
-
 
 def _cells_of(piece: Piece) -> list[Cell]:
     tests_by_decision = defaultdict(list)
     for test, decision in piece.tests.items():
-        tests_by_decision[decision.action, decision.message].append(piece.test_id(test))
+        if decision.action != "search":  # The matrix shows only the tests that are known.
+            tests_by_decision[decision.action, decision.message].append(piece.test_id(test))
 
     cells = []
     for (action, message), tests in tests_by_decision.items():

@@ -4,8 +4,9 @@ All sessions share one parser, because nox gives the same words to every session
 """
 
 import argparse
+import enum
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -14,9 +15,55 @@ from cardrun.config.host import read_host
 from cardrun.config.values import MAX_SHARDS
 
 
+
+class SessionKind(enum.Enum):
+    ARCHIVE = enum.auto()
+    FETCH = enum.auto()
+    BUILD = enum.auto()
+    TESTS = enum.auto()
+    BENCH = enum.auto()
+    REPORT = enum.auto()
+
+
+_TESTING = {SessionKind.TESTS, SessionKind.BENCH}
+_BUILDING = {SessionKind.BUILD, *_TESTING}
+_REPORT = {SessionKind.REPORT}
+# For each field of SessionOptions: its option, and the kinds of session that use it.
+_USERS = {
+    "assignments": ("--set", _BUILDING | _REPORT),
+    "archive_url": ("--archive-url", set(SessionKind) - {SessionKind.ARCHIVE}),
+    "base": ("--base", {SessionKind.ARCHIVE, SessionKind.BENCH, SessionKind.REPORT}),
+    "fresh": ("--fresh", _BUILDING),
+    "wheel_url": ("--wheel-url", _TESTING),
+    "artifacts_url": ("--artifacts-url", _TESTING),
+    "shard": ("--shard", {SessionKind.TESTS}),
+    "last_failed": ("--last-failed", _TESTING),
+    "urls": ("--url", _REPORT),
+    "backends": ("--backend", _REPORT),
+    "fail_under": ("--fail-under", _REPORT),
+    "diff_fail_under": ("--diff-fail-under", _REPORT),
+    "diff_include": ("--diff-include", _REPORT),
+    "formats": ("--formats", _REPORT),
+    "allow_partial": ("--allow-partial", _REPORT),
+    "out": ("--out", _REPORT),
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What one call of nox runs."""
+
+    # The kinds of its selected sessions, as far as they are cardrun's.
+    kinds: Set[SessionKind]
+    # The names of all backends in the settings.
+    backends: Set[str]
+
+
 @dataclass(frozen=True)
 class SessionOptions:
     debug: bool
+    # The options and other words that none of the selected sessions uses.
+    unused: list[str]
     # The KEY=VALUE pairs of --set.
     assignments: list[str]
     archive_url: str | None
@@ -42,17 +89,47 @@ class SessionOptions:
     out: str | None
 
 
-def parse_session_options(words: Sequence[str], environ: Mapping[str, str]) -> SessionOptions:
-    host = read_host(environ)
+def parse_session_options(
+    words: Sequence[str], environ: Mapping[str, str], selection: Selection
+) -> SessionOptions:
+    words = list(words)
+    for_pytest = []
+    if "--" in words:
+        position = words.index("--")
+        words, for_pytest = words[:position], words[position + 1 :]
 
     # argparse would also claim --debug=FILE, which is an option of pytest.
     debug = "--debug" in words
     words = [word for word in words if word != "--debug"]
 
     options, pytest_arguments = _make_parser().parse_known_args(words)
+    pytest_arguments += for_pytest
+    if selection.kinds & _TESTING:
+        # Many engines give pytest an option of this name, for a backend such as "triton".
+        theirs = [name for name in options.backends if name not in selection.backends]
+        options.backends = [name for name in options.backends if name in selection.backends]
+        pytest_arguments += [f"--backend={name}" for name in theirs]
+
+    unused = _unused_words(options, pytest_arguments, selection.kinds)
+    host = read_host(environ)
     options.archive_url = options.archive_url or host.archive_url
     options.wheel_url = options.wheel_url or host.wheel_url
-    return SessionOptions(debug=debug, pytest_arguments=pytest_arguments, **vars(options))
+    return SessionOptions(
+        debug=debug, pytest_arguments=pytest_arguments, unused=unused, **vars(options)
+    )
+
+
+def _unused_words(
+    options: argparse.Namespace, pytest_arguments: Sequence[str], kinds: Set[SessionKind]
+) -> list[str]:
+    unused = []
+    for name, (flag, users) in _USERS.items():
+        if getattr(options, name) and not kinds & users:
+            unused.append(flag)
+
+    if not kinds & _TESTING:
+        unused += pytest_arguments
+    return unused
 
 
 class _Parser(argparse.ArgumentParser):

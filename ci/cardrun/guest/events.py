@@ -5,20 +5,34 @@ Each event is a line of JSON, written at once, so that a crash loses none of the
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Generator
+from dataclasses import dataclass
 from typing import Any
 
 import pytest
 
 from . import startup
-from .protocol import Event
+from .protocol import Event, ReportEvent
+from .shorten import cut_middle
 
 # On a test that cardrun skips or fails: a value of cardrun's `Reason`.
 REASON = pytest.StashKey[str | None]()
+# On a test whose id in the results differs from pytest's.
+STABLE_ID = pytest.StashKey[str]()
 
 _MAX_MESSAGE_LENGTH = 2_000
-_MAX_DETAIL_LENGTH = 200_000
+_MAX_TRACEBACK_LENGTH = 50_000
+_MAX_OUTPUT_LENGTH = 50_000
 _Report = pytest.TestReport | pytest.CollectReport
+
+
+@dataclass
+class _RunningTest:
+    # The time of the phases that no event has told of yet.
+    seconds: float = 0.0
+    # Whether its body has run, or something has stopped it with a failure or a skip.
+    has_outcome: bool = False
 
 
 class EventLog:
@@ -32,6 +46,10 @@ class EventLog:
         # Tests may patch these, so we keep the originals.
         self._write = os.write
         self._encode = json.JSONEncoder().encode
+
+        self._running: defaultdict[str, _RunningTest] = defaultdict(_RunningTest)
+        # The stable id of the current test, by pytest's id, if they differ.
+        self._renamed: dict[str, str] = {}
 
     def write(self, event: Event) -> None:
         self._write(self._fd, (self._encode(event) + "\n").encode())
@@ -49,14 +67,20 @@ class EventLog:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not self._is_worker and not report.passed:
-            self._write_report(report)
+            self.write(_report_event(report, report.nodeid, seconds=0.0))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.write({"event": "collected", "ids": [item.nodeid for item in session.items]})
+        ids = [item.stash.get(STABLE_ID, item.nodeid) for item in session.items]
+        self.write({"event": "collected", "ids": ids})
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._renamed = {item.nodeid: item.stash[STABLE_ID]} if STABLE_ID in item.stash else {}
+        yield
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         if not self._is_worker:
-            self.write({"event": "started", "id": nodeid})
+            self.write({"event": "started", "id": self._renamed.get(nodeid, nodeid)})
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -67,34 +91,65 @@ class EventLog:
             outcome.get_result().cardrun_reason = item.stash[REASON]
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not self._is_worker:
-            self._write_report(report)
+        if self._is_worker:
+            return
 
-    def pytest_sessionfinish(self) -> None:
+        test_id = self._renamed.get(report.nodeid, report.nodeid)
+        test = self._running[test_id]
+        phase = _phase(report)
+        if phase != "subtest":
+            test.seconds += report.duration
+        if phase not in ("setup", "teardown") or not report.passed:
+            test.has_outcome = True
+
+        is_last = phase not in ("setup", "call", "subtest")
+        if report.passed and not is_last:
+            return
+
+        event = _report_event(report, test_id, test.seconds)
+        if not test.has_outcome:
+            # An option such as --setup-plan leaves out the test's body, and that is no pass.
+            event["outcome"] = "skipped"
+            event["message"] = "not run: pytest only set it up"
+            event["reason"] = "not_run"
+        self.write(event)
+
+        test.seconds = 0.0
+        if is_last:
+            del self._running[test_id]
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Generator[None, None, None]:
+        """This comes first, since a conftest.py may end the process in the same hook."""
         source_imports = startup.source_imports()
         if self._is_worker:
             self.write({"event": "worker_finished", "source_imports": source_imports})
         else:
             self.write({"event": "finished", "source_imports": source_imports})
+        yield
 
-    def _write_report(self, report: _Report) -> None:
-        message, detail = _message_and_detail(report)
-        properties = getattr(report, "user_properties", ())
-        is_subtest = hasattr(report, "context")
 
-        self.write(
-            {
-                "event": "report",
-                "id": report.nodeid,
-                "phase": "subtest" if is_subtest else str(report.when),
-                "outcome": report.outcome,
-                "seconds": getattr(report, "duration", 0.0),
-                "message": message[:_MAX_MESSAGE_LENGTH],
-                "detail": _cut_middle(detail),
-                "properties": {str(name): str(value) for name, value in properties},
-                "reason": getattr(report, "cardrun_reason", None),
-            }
-        )
+def _phase(report: _Report) -> str:
+    is_subtest = hasattr(report, "context")
+    return "subtest" if is_subtest else str(report.when)
+
+
+def _report_event(report: _Report, test_id: str, seconds: float) -> ReportEvent:
+    message, detail = _message_and_detail(report)
+    properties = getattr(report, "user_properties", ())
+    return {
+        "event": "report",
+        "id": test_id,
+        "phase": _phase(report),
+        "outcome": report.outcome,
+        "seconds": seconds,
+        "message": cut_middle(message, _MAX_MESSAGE_LENGTH),
+        "detail": detail,
+        "properties": {
+            str(name): cut_middle(str(value), _MAX_MESSAGE_LENGTH) for name, value in properties
+        },
+        "reason": getattr(report, "cardrun_reason", None),
+    }
 
 
 def _message_and_detail(report: _Report) -> tuple[str, str]:
@@ -110,7 +165,9 @@ def _message_and_detail(report: _Report) -> tuple[str, str]:
 
     traceback = report.longreprtext
     output = "".join(f"\n----- {title} -----\n{text}" for title, text in report.sections)
-    return _failure_message(report, traceback), traceback + output
+    # They are cut apart, so that a test which prints much keeps its traceback.
+    detail = cut_middle(traceback, _MAX_TRACEBACK_LENGTH) + cut_middle(output, _MAX_OUTPUT_LENGTH)
+    return _failure_message(report, traceback), detail
 
 
 def _failure_message(report: _Report, traceback: str) -> str:
@@ -123,10 +180,3 @@ def _failure_message(report: _Report, traceback: str) -> str:
     if error_lines:
         return error_lines[-1]
     return lines[-1] if lines else ""
-
-
-def _cut_middle(text: str) -> str:
-    if len(text) <= _MAX_DETAIL_LENGTH:
-        return text
-    half = _MAX_DETAIL_LENGTH // 2
-    return f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -57,7 +57,7 @@ class WheelFinder:
             if not self._belongs_to_wheel(name) or self._is_inner_test(name):
                 continue
 
-            file = getattr(module, "__dict__", {}).get("__file__")
+            file = _file_of(module)
             if isinstance(file, str) and self._is_source(file) and not self._is_test_helper(file):
                 files.append(file)
         return sorted(files)
@@ -130,6 +130,14 @@ class WheelFinder:
 def _innermost(folders: Sequence[str], path: str) -> str:
     """The innermost of the folders that hold a path. Empty if none does."""
     return max((folder for folder in folders if path.startswith(folder)), key=len, default="")
+
+
+def _file_of(module: object) -> object:
+    """Reading any attribute in the usual way would make a lazy module run its code."""
+    try:
+        return object.__getattribute__(module, "__dict__").get("__file__")
+    except AttributeError:
+        return None
 
 
 def _not_in_wheel(name: str) -> ModuleNotFoundError:

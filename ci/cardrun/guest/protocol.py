@@ -42,8 +42,9 @@ class JobDescription(TypedDict):
     signal_folder: str
 
 
-# "other" leaves a test to another process or another job.
-Action = Literal["run", "skip", "fail", "other"]
+# "other" leaves a test to another process or another job. "search" is for a file whose known tests
+# are all skipped: it runs any others that the file has, and an import that fails is no failure.
+Action = Literal["run", "search", "skip", "fail", "other"]
 
 
 class PlanEntry(TypedDict):
@@ -60,6 +61,8 @@ class PlanEntry(TypedDict):
 class ProcessPlan(TypedDict):
     """What one pytest process is to run. Paths are relative to the copy of the source."""
 
+    # A name that no other process has while this one runs.
+    name: str
     backend: str
     # The words by which a marker can name that backend.
     marker_names: list[str]
@@ -76,6 +79,8 @@ class ProcessPlan(TypedDict):
     exclude: dict[str, str]
     # The tests and files that an earlier process has finished.
     done: list[str]
+    # The tests that the batch's first process has collected. Empty in that process.
+    earlier_ids: list[str]
     events_file: str
 
 
@@ -99,7 +104,10 @@ class StartedEvent(TypedDict):
 
 
 class ReportEvent(TypedDict):
-    """One phase of a test has ended, or a file could not be collected."""
+    """A test has ended, one of its phases did not pass, or a file could not be collected.
+
+    The time of the phases that passed is added to the test's next report.
+    """
 
     event: Literal["report"]
     id: str
@@ -115,11 +123,19 @@ class ReportEvent(TypedDict):
     reason: str | None
 
 
-class ExcludedEvent(TypedDict):
-    """A key of the setting `exclude` has matched a test."""
+class MatchedEvent(TypedDict):
+    """The keys of the plan's `exclude` and the items of its `only` that have matched a test."""
 
-    event: Literal["excluded"]
-    pattern: str
+    event: Literal["matched"]
+    exclusions: list[str]
+    selectors: list[str]
+
+
+class WarningEvent(TypedDict):
+    """Something that the user must know, even if the job passes."""
+
+    event: Literal["warning"]
+    text: str
 
 
 class FinishedEvent(TypedDict):
@@ -130,7 +146,15 @@ class FinishedEvent(TypedDict):
     source_imports: list[str]
 
 
-Event = ImportEvent | CollectedEvent | StartedEvent | ReportEvent | ExcludedEvent | FinishedEvent
+Event = (
+    ImportEvent
+    | CollectedEvent
+    | StartedEvent
+    | ReportEvent
+    | MatchedEvent
+    | WarningEvent
+    | FinishedEvent
+)
 
 # One line of a process's coverage journal: what kind of data it is, its context, and by file the
 # line numbers, the arcs, or the name of the plugin that traced the file.

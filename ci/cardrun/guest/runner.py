@@ -1,5 +1,6 @@
 """The pytest plugin of a job's test process. It makes the process run what its plan says."""
 
+import functools
 import json
 import os
 import sys
@@ -10,13 +11,14 @@ from typing import Any
 import pytest
 
 from . import startup
-from .events import REASON, EventLog
+from .events import REASON, STABLE_ID, EventLog
+from .identity import stable_ids
 from .plugin import marked_cards, skip_reason
 from .protocol import PLAN_OPTION, PlanEntry, ProcessPlan
-from .selection import selects
+from .selection import Selectors
 
-# The message with which a test is to fail instead of running.
-_FAILURE = pytest.StashKey[str]()
+# On each test that the process runs: its entry in the plan.
+_ENTRY = pytest.StashKey[PlanEntry]()
 _RUN: PlanEntry = {"action": "run", "message": "", "reason": None, "marked_cards": None}
 
 
@@ -37,6 +39,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     yield
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     plan_file = config.getoption(PLAN_OPTION)
     if not plan_file:
@@ -46,6 +49,31 @@ def pytest_configure(config: pytest.Config) -> None:
     events = EventLog(config, plan["events_file"])
     config.pluginmanager.register(events)
     config.pluginmanager.register(_PlanFollower(plan, config.rootpath, events))
+
+    if not hasattr(config, "workerinput"):
+        _use_own_basetemp(config, plan["name"])
+        _warn_of_coverage_gate(config, events)
+
+    # A plugin such as syrupy must see that the other files of these folders do not run here.
+    if plan["ignore"] or not plan["runs_other_files"]:
+        config.option.file_or_dir = list(plan["files"]) or config.option.file_or_dir
+
+
+def _use_own_basetemp(config: pytest.Config, name: str) -> None:
+    """pytest empties the folder of --basetemp, while other processes may be using it."""
+    if config.option.basetemp:
+        os.makedirs(config.option.basetemp, exist_ok=True)
+        config.option.basetemp = os.path.join(config.option.basetemp, name)
+
+
+def _warn_of_coverage_gate(config: pytest.Config, events: EventLog) -> None:
+    minimum = config.getoption("cov_fail_under", None)
+    if minimum:
+        text = (
+            f"pytest-cov's --cov-fail-under={minimum} is not applied, since a process sees only a "
+            f"part of the coverage. Move it to [tool.cardrun.coverage] as fail-under = {minimum}."
+        )
+        events.write({"event": "warning", "text": text})
 
 
 def _let_pytest_follow_links() -> None:
@@ -67,8 +95,10 @@ def _let_pytest_follow_links() -> None:
 class _PlanFollower:
     def __init__(self, plan: ProcessPlan, root: Path, events: EventLog) -> None:
         self._plan = plan
-        self._root = root
         self._events = events
+        self._exclusions = Selectors(plan["exclude"])
+        self._only = Selectors(plan["only"])
+        self._relative_path = functools.cache(lambda path: os.path.relpath(path, root))
         self._done = set(plan["done"])
         self._ignored = self._done | set(plan["ignore"])
 
@@ -78,7 +108,7 @@ class _PlanFollower:
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """True ignores a path. None leaves it to pytest and the project's conftest.py."""
-        path = os.path.relpath(collection_path, self._root)
+        path = self._relative_path(collection_path)
         if path in self._ignored or _imports_cardrun(path, collection_path):
             return True
 
@@ -89,16 +119,45 @@ class _PlanFollower:
             return None
         return True
 
-    @pytest.hookimpl(tryfirst=True)
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        """A file that is only searched for tests may well need another backend's libraries."""
+        outcome = yield
+
+        if not isinstance(collector, pytest.File) or outcome.excinfo is not None:
+            return
+        report = outcome.get_result()
+        file_entry = self._plan["files"].get(collector.nodeid, {}).get("", _RUN)
+        if report.failed and file_entry["action"] == "search":
+            error = report.longreprtext.splitlines()[-1].removeprefix("E").strip()
+            text = (
+                f"{collector.nodeid} cannot be imported ({error}). Its known tests are skipped "
+                "here, but it may have others. If none is to run, mark the file with pytestmark."
+            )
+            self._events.write({"event": "warning", "text": text})
+            report.outcome = "skipped"
+            report.longrepr = (collector.nodeid, 0, "its known tests are skipped here")
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
-    ) -> None:
+    ) -> Generator[None, None, None]:
+        """Other plugins see all tests first, as under plain pytest, and add their markers."""
+        self._report_matches(items)
+        written_markers = {item: self._backend_skip(item) for item in items}
+        yield
+
         selected = []
         deselected = []
-        for item in items:
-            entry = self._entry_for(item)
-            if entry["action"] != "other" and self._is_wanted(item):
-                self._apply(entry, item)
+        ids = stable_ids([item.nodeid for item in items], self._plan["earlier_ids"])
+        for item, test_id in zip(items, ids, strict=True):
+            if test_id != item.nodeid:
+                item.stash[STABLE_ID] = test_id
+
+            entry, is_known = self._entry_for(item)
+            if entry["action"] != "other" and self._is_wanted(item, test_id):
+                written_skip = written_markers.get(item) if is_known else None
+                self._apply(self._checked(entry, item, written_skip), item)
                 selected.append(item)
             else:
                 deselected.append(item)
@@ -108,68 +167,86 @@ class _PlanFollower:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if _FAILURE in item.stash:
-            pytest.fail(item.stash[_FAILURE], pytrace=False)
+        entry = item.stash.get(_ENTRY, _RUN)
+        if entry["action"] == "skip":
+            return
 
-    def _is_wanted(self, item: pytest.Item) -> bool:
-        if item.nodeid in self._done:
+        # A hook may add a marker at any time before the test starts, so this check comes last.
+        cards = marked_cards(item)
+        given = self._plan["cards"]
+        if entry["action"] != "fail" and cards not in (None, entry["marked_cards"], given):
+            entry = _wrong_marker(f"It was given {given} cards, and cards({cards})")
+
+        if entry["action"] == "fail":
+            item.stash[REASON] = entry["reason"]
+            pytest.fail(entry["message"], pytrace=False)
+
+    def _report_matches(self, items: list[pytest.Item]) -> None:
+        exclusions = set()
+        selectors = set()
+        for item in items:
+            exclusions.update(self._exclusions.matching(item.nodeid))
+            selectors.update(self._only.matching(item.nodeid))
+
+        self._events.write(
+            {"event": "matched", "exclusions": sorted(exclusions), "selectors": sorted(selectors)}
+        )
+
+    def _is_wanted(self, item: pytest.Item, test_id: str) -> bool:
+        if test_id in self._done:
             return False
-        only = self._plan["only"]
-        return not only or any(selects(selector, item.nodeid) for selector in only)
+        return not self._plan["only"] or bool(self._only.matching(item.nodeid))
 
-    def _entry_for(self, item: pytest.Item) -> PlanEntry:
-        """The plan's entry for the test, or else for its class or its file."""
-        entries = self._plan["files"].get(os.path.relpath(item.path, self._root), {})
+    def _entry_for(self, item: pytest.Item) -> tuple[PlanEntry, bool]:
+        """The plan's entry for the test, and True. Else that of its class or file, and False."""
+        entries = self._plan["files"].get(self._relative_path(item.path), {})
 
         names = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
         names.append(getattr(item, "originalname", item.name))
+        is_known = "::".join(names) in entries
         while names and "::".join(names) not in entries:
             names.pop()
 
-        return entries.get("::".join(names), _RUN)
+        return entries.get("::".join(names), _RUN), is_known
+
+    def _checked(self, entry: PlanEntry, item: pytest.Item, written_skip: str | None) -> PlanEntry:
+        """The host has read the markers without importing the file, so it may have erred.
+
+        `written_skip` is the reason of a marker that the host should have seen.
+        """
+        exclusions = self._exclusions.matching(item.nodeid)
+        if exclusions:
+            return _skip_entry(self._plan["exclude"][exclusions[0]], "excluded")
+
+        skip = self._backend_skip(item)
+        if entry["reason"] == "other_backend" and not skip:
+            return {**_RUN, "marked_cards": entry["marked_cards"]}
+        if entry["action"] in ("skip", "fail") or not skip:
+            return entry
+        if written_skip:
+            return _wrong_marker(f"A marker that keeps it off {self._plan['backend']} ({skip})")
+        return _skip_entry(skip, "other_backend")
+
+    def _backend_skip(self, item: pytest.Item) -> str | None:
+        return skip_reason(item, self._plan["backend"], self._plan["marker_names"])
 
     def _apply(self, entry: PlanEntry, item: pytest.Item) -> None:
-        """Make a test skip or fail, if the plan says so or its markers disagree with the plan."""
-        exclude = self._plan["exclude"]
-        patterns = [pattern for pattern in exclude if selects(pattern, item.nodeid)]
-        for pattern in patterns:
-            self._events.write({"event": "excluded", "pattern": pattern})
-
-        if patterns:
-            _skip(item, exclude[patterns[0]], "excluded")
-        elif entry["action"] == "skip":
-            _skip(item, entry["message"], entry["reason"])
-        elif entry["action"] == "fail":
-            _fail(item, entry["message"], entry["reason"])
-        elif disagreement := self._marker_disagreement(item, entry):
-            _fail(item, disagreement, "wrong_marker")
-
-    def _marker_disagreement(self, item: pytest.Item, entry: PlanEntry) -> str | None:
-        """The host has read the markers without importing the file, so it may have missed one."""
-        plan = self._plan
-        advice = (
-            "only at run time, after the test was routed. Write the marker with literal arguments "
-            "on the test, its class or pytestmark."
-        )
-
-        cards = marked_cards(item)
-        if cards not in (None, entry["marked_cards"], plan["cards"]):
-            return f"It was given {plan['cards']} cards, and cards({cards}) showed {advice}"
-
-        reason = skip_reason(item, plan["backend"], plan["marker_names"])
-        if reason:
-            return f"A marker that keeps it off {plan['backend']} ({reason}) showed {advice}"
-        return None
+        item.stash[_ENTRY] = entry
+        if entry["action"] == "skip":
+            item.add_marker(pytest.mark.skip(reason=entry["message"]), append=False)
+            item.stash[REASON] = entry["reason"]
 
 
-def _skip(item: pytest.Item, message: str, reason: str | None) -> None:
-    item.add_marker(pytest.mark.skip(reason=message), append=False)
-    item.stash[REASON] = reason
+def _skip_entry(message: str, reason: str) -> PlanEntry:
+    return {"action": "skip", "message": message, "reason": reason, "marked_cards": None}
 
 
-def _fail(item: pytest.Item, message: str, reason: str | None) -> None:
-    item.stash[_FAILURE] = message
-    item.stash[REASON] = reason
+def _wrong_marker(what: str) -> PlanEntry:
+    message = (
+        f"{what} showed only at run time, after the test was routed. Write the marker with literal "
+        "arguments on the test, its class or pytestmark."
+    )
+    return {"action": "fail", "message": message, "reason": "wrong_marker", "marked_cards": None}
 
 
 def _imports_cardrun(path: str, file: Path) -> bool:

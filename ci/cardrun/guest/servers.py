@@ -18,6 +18,9 @@ from pathlib import Path
 
 import pytest
 
+from .shorten import read_ends
+
+_BYTES_PER_LINE = 2_000
 _SECONDS_FROM_TERM_TO_KILL = 10.0
 _MAX_REQUEST_SECONDS = 30.0
 _ANY_PORT = 0
@@ -28,7 +31,9 @@ _port_counter = itertools.count()
 def free_port() -> int:
     """The next unused port of the leased range. Outside a job, any that the system offers."""
     leased = os.environ.get("CARDRUN_PORTS")
-    ports = _own_ports(leased) if leased else [_ANY_PORT]
+    ports = _own_ports(leased) if leased else []
+    # With more workers than leased ports, the last workers take what the system offers.
+    ports = ports or [_ANY_PORT]
 
     for _ in ports:
         candidate = ports[next(_port_counter) % len(ports)]
@@ -59,7 +64,8 @@ class Server:
         return f"http://127.0.0.1:{self.port}"
 
     def tail(self, lines: int = 40) -> str:
-        return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:])
+        text = read_ends(self.log, _BYTES_PER_LINE * lines).decode(errors="replace")
+        return "\n".join(text.splitlines()[-lines:])
 
     def stop(self) -> None:
         """Send SIGTERM to the server and its workers, and SIGKILL to those that stay."""

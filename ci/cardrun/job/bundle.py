@@ -1,5 +1,7 @@
 """What a test job leaves behind: result.json, junit.xml, and the bundle for the report."""
 
+import shutil
+import tarfile
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -7,9 +9,10 @@ from pathlib import Path
 from cardrun.base.files import atomic_write
 from cardrun.base.text import first_line
 from cardrun.job.measure import other_files
+from cardrun.guest.shorten import read_ends
 from cardrun.job.progress import JobProgress
 from cardrun.job.verdict import Verdict
-from cardrun.model.codec import dumps
+from cardrun.model.codec import dumps, loads
 from cardrun.model.manifests import (
     BUNDLE_DATA,
     BUNDLE_FILE,
@@ -23,7 +26,8 @@ from cardrun.model.results import JobResult, Outcome, Status, Step, TestResult, 
 from cardrun.store.pack import pack
 from cardrun.suite.junit import write_junit
 
-_MAX_LOG_BYTES = 1 << 20
+_MAX_LOG_BYTES = 1_000_000
+_MAX_TOTAL_LOG_BYTES = 32_000_000
 
 
 def make_result(
@@ -63,6 +67,24 @@ def write_result(result: JobResult, path: Path) -> None:
         draft.write_text(dumps(result))
 
 
+def copy_result(job_folder: Path, to: Path) -> None:
+    with atomic_write(to) as draft:
+        shutil.copyfile(job_folder / BUNDLE_RESULT, draft)
+
+
+def holds_whole_run(bundle: Path) -> bool:
+    """Whether a bundle is that of a job which ran its tests with no narrowing arguments."""
+    try:
+        with tarfile.open(bundle) as tar:
+            file = tar.extractfile(BUNDLE_RESULT)
+            content = file.read() if file else b""
+    except (tarfile.TarError, KeyError, EOFError):
+        return False
+
+    result = loads(JobResult, content, str(bundle))
+    return bool(result.spans) and not result.partial
+
+
 def write_result_and_junit(result: JobResult, progress: JobProgress) -> None:
     tests = list(progress.tests)
     if result.status is not Status.PASSED and not progress.failures:
@@ -88,10 +110,11 @@ def pack_bundle(progress: JobProgress, run: str, measured_files: Collection[str]
         if (folder / name).exists():
             members[name] = folder / name
 
-    for test in progress.tests:
-        needs_log = test.outcome in (Outcome.FAILED, Outcome.FLAKY)
-        if needs_log and test.log and test.log not in members:
-            members[test.log] = (folder / test.log).read_bytes()[-_MAX_LOG_BYTES:]
+    troubled = [test for test in progress.tests if test.outcome in (Outcome.FAILED, Outcome.FLAKY)]
+    logs = sorted({test.log for test in troubled if test.log})
+    for log in logs:
+        limit = min(_MAX_LOG_BYTES, _MAX_TOTAL_LOG_BYTES // len(logs))
+        members[log] = read_ends(folder / log, limit)
 
     pack(folder / BUNDLE_FILE, members)
     return folder / BUNDLE_FILE

@@ -4,8 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cardrun.base.console import Console
+from cardrun.guest.shorten import read_ends
 from cardrun.model.jobs import Job
 from cardrun.model.results import Outcome, TestResult, count_outcomes, describe_counts
+
+# CI services cut off or drop a log of many megabytes, and its end has the verdict.
+_MAX_LOG_BYTES = 1_000_000
+_MAX_TOTAL_LOG_BYTES = 10_000_000
+_MAX_LATER_LOG_BYTES = 10_000
 
 # A file gets the label of the first of these outcomes that one of its tests has.
 _FILE_LABELS = {
@@ -22,6 +28,7 @@ class Display:
         self._cards = cards
         self._cards_word = "simulated cards" if job.is_simulated else "cards"
         self._console = console
+        self._shown_bytes = 0
 
     def show_file(
         self, file: str, tests: Sequence[TestResult], seconds: float, cards: Sequence[int]
@@ -34,7 +41,10 @@ class Display:
         )
 
     def show_log(self, batch_name: str, log: Path) -> None:
-        self._console.show_log(f"{batch_name}: {log}", log.read_text(errors="replace"))
+        is_within_total = self._shown_bytes < _MAX_TOTAL_LOG_BYTES
+        text = read_ends(log, _MAX_LOG_BYTES if is_within_total else _MAX_LATER_LOG_BYTES)
+        self._shown_bytes += len(text)
+        self._console.show_log(f"{batch_name}: {log}", text.decode(errors="replace"))
 
     def cards_view(self, activities: Mapping[int, tuple[float, str]], waiting: int) -> str:
         """A line for each card. `activities` has the seconds and the test of each busy one."""

@@ -4,6 +4,7 @@ import select
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from cardrun.base.console import Console
@@ -19,6 +20,7 @@ from cardrun.process.masking import Secrets
 from cardrun.process.run import ProcessResult
 from cardrun.suite.batches import Batch
 from cardrun.suite.demand import Allocation, CardAllocator
+from cardrun.suite.details import DetailBudget
 from cardrun.suite.process_record import SUCCESS_CODES, Check, ProcessEnd, ProcessRecord
 from cardrun.suite.retries import STOPPED_AT_FIRST_FAILURE, BatchResults, not_run
 from cardrun.suite.schedule import allocate_next
@@ -60,6 +62,7 @@ class Execution:
         self._progress = progress
         self._console = console
         self._check = check
+        self._details = DetailBudget()
         self._stop_at_first_failure = (
             job.settings.fail_fast or launcher.arguments.stop_at_first_failure
         )
@@ -107,13 +110,13 @@ class Execution:
     def _start_process(
         self, batch: Batch, cards: Allocation, results: BatchResults, shown_files: set[str]
     ) -> None:
-        process = self._launcher.start(batch, [self._cards[i] for i in cards], results.done)
+        process = self._launcher.start(batch, [self._cards[i] for i in cards], results)
         active = _ActiveBatch(
             batch=batch,
             cards=cards,
             results=results,
             process=process,
-            record=ProcessRecord(batch.name, self._check),
+            record=ProcessRecord(batch.name, self._check, self._details),
             started=time.monotonic(),
             shown_files=shown_files,
         )
@@ -179,6 +182,12 @@ class Execution:
 
         progress.source_imports |= active.record.source_imports
         progress.matched_exclusions |= active.record.matched_exclusions
+        progress.matched_selectors |= active.record.matched_selectors
+        for warning in active.record.warnings:
+            warning = active.process.shell.secrets.masked(warning)
+            if warning not in progress.warnings:
+                progress.warnings.append(warning)
+
         span = Span(
             name=active.batch.name,
             cards=list(active.cards),
@@ -208,6 +217,10 @@ class Execution:
 
         tests_by_file = _by_file(tests)
         self._show_files(active, tests_by_file)
+        if active.results.first_collected is not None:
+            for piece in active.batch.pieces:
+                if piece.file not in tests_by_file:
+                    self._progress.empty_pieces.append(piece)
 
         # Only a whole, clean run tells how long the next one will take.
         if not all(_is_clean(test) for test in tests):
@@ -225,7 +238,9 @@ class Execution:
 
         for active in list(self._active):
             result = active.process.wait()
-            self._read_events(active)
+            # If the events are damaged, the results before the damage are still to be kept.
+            with suppress(Unavailable):
+                self._read_events(active)
             active.results.add_stopped_process(active.record, active.log, why)
             if not active.results.tests:
                 self._waiting.append(active.batch)

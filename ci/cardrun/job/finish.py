@@ -1,14 +1,25 @@
 """The end of a test job, however far it came: judge it, publish its results, and tell the user."""
 
+import posixpath
+
 from cardrun.base.console import Console
 from cardrun.base.errors import Cancelled, CardrunError, Failed, Unavailable
-from cardrun.job.bundle import make_result, pack_bundle, write_result, write_result_and_junit
+from cardrun.base.text import redact
+from cardrun.job.bundle import (
+    copy_result,
+    holds_whole_run,
+    make_result,
+    pack_bundle,
+    write_result,
+    write_result_and_junit,
+)
+from cardrun.job.disk import as_unavailable, full_disk_error, release_room
 from cardrun.job.explain import next_steps, summary_line
 from cardrun.job.measure import collect_coverage
 from cardrun.job.options import JobOptions, rerun_command
 from cardrun.job.progress import JobProgress
 from cardrun.job.verdict import Verdict, judge, warnings_for
-from cardrun.model.keys import bundle_key
+from cardrun.model.keys import bundle_key, whole_bundle_key
 from cardrun.model.manifests import BUNDLE_FILE, BUNDLE_RESULT
 from cardrun.model.results import JobResult, Status
 from cardrun.pipeline.context import Context
@@ -31,22 +42,33 @@ def finish_job(
     bundle_url = None
 
     with steps.step("publish"):
-        measured_files = collect_coverage(progress, context.settings.project)
+        # Tests fail and coverage is lost on a full disk, and neither is the project's fault.
+        if not isinstance(error, Cancelled):
+            error = full_disk_error(progress.folder) or error
+        release_room(progress.folder)
+
+        measured_files: set[str] = set()
+        try:
+            measured_files = collect_coverage(progress, context.settings.project)
+        except Exception as coverage_error:
+            error = error or as_unavailable(coverage_error, progress.folder)
+
         verdict = judge(progress, error)
         progress.warnings += warnings_for(verdict, progress)
+        if progress.partial and progress.tree:
+            progress.warnings += _keep_whole_bundle(context, _key(context, progress), progress)
 
         result = make_result(progress, verdict, steps.finished, branch)
         write_result_and_junit(result, progress)
         if progress.spans:
-            write_result(result, context.state.last_result(progress.name))
+            copy_result(progress.folder, context.state.last_result(progress.name))
 
         if progress.tree:
-            key = bundle_key(context.ci.id, progress.tree.manifest.content_id, progress.name)
             try:
                 bundle = pack_bundle(progress, context.ci.id, measured_files)
                 with time_limit_after_cancel(_UPLOAD_SECONDS_IF_CANCELLED):
-                    bundle_url = context.stores.own.put(key, bundle)
-            except CardrunError as upload_error:
+                    bundle_url = context.stores.own.put(_key(context, progress), bundle)
+            except (CardrunError, OSError) as upload_error:
                 error = _not_published(progress, verdict, error, upload_error)
                 verdict = judge(progress, error)
                 write_result_and_junit(make_result(progress, verdict, [], branch), progress)
@@ -66,13 +88,43 @@ def finish_job(
     _show_or_raise_verdict(result, verdict, error, advice, context.console)
 
 
+def _key(context: Context, progress: JobProgress) -> str:
+    assert progress.tree is not None
+    return bundle_key(context.ci.id, progress.tree.manifest.content_id, progress.name)
+
+
+def _keep_whole_bundle(context: Context, key: str, progress: JobProgress) -> list[str]:
+    """A partial run's bundle replaces the job's last one. Keep that aside if its run was whole."""
+    store = context.stores.own
+    try:
+        with time_limit_after_cancel(_UPLOAD_SECONDS_IF_CANCELLED):
+            if key not in store.keys(posixpath.dirname(key)):
+                return []
+
+            download = context.state.work(progress.job.name) / "earlier-bundle.tar.gz"
+            earlier = context.downloader.fetch(store.url(key), download, "earlier bundle")
+            if not holds_whole_run(earlier):
+                return []
+            url = store.put(whole_bundle_key(key), earlier)
+    except (CardrunError, OSError) as error:
+        return [f"This partial run replaces any earlier bundle of the job. {error}"]
+
+    return [
+        f"This partial run replaces the bundle of a whole one, which is kept as {redact(url)}. Run "
+        "the job whole again before the report."
+    ]
+
+
 def _not_published(
     progress: JobProgress,
     verdict: Verdict,
     earlier_error: BaseException | None,
-    upload_error: CardrunError,
+    upload_error: CardrunError | OSError,
 ) -> Unavailable:
-    lines = [str(upload_error), f"The bundle is kept in {progress.folder / BUNDLE_FILE}."]
+    if isinstance(upload_error, OSError):
+        lines = [str(as_unavailable(upload_error, progress.folder))]
+    else:
+        lines = [str(upload_error), f"The bundle is kept in {progress.folder / BUNDLE_FILE}."]
 
     # A store that is down often fails twice in the same way, and once is enough to say.
     is_same_error = earlier_error is not None and earlier_error.args == upload_error.args

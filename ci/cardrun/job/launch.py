@@ -1,14 +1,16 @@
 """Starting one test process, with its command, variables, ports, folders and log."""
 
 import json
+import os
 import re
 import shlex
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cardrun.base.errors import Unavailable
 from cardrun.base.files import make_empty, remove
 from cardrun.guest.protocol import Event
 from cardrun.hardware.cards import Card
@@ -23,7 +25,8 @@ from cardrun.process.container import Container
 from cardrun.process.run import Process, ProcessResult, Shell
 from cardrun.suite.arguments import PytestArguments
 from cardrun.suite.batches import Batch
-from cardrun.suite.junit import read_junit
+from cardrun.suite.junit_dialects import read_junit
+from cardrun.suite.retries import BatchResults
 
 # These would start a second measurement, or tell the process that it is another pytest's child.
 _REMOVED_VARIABLES = re.compile(
@@ -56,15 +59,22 @@ class TestProcess:
     def wait(self) -> ProcessResult:
         return self._process.wait()
 
-    def new_events(self) -> list[Event]:
+    def new_events(self) -> Iterator[Event]:
         """The events that it has written in full since the last call."""
         with (self.folder / EVENTS_FILE).open("rb") as file:
+            # A process that writes faster than we read must not keep us from the others.
+            size = file.seek(0, os.SEEK_END)
             file.seek(self._events_read)
-            text = file.read()
 
-        complete = text[: text.rfind(b"\n") + 1]
-        self._events_read += len(complete)
-        return [json.loads(line) for line in complete.splitlines()]
+            while self._events_read < size and (line := file.readline()).endswith(b"\n"):
+                self._events_read += len(line)
+                try:
+                    event = json.loads(line)
+                except ValueError as error:
+                    raise Unavailable(
+                        f"The results in {file.name} are damaged. Its disk may have been full."
+                    ) from error
+                yield event
 
     def command_results(self, *, succeeded: bool) -> list[TestResult]:
         """The tests in a command's JUnit files. A command that writes none counts as one test."""
@@ -74,7 +84,7 @@ class TestProcess:
         tests = []
         try:
             for file in files:
-                tests += read_junit(file, name)
+                tests += read_junit(file, name, succeeded=succeeded)
         except ValueError as error:
             message = f"Its JUnit file cannot be read: {error}."
             return [TestResult(name, Outcome.FAILED, message=message)]
@@ -111,8 +121,8 @@ class Launcher:
     owner: Ticket
     _started: int = 0
 
-    def start(self, batch: Batch, cards: Sequence[Card], done: Collection[str]) -> TestProcess:
-        """Start a process for a batch, without the tests that are `done`."""
+    def start(self, batch: Batch, cards: Sequence[Card], earlier: BatchResults) -> TestProcess:
+        """Start a process for a batch. `earlier` is what its earlier processes have done."""
         self._started += 1
         name = f"{self._started:03}-{_file_name_for(batch)}"
         log = self.shell.log.with_name(f"{name}.log")
@@ -132,7 +142,7 @@ class Launcher:
 
             if batch.command is None:
                 command = PytestCommand(self.job, self.plan, self.arguments, self.shell.cwd)
-                argv = [str(self.python), *command.prepare(batch, len(cards), done, folder)]
+                argv = [str(self.python), *command.prepare(batch, len(cards), earlier, folder)]
             else:
                 argv = self._shell_command(batch.command, folder)
                 if "{junit}" not in batch.command:

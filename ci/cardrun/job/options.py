@@ -14,6 +14,9 @@ from cardrun.model.results import JobResult, Outcome, Reason, Shard
 from cardrun.suite.arguments import PytestArguments, read_arguments
 from cardrun.suite.batches import is_shared_batch_name
 
+# With --set for one of these, a job may run other tests than its settings file says.
+_SETTINGS_THAT_CHOOSE_TESTS = {"unit", "cases", "bench", "exclude", "commands", "case-cards"}
+
 
 @dataclass(frozen=True)
 class JobOptions:
@@ -37,8 +40,13 @@ def read_pytest_arguments(
     arguments = read_arguments(options.pytest_words, project, root, takes_shape=takes_shape)
 
     # pytest reads this variable by itself. We only need to know whether it narrows the run.
-    inherited = read_arguments(environ.get("PYTEST_ADDOPTS", "").split(), project, root)
-    if inherited.may_narrow:
+    addopts = environ.get("PYTEST_ADDOPTS", "")
+    assigned = {assignment.partition("=")[0] for assignment in options.assignments}
+    if "env" in assigned:
+        addopts += " " + job.settings.env.get("PYTEST_ADDOPTS", "")
+    inherited = read_arguments(addopts.split(), project, root)
+
+    if inherited.may_narrow or assigned & _SETTINGS_THAT_CHOOSE_TESTS:
         return replace(arguments, may_narrow=True)
     return arguments
 

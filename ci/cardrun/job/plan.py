@@ -21,10 +21,11 @@ from cardrun.suite.batches import (
 )
 from cardrun.suite.demand import Demand
 from cardrun.suite.discovery import PytestSettings, read_pytest_settings
+from cardrun.suite.left_out import left_out_warnings
 from cardrun.suite.ownership import case_folder_of
-from cardrun.suite.project import route_project, routing_warnings
+from cardrun.suite.project import has_wildcard, route_project, routing_warnings, wildcard_message
 from cardrun.suite.routing import Piece
-from cardrun.suite.selection import is_wanted, may_select, surely_selects
+from cardrun.suite.selection import PieceSelectors
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Plan:
     warnings: list[str]
     # The exclusions that only pytest can match, such as one of a single parameter.
     unconfirmed_exclusions: list[str]
+    # The user's selectors that name a test in one of this job's files, and no other job's test.
+    own_selectors: set[str]
 
 
 def plan_job(
@@ -60,8 +63,11 @@ def plan_job(
 
     if shard:
         batches, shard = take_shard(batches, shard.index, shard.count)
+    own_selectors = set()
     if selectors:
-        batches = [batch for batch in batches if is_wanted(batch, selectors)]
+        wanted = PieceSelectors(selectors)
+        own_selectors = _own_selectors(wanted, batches, all_pieces)
+        batches = [batch for batch in batches if wanted.wants(batch)]
 
     pieces = [piece for batch in batches for piece in batch.pieces]
     decided = _decided_results([piece for piece in pieces if not piece.runs])
@@ -71,7 +77,10 @@ def plan_job(
         f"{test.id} {test.message}." for test in decided if test.reason is Reason.NO_JOB_FITS
     ]
     warnings += [f"{path} does not exist." for path in job.paths if path not in paths]
-    warnings += routing_warnings(pipeline, all_pieces, backend_names)
+    warnings += routing_warnings(pipeline, all_pieces, tree.files, backend_names)
+    warnings += left_out_warnings(
+        job, pipeline, tree.folder, files=tree.files, pieces=all_pieces, backend_names=backend_names
+    )
 
     running = [piece for piece in pieces if piece.runs]
     return Plan(
@@ -83,11 +92,15 @@ def plan_job(
         decided=decided,
         warnings=warnings,
         unconfirmed_exclusions=_unconfirmed_exclusions(job, all_pieces, running),
+        own_selectors=own_selectors,
     )
 
 
 def _existing_paths(job: Job, root: Path) -> list[str]:
     for pattern in job.path_patterns:
+        if has_wildcard(pattern) and not (root / pattern).exists():
+            raise UsageError(wildcard_message(pattern))
+
         # One backend may well lack its own folder, but a plain path that is missing is a mistake.
         if "{" in pattern or (root / pattern).exists():
             continue
@@ -178,15 +191,35 @@ def _assigned_paths(
 def _unconfirmed_exclusions(
     job: Job, all_pieces: Sequence[Piece], running: Sequence[Piece]
 ) -> list[str]:
+    if not job.settings.exclude:
+        return []
+
+    exclusions = PieceSelectors(list(job.settings.exclude))
     running_names = {(piece.job, piece.name) for piece in running}
 
-    patterns = []
-    for pattern in job.settings.exclude:
-        if any(surely_selects(pattern, piece) for piece in all_pieces):
-            continue
+    # Only a job that runs every test which a pattern might match can tell that it does not.
+    candidates = set()
+    ruled_out = set()
+    for piece in all_pieces:
+        ruled_out |= exclusions.surely_matching(piece)
+        if (piece.job, piece.name) in running_names:
+            candidates |= exclusions.possibly_matching(piece)
+        else:
+            ruled_out |= exclusions.possibly_matching(piece)
 
-        # Only a job that runs every test which the pattern might match can tell that it does not.
-        candidates = {(piece.job, piece.name) for piece in all_pieces if may_select(pattern, piece)}
-        if candidates and candidates <= running_names:
-            patterns.append(pattern)
-    return patterns
+    return sorted(candidates - ruled_out)
+
+
+def _own_selectors(
+    selectors: PieceSelectors, batches: Sequence[Batch], all_pieces: Sequence[Piece]
+) -> set[str]:
+    pieces = [piece for batch in batches for piece in batch.pieces]
+    names = {(piece.job, piece.name) for piece in pieces}
+
+    own: set[str] = set()
+    for piece in pieces:
+        own.update(selector for selector in selectors.matching_file(piece.file) if "::" in selector)
+    for piece in all_pieces:
+        if (piece.job, piece.name) not in names:
+            own -= selectors.possibly_matching(piece)
+    return own

@@ -9,6 +9,7 @@ from cardrun.model.jobs import Job
 from cardrun.model.manifests import TracedFile
 from cardrun.model.results import Outcome, Shard, Span, TestResult, shard_name
 from cardrun.source.tree import SourceTree
+from cardrun.suite.routing import Piece
 
 
 @dataclass
@@ -39,6 +40,9 @@ class JobProgress:
     # Files of the wheel's packages that a process took from a source tree.
     source_imports: set[str] = field(default_factory=set)
     matched_exclusions: set[str] = field(default_factory=set)
+    matched_selectors: set[str] = field(default_factory=set)
+    # The pieces whose process has collected none of their tests.
+    empty_pieces: list[Piece] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property

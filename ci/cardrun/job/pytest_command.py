@@ -1,7 +1,6 @@
 """The command line of a pytest process, and the plan that the guest follows in it."""
 
 import json
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from cardrun.job.plan import Plan
 from cardrun.model.jobs import Job, JobKind
 from cardrun.suite.arguments import PytestArguments
 from cardrun.suite.batches import Batch
+from cardrun.suite.retries import BatchResults
 from cardrun.suite.routing import Decision
 
 EVENTS_FILE = "events"
@@ -24,9 +24,9 @@ class PytestCommand:
     # The job's copy of the source.
     copy: Path
 
-    def prepare(self, batch: Batch, cards: int, done: Collection[str], folder: Path) -> list[str]:
+    def prepare(self, batch: Batch, cards: int, earlier: BatchResults, folder: Path) -> list[str]:
         """Write the process's files into `folder`, and return Python's arguments for it."""
-        process_plan = self._process_plan(batch, cards, done, folder)
+        process_plan = self._process_plan(batch, cards, earlier, folder)
         plan_file = folder / "plan.json"
         plan_file.write_text(json.dumps(process_plan))
 
@@ -45,7 +45,7 @@ class PytestCommand:
         ]
 
     def _process_plan(
-        self, batch: Batch, cards: int, done: Collection[str], folder: Path
+        self, batch: Batch, cards: int, earlier: BatchResults, folder: Path
     ) -> ProcessPlan:
         files = {}
         for piece in batch.pieces:
@@ -58,6 +58,7 @@ class PytestCommand:
             ignore = [path for path in self.plan.assigned_paths if path not in files]
 
         return {
+            "name": f"{self.job.name}-{folder.name}",
             "backend": self.job.backend.name,
             "marker_names": sorted(self.job.backend.marker_names),
             "cards": cards,
@@ -66,15 +67,18 @@ class PytestCommand:
             "ignore": ignore,
             "only": self.arguments.selectors,
             "exclude": dict(self.job.settings.exclude),
-            "done": sorted(done),
+            "done": sorted(earlier.done),
+            "earlier_ids": earlier.first_collected or [],
             "events_file": str(folder / EVENTS_FILE),
         }
 
     def _paths(self, process_plan: ProcessPlan) -> list[str]:
         """pytest gets folders, since it collects a named file even if conftest.py ignores it."""
+        left_out = {*process_plan["done"], *process_plan["ignore"]}
+
         paths = []
         for path in self.plan.paths:
-            if path in process_plan["done"] or path in process_plan["ignore"]:
+            if path in left_out:
                 continue
 
             holds_own_file = any(is_within(file, path) for file in process_plan["files"])

@@ -13,8 +13,10 @@ from cardrun.envs.runtime import make_runtime, user_name
 from cardrun.hardware.cards import Card
 from cardrun.hardware.leases import Ledger, Ticket
 from cardrun.hardware.pool import Pool
+from cardrun.job.accounting import check_selectors, whole_run_warnings
 from cardrun.job.bundle import make_result, write_result_and_junit
 from cardrun.job.cards import announce_cards, card_pool, check_cards, reset_cards
+from cardrun.job.disk import as_unavailable, reserve_room
 from cardrun.job.execute import Execution
 from cardrun.job.finish import finish_job
 from cardrun.job.install import Installation, Installer
@@ -41,7 +43,6 @@ from cardrun.store.download import local_path
 from cardrun.store.durations import Durations
 from cardrun.store.records import Records
 from cardrun.suite.arguments import PytestArguments
-from cardrun.suite.project import unmatched_exclusion_warning
 
 
 def run_job(context: Context, pipeline: Pipeline, job: Job, options: JobOptions) -> None:
@@ -74,9 +75,8 @@ def run_job(context: Context, pipeline: Pipeline, job: Job, options: JobOptions)
             job_run.run(steps)
         except (CardrunError, Cancelled) as caught:
             error = caught
-        except OSError as caught:
-            error = Unavailable(str(caught))
-            error.__cause__ = caught
+        except Exception as caught:
+            error = as_unavailable(caught, progress.folder)
 
         with deferred():
             finish_job(context, progress, options, steps, error)
@@ -87,6 +87,7 @@ def _start_progress(
 ) -> JobProgress:
     make_empty(folder)
     (folder / "logs").mkdir()
+    reserve_room(folder)
 
     progress = JobProgress(job, folder, partial=arguments.may_narrow, shard=options.shard)
     if job.kind is JobKind.BENCH:
@@ -119,6 +120,7 @@ class _JobRun:
             plan = self._plan(tree)
 
         if not plan.batches:
+            self._check_all_has_run(plan)
             return
 
         # This comes before the build, so that a missing interpreter or image is found early.
@@ -138,10 +140,11 @@ class _JobRun:
                 comparison = self._comparison(tree, cards)
                 self._run_tests(plan, installation, cards, shell, comparison)
 
+        self._check_all_has_run(plan)
         if comparison:
             self._conclude_benchmarks(comparison)
         elif not progress.partial:
-            self._conclude_whole_run(plan)
+            self._record_durations()
 
     @property
     def _work(self) -> Path:
@@ -319,12 +322,16 @@ class _JobRun:
         if not progress.partial:
             progress.warnings += comparison.record_baseline(benchmarks, progress.tests, console)
 
-    def _conclude_whole_run(self, plan: Plan) -> None:
+    def _check_all_has_run(self, plan: Plan) -> None:
         progress = self.progress
-        for pattern in plan.unconfirmed_exclusions:
-            if pattern not in progress.matched_exclusions:
-                progress.warnings.append(unmatched_exclusion_warning(pattern))
+        if not progress.partial:
+            progress.warnings += whole_run_warnings(plan, progress)
+        elif self.arguments.selectors:
+            typed_by_user = not self.options.last_failed
+            check_selectors(self.arguments.selectors, plan, progress, typed_by_user=typed_by_user)
 
+    def _record_durations(self) -> None:
+        progress = self.progress
         try:
             self._durations.record(progress.name, progress.durations)
         except Unavailable as error:

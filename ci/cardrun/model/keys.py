@@ -48,6 +48,11 @@ def bundle_key(run: str, content_id: str, name: str) -> str:
     return f"{bundles_prefix(run, content_id)}/{name}.tar.gz"
 
 
+def whole_bundle_key(key: str) -> str:
+    """Where a whole run's bundle goes when a partial run replaces it. No report looks there."""
+    return key.removesuffix(".tar.gz") + ".whole.tar.gz"
+
+
 def parse_bundle_name(file_name: str) -> tuple[str, int | None] | None:
     """The job that stored a bundle, and how many shards it had. None if it is no bundle."""
     match = _BUNDLE_NAME.fullmatch(file_name)

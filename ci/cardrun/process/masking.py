@@ -46,6 +46,8 @@ class Secrets:
         self._values = sorted(long_lines, key=len, reverse=True)
 
     def masked(self, text: str) -> str:
+        if not text:
+            return text
         return self._mask(text.encode(errors="replace")).decode(errors="replace")
 
     def mask_file(self, path: Path) -> None:

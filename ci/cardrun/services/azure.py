@@ -202,7 +202,7 @@ AZURE = Service(
         ),
         percent="%AZP25",
         # The agent obeys "##[" and "##vso[" anywhere in a line.
-        command_start=re.compile(r"^\s*:(?=:)|#(?=#(?:vso)?\[)", re.MULTILINE | re.IGNORECASE),
+        command_start=re.compile(r"^[^\S\n]*:(?=:)|#(?=#(?:vso)?\[)", re.MULTILINE | re.IGNORECASE),
         set_output="##vso[task.setvariable variable={name};isOutput=true]{value}",
     ),
     workflow=WorkflowWriter(".azure-pipelines/{name}.yml", document),

@@ -224,7 +224,7 @@ GITHUB = Service(
         annotation="::warning file={file},line={first},endLine={last}::{message}",
         percent="%25",
         # The runner obeys "::" at the start of a line, and the older "##[" anywhere.
-        command_start=re.compile(r"^\s*:(?=:)|#(?=#(?:vso)?\[)", re.MULTILINE | re.IGNORECASE),
+        command_start=re.compile(r"^[^\S\n]*:(?=:)|#(?=#(?:vso)?\[)", re.MULTILINE | re.IGNORECASE),
     ),
     workflow=WorkflowWriter(".github/workflows/{name}.yml", document),
 )

@@ -103,7 +103,7 @@ def read_pytest_settings(root: Path, paths: Sequence[str]) -> PytestSettings:
         for name in _CONFIG_FILES:
             section = _read_section(root / folder / name)
             if section is not None:
-                lists = {key: _as_list(section[key]) for key in _LIST_SETTINGS if key in section}
+                lists = _read_lists(section, folder / name)
                 return PytestSettings(config_file=str(folder / name), **lists)
 
     return PytestSettings()
@@ -142,8 +142,19 @@ def _read_ini_section(file: Path) -> dict[str, Any] | None:
     return dict(parser[name]) if parser.has_section(name) else None
 
 
-def _as_list(value: Any) -> list[str]:
-    return shlex.split(value) if isinstance(value, str) else list(value)
+def _read_lists(section: dict[str, Any], file: PurePosixPath) -> dict[str, list[str]]:
+    lists = {}
+    for key in _LIST_SETTINGS:
+        if key not in section:
+            continue
+
+        value = section[key]
+        try:
+            words = shlex.split(value) if isinstance(value, str) else list(value)
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"pytest's setting {key} in {file} is no list: {error}.") from error
+        lists[key] = [str(word) for word in words]
+    return lists
 
 
 def _name_matches(name: str, patterns: Iterable[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Writing a job's JUnit file, and reading those of other test programs."""
+"""Writing a job's JUnit file."""
 
 import re
 from collections import Counter
@@ -77,55 +77,3 @@ def _add_properties(parent: Element, properties: Mapping[str, str]) -> None:
 
 def _xml_safe(text: str) -> str:
     return re.sub("[\ufffe\uffff]", "", printable(text))
-
-
-def read_junit(path: Path, command: str) -> list[TestResult]:
-    """The tests in a file of GoogleTest, CTest or the like. Raises ValueError if it is not XML."""
-    try:
-        cases = list(ElementTree.parse(path).iter("testcase"))
-    except ElementTree.ParseError as error:
-        raise ValueError(error) from error
-
-    tests = []
-    times_seen: Counter[str] = Counter()
-    for case in cases:
-        test_id = _id_of(case, command)
-        times_seen[test_id] += 1
-        if times_seen[test_id] > 1:
-            test_id += f" ({times_seen[test_id]})"
-        tests.append(_read_case(case, test_id))
-    return tests
-
-
-def _id_of(case: Element, command: str) -> str:
-    parts = [command]
-    classname = case.get("classname")
-    name = case.get("name")
-    if classname:
-        parts.append(classname)
-    if name and name != classname:
-        parts.append(name)
-    return "::".join(parts)
-
-
-def _read_case(case: Element, test_id: str) -> TestResult:
-    seconds = float(case.get("time") or 0)
-    failures = [child for child in case if child.tag in ("failure", "error")]
-    skipped = case.find("skipped")
-
-    # CTest writes a test whose program is missing as skipped, though it fails the run for it.
-    if skipped is not None and "Unable to find" in skipped.get("message", ""):
-        failures.append(skipped)
-
-    if failures:
-        message = failures[0].get("message") or "failed"
-        texts = [element.text or "" for element in failures + case.findall("system-out")]
-        return TestResult(test_id, Outcome.FAILED, seconds, message, detail="\n".join(texts))
-
-    if skipped is not None:
-        message = skipped.get("message") or skipped.text or ""
-        return TestResult(test_id, Outcome.SKIPPED, seconds, message)
-    if case.get("status") in ("notrun", "disabled"):
-        return TestResult(test_id, Outcome.SKIPPED, seconds, "disabled")
-
-    return TestResult(test_id, Outcome.PASSED, seconds)

@@ -2,10 +2,12 @@
 
 import ast
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cardrun.suite.discovery import PytestSettings
+from cardrun.suite.hidden_tests import may_hide_tests
 from cardrun.suite.markers import Marks, apply_markers
 
 # A scope is a class or the file itself, which has this name.
@@ -13,7 +15,7 @@ FILE_SCOPE = ""
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-@dataclass(frozen=True)
+@dataclass
 class FileOutline:
     # By "test" or "Class::test". A file or class in which no test shows counts as one test.
     tests: dict[str, Marks] = field(default_factory=dict)
@@ -23,6 +25,10 @@ class FileOutline:
     durations: dict[str, float] = field(default_factory=dict)
     # The scopes that seem to take further tests from other files.
     incomplete_scopes: set[str] = field(default_factory=set)
+    # Whether it has code that could define further tests, such as a loop.
+    may_hide_tests: bool = False
+    # Whether its `pytestmark` is set under an `if` or a `try`, so that what we read may not hold.
+    may_replace_pytestmark: bool = False
 
     def estimate(self, tests: Iterable[str]) -> float | None:
         """The time of some of the tests. A scope's duration is that of all its tests together."""
@@ -48,14 +54,16 @@ def read_outline(source: bytes, settings: PytestSettings) -> FileOutline:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            body = ast.parse(source).body
+            module = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
-        body = []
+        module = ast.Module(body=[], type_ignores=[])
 
     reader = _Reader(settings)
-    reader.read_scope(FILE_SCOPE, body, decorators=[], outer=Marks(), is_unittest=False)
+    reader.read_module(module.body)
 
     outline = reader.outline
+    outline.may_hide_tests = may_hide_tests(module, settings)
+    outline.may_replace_pytestmark = _may_replace_pytestmark(module.body)
     if not outline.tests:
         outline.tests[FILE_SCOPE] = outline.scopes[FILE_SCOPE]
     return outline
@@ -67,20 +75,24 @@ class _Reader:
         self._settings = settings
         # The module's variables, which may hold markers.
         self._variables: dict[str, ast.expr] = {}
-        # Each class of the file, followed by those of the file that it inherits from.
-        self._lineages: dict[str, list[ast.ClassDef]] = {}
+        # For each class of the file, an empty one with the same bases. Python orders them for us.
+        self._stand_ins: dict[str, type] = {}
+        self._definitions: dict[type, ast.ClassDef] = {}
 
-    def read_scope(
+    def read_module(self, body: Sequence[ast.stmt]) -> None:
+        self._variables = _constant_variables(body)
+        self._read_scope(FILE_SCOPE, body, _pytestmarks(body), Marks(), is_unittest=False)
+
+    def _read_scope(
         self,
         scope: str,
         body: Sequence[ast.stmt],
-        decorators: Sequence[ast.expr],
+        markers: Sequence[ast.expr],
         outer: Marks,
         *,
         is_unittest: bool,
     ) -> None:
-        pytestmarks = self._read_assignments(scope, body)
-        marks = self._add_marks(scope, [*decorators, *pytestmarks], outer)
+        marks = self._add_marks(scope, markers, outer)
         self.outline.scopes[scope] = marks
 
         for node in _statements(body):
@@ -93,43 +105,30 @@ class _Reader:
                 name = _inner_name(scope, node)
                 self.outline.tests[name] = self._add_marks(name, _closest_first(node), marks)
 
-    def _read_assignments(self, scope: str, body: Sequence[ast.stmt]) -> list[ast.expr]:
-        """Remember the module's variables, and return the values of the scope's `pytestmark`."""
-        pytestmarks = []
-        for node in body:
-            for target, value in _assignments(node):
-                if target == "pytestmark":
-                    pytestmarks.append(value)
-                elif scope == FILE_SCOPE:
-                    self._variables[target] = value
-
-        # What is assigned under an `if` or a `try` may not hold, so the test process checks that.
-        unconditional = set(body)
-        for node in _statements(body):
-            if isinstance(node, ast.Assign) and node not in unconditional:
-                for target, _ in _assignments(node):
-                    self._variables.pop(target, None)
-
-        return pytestmarks
-
     def _read_class(self, name: str, node: ast.ClassDef, outer: Marks) -> None:
-        lineage = [node]
-        for base in node.bases:
-            lineage += self._lineages.get(ast.unparse(base), [])
-        self._lineages[node.name] = lineage
+        farthest_first = list(reversed(self._lineage(node)))
+        bases = {ast.unparse(base) for ancestor in farthest_first for base in ancestor.bases}
+        imported_bases = bases - self._stand_ins.keys() - {"object"}
 
-        bases = {ast.unparse(base) for ancestor in lineage for base in ancestor.bases}
-        imported_bases = bases - self._lineages.keys() - {"object"}
+        # An overriding test comes last in this body. In pytest, a base's markers are the closest.
+        body: list[ast.stmt] = []
+        markers: list[ast.expr] = []
+        for ancestor in farthest_first:
+            body += ancestor.body
+            markers += _pytestmarks(ancestor.body) + _closest_first(ancestor)
+
+        # Any imported base may be a unittest.TestCase, whose subclasses pytest always collects.
+        has_test_methods = any(
+            isinstance(statement, _Function) and statement.name.startswith("test")
+            for statement in body
+        )
+        is_unittest = any("Test" in base or has_test_methods for base in imported_bases)
         is_named_as_test = self._settings.is_test_class(node.name)
-        is_unittest = any("Test" in base for base in imported_bases)
         if not is_named_as_test and not is_unittest:
             return
 
-        # The bodies go from the farthest ancestor on, so that an overriding test comes last.
-        body = [statement for ancestor in reversed(lineage) for statement in ancestor.body]
-        decorators = [marker for ancestor in lineage for marker in _closest_first(ancestor)]
         tests_before = len(self.outline.tests)
-        self.read_scope(name, body, decorators, outer, is_unittest=is_unittest)
+        self._read_scope(name, body, markers, outer, is_unittest=is_unittest)
 
         if any(not base.endswith("TestCase") for base in imported_bases):
             self.outline.incomplete_scopes.add(name)
@@ -137,6 +136,19 @@ class _Reader:
         shows_no_test = len(self.outline.tests) == tests_before
         if shows_no_test and imported_bases and is_named_as_test:
             self.outline.tests[name] = self.outline.scopes[name]
+
+    def _lineage(self, node: ast.ClassDef) -> list[ast.ClassDef]:
+        """A class and its ancestors in this file, in Python's method resolution order."""
+        names = [ast.unparse(base) for base in node.bases]
+        bases = tuple(self._stand_ins[name] for name in names if name in self._stand_ins)
+        try:
+            stand_in = type(node.name, bases, {})
+        except TypeError:
+            stand_in = type(node.name, (), {})  # The import fails too, and pytest reports that.
+
+        self._stand_ins[node.name] = stand_in
+        self._definitions[stand_in] = node
+        return [self._definitions[ancestor] for ancestor in stand_in.__mro__[:-1]]
 
     def _add_marks(self, name: str, expressions: Sequence[ast.expr], outer: Marks) -> Marks:
         marks, duration = apply_markers(expressions, outer, self._variables)
@@ -166,6 +178,42 @@ def _statements(nodes: Iterable[ast.AST]) -> Iterator[ast.stmt]:
             yield node
         if not isinstance(node, _Function | ast.ClassDef | ast.expr):
             yield from _statements(ast.iter_child_nodes(node))
+
+
+def _constant_variables(body: Sequence[ast.stmt]) -> dict[str, ast.expr]:
+    """The module's variables that are assigned once, and not under an `if` or a `try`."""
+    times_assigned: Counter[str] = Counter()
+    for node in _statements(body):
+        times_assigned.update(target for target, _ in _assignments(node))
+
+    variables = {}
+    for node in body:
+        for target, value in _assignments(node):
+            if times_assigned[target] == 1:
+                variables[target] = value
+    return variables
+
+
+def _pytestmarks(body: Sequence[ast.stmt]) -> list[ast.expr]:
+    """The values of a scope's `pytestmark`. The test process checks those set under an `if`."""
+    marks: list[ast.expr] = []
+    for node in body:
+        for target, value in _assignments(node):
+            if target != "pytestmark":
+                continue
+
+            extends = isinstance(node, ast.AugAssign) or "pytestmark" in ast.unparse(value)
+            marks = [*marks, value] if extends else [value]
+    return marks
+
+
+def _may_replace_pytestmark(body: Sequence[ast.stmt]) -> bool:
+    unconditional = set(body)
+    for node in _statements(body):
+        targets = [target for target, _ in _assignments(node)]
+        if "pytestmark" in targets and isinstance(node, ast.Assign) and node not in unconditional:
+            return True
+    return False
 
 
 def _assignments(node: ast.stmt) -> list[tuple[str, ast.expr]]:

@@ -49,6 +49,13 @@ def case_folder_of(pipeline: Pipeline, file: str) -> str | None:
     return None
 
 
+def is_case_of(pipeline: Pipeline, backend: str, file: str) -> bool:
+    """Whether a file lies in a folder of cases that has this backend's name in it."""
+    patterns = {pattern for job in pipeline.jobs for pattern in job.settings.cases}
+    own_patterns = [pattern for pattern in patterns if "{backend}" in pattern]
+    return any(_match_folder(pattern, backend, file) for pattern in own_patterns)
+
+
 def _is_unit_test(pipeline: Pipeline, file: str, settings: PytestSettings) -> bool:
     unit_paths = [path for path in pipeline.unit.paths if settings.collects(path, file)]
     if not unit_paths:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 
 from cardrun.base.text import plural
 from cardrun.guest.protocol import Event, ReportEvent
+from cardrun.guest.shorten import cut_middle
 from cardrun.model.results import Outcome, Reason, TestResult
+from cardrun.suite.details import MAX_DETAIL_LENGTH, DetailBudget
 
 # pytest's exit codes.
 _ALL_PASSED = 0
@@ -31,8 +33,11 @@ class ProcessEnd:
 
 
 class ProcessRecord:
-    def __init__(self, batch_name: str, check: Check | None = None) -> None:
+    def __init__(
+        self, batch_name: str, check: Check | None = None, details: DetailBudget | None = None
+    ) -> None:
         self._batch_name = batch_name
+        self._details = details or DetailBudget()
         self._check = check
 
         # The tests that it set out to run. None until it has collected them.
@@ -42,11 +47,16 @@ class ProcessRecord:
         self.ended_in_test = False
         self.timed_out = False
         self.matched_exclusions: set[str] = set()
+        self.matched_selectors: set[str] = set()
         self.source_imports: set[str] = set()
+        self.warnings: list[str] = []
 
         self._importing: str | None = None
         self._running: dict[str, TestResult] = {}
         self._session_finished = False
+        self._started: list[str] = []
+        # How many tests had started when the last one failed or skipped itself.
+        self._started_before_trouble = 0
         # For each file, how many of its collected tests have yet to pass or be skipped.
         self._unfinished_in_file: Counter[str] = Counter()
         self._clean_tests: dict[str, list[TestResult]] = {}
@@ -66,6 +76,15 @@ class ProcessRecord:
         tests = dict.fromkeys([*self._running, *(self.collected or ())])
         return [test_id for test_id in tests if test_id not in self.results]
 
+    @property
+    def started_after_last_trouble(self) -> list[str]:
+        """The tests that a retry can do without.
+
+        A skip counts as trouble, since a test may skip itself because an earlier one has failed.
+        """
+        later_tests = self._started[self._started_before_trouble :]
+        return [test_id for test_id in later_tests if test_id in self.results]
+
     def take_clean_files(self) -> dict[str, list[TestResult]]:
         """The files that have ended without a failure since the last call, with their tests."""
         files = {file: self._clean_tests[file] for file in self._newly_clean_files}
@@ -76,6 +95,7 @@ class ProcessRecord:
         if event["event"] == "report":
             self._add_report(event)
         elif event["event"] == "started":
+            self._started.append(event["id"])
             self._running.setdefault(event["id"], TestResult(event["id"], Outcome.PASSED))
         elif event["event"] == "importing":
             self._importing = event["id"]
@@ -86,8 +106,11 @@ class ProcessRecord:
         elif event["event"] == "collected":
             self.collected = event["ids"]
             self._unfinished_in_file = Counter(_file_of(test_id) for test_id in event["ids"])
-        elif event["event"] == "excluded":
-            self.matched_exclusions.add(event["pattern"])
+        elif event["event"] == "matched":
+            self.matched_exclusions.update(event["exclusions"])
+            self.matched_selectors.update(event["selectors"])
+        elif event["event"] == "warning":
+            self.warnings.append(event["text"])
         elif event["event"] == "finished":
             self._session_finished = True
             self.source_imports.update(event["source_imports"])
@@ -154,7 +177,7 @@ class ProcessRecord:
             outcome = Outcome.FAILED if report["outcome"] == "failed" else Outcome.FLAKY
             # The first failure names the test's problem, and later ones only add detail.
             message = test.message if test.outcome is Outcome.FAILED else report["message"]
-            detail = f"{test.detail}\n\n{report['detail']}".strip()
+            detail = cut_middle(f"{test.detail}\n\n{report['detail']}".strip(), MAX_DETAIL_LENGTH)
             test = replace(test, outcome=outcome, message=message, detail=detail, reason=reason)
         elif report["outcome"] == "skipped" and not is_subtest and test.outcome is Outcome.PASSED:
             test = replace(test, outcome=Outcome.SKIPPED, message=report["message"], reason=reason)
@@ -187,6 +210,11 @@ class ProcessRecord:
     def _add_result(self, test: TestResult) -> None:
         if self._check:
             test = self._check(test)
+        test = self._details.shorten(test)
+
+        skipped_itself = test.outcome is Outcome.SKIPPED and test.reason is None
+        if test.outcome is Outcome.FAILED or skipped_itself:
+            self._started_before_trouble = len(self._started)
 
         # A plugin may report one test several times. Its passes must not hide its failures.
         earlier = self.results.get(test.id)

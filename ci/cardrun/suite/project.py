@@ -10,7 +10,7 @@ from cardrun.hardware.vendors import VENDORS
 from cardrun.model.jobs import JobKind, Pipeline
 from cardrun.suite.discovery import read_pytest_settings
 from cardrun.suite.routing import Piece, route
-from cardrun.suite.selection import may_select
+from cardrun.suite.selection import PieceSelectors
 
 
 def route_project(pipeline: Pipeline, root: Path, files: Sequence[str]) -> list[Piece]:
@@ -29,15 +29,27 @@ def route_project(pipeline: Pipeline, root: Path, files: Sequence[str]) -> list[
 
 
 def routing_warnings(
-    pipeline: Pipeline, pieces: Sequence[Piece], backend_names: Sequence[str]
+    pipeline: Pipeline, pieces: Sequence[Piece], files: Sequence[str], backend_names: Sequence[str]
 ) -> list[str]:
-    """Name the exclusions that match no test, and the markers that name no backend."""
+    """Name the paths and exclusions that match no test, and the markers that name no backend."""
     warnings = []
 
+    for path in sorted({path for job in pipeline.jobs_with_tests for path in job.path_patterns}):
+        if has_wildcard(path):
+            warnings.append(wildcard_message(path))
+
     patterns = {pattern for job in pipeline.jobs_with_tests for pattern in job.settings.exclude}
-    for pattern in sorted(patterns):
-        if not any(may_select(pattern, piece) for piece in pieces):
-            warnings.append(unmatched_exclusion_warning(pattern))
+    if patterns:
+        exclusions = PieceSelectors(sorted(patterns))
+        for piece in pieces:
+            patterns -= exclusions.possibly_matching(piece)
+
+        # An exclusion may also stand for files that no job takes, to say why they do not run.
+        routed = {piece.file for piece in pieces}
+        for file in set(files) - routed:
+            if file.endswith(".py"):
+                patterns -= {match for match in exclusions.matching_file(file) if "::" not in match}
+    warnings += [unmatched_exclusion_warning(pattern) for pattern in sorted(patterns)]
 
     known = {*VENDORS, *backend_names}
     misspelt: set[tuple[str, str]] = set()
@@ -49,6 +61,17 @@ def routing_warnings(
         warnings.append(f"A marker in {file} names the unknown backend '{name}'. {hint}")
 
     return warnings
+
+
+def has_wildcard(path: str) -> bool:
+    return "*" in path or "?" in path
+
+
+def wildcard_message(path: str) -> str:
+    return (
+        f"The path {path} matches no test, since paths in the settings take no wildcards. Name the "
+        "folders; pytest's python_files chooses the files in them."
+    )
 
 
 def unmatched_exclusion_warning(pattern: str) -> str:

@@ -1,6 +1,8 @@
 """Deciding whether a batch needs another process, and merging its processes' results.
 
-A batch gets another process to retry the tests that failed, or to go on after a crash.
+A batch gets another process to retry it, or to go on after a crash. A retry repeats the batch from
+its start up to its last failure, and only a process without any failure makes the batch pass. A
+failed test alone would not do: it may fail because of a test that runs before it.
 """
 
 from collections import Counter
@@ -31,16 +33,22 @@ class BatchResults:
         self._stop_at_first_failure = stop_at_first_failure
 
         self.tests: dict[str, TestResult] = {}
+        self.needs_another_process = False
         # The tests and files that the next process is to leave out.
         self.done: set[str] = set()
+        # The tests of the first process that collected any, in order. Later ones keep these ids.
+        self.first_collected: list[str] | None = None
 
-        self._failures: Counter[str] = Counter()
-        self._timeouts = 0
-        self._crashes = 0
+        # How many processes have run each test, or have left it failed.
+        self._tries: Counter[str] = Counter()
+        # Only these ids are retried, since new ones might appear in every process.
+        self._known_ids: set[str] = set()
         # Files that failed to import, and the batch's own name if a process failed outside any
         # test. They are retried as tests are.
         self._retried_non_tests: set[str] = set()
-        self.needs_another_process = False
+        self._processes = 0
+        self._timeouts = 0
+        self._crashes = 0
 
     @property
     def failures(self) -> list[TestResult]:
@@ -53,24 +61,32 @@ class BatchResults:
             # pytest reports a file or a process only if it fails, so silence means that it passed.
             for name in self._retried_non_tests - results.keys():
                 results[name] = TestResult(name, Outcome.PASSED)
+            self._retried_non_tests = set()
 
-        failed = self._add_results(results.values(), log)
-        to_retry = {test_id for test_id in failed if self._may_retry(test_id)}
-        self._retried_non_tests = to_retry - set(process.collected or ())
+        self._add_results(results.values(), log)
+        self._count(process)
 
-        # A process that failed as a whole has proved nothing until its tests pass in another.
-        retries_whole_process = self._name in to_retry and process.collected is not None
-        if not retries_whole_process:
-            self.done |= results.keys() - to_retry
+        failures = self.failures
+        slow = [test for test in failures if test.reason is Reason.SLOWER_THAN_BASELINE]
+        broken = [test for test in failures if test.reason is not Reason.SLOWER_THAN_BASELINE]
 
-        if self._stop_at_first_failure and failed - to_retry:
+        # Once a test has failed for good, no retry can make the batch pass.
+        if broken and all(self._may_retry(test) for test in broken):
+            self._prepare_retry(process, broken)
+            self.needs_another_process = True
+            return
+
+        to_measure_again = {test.id for test in slow if self._may_retry(test)}
+        self._retried_non_tests = set()
+        self.done = (self.done | results.keys()) - to_measure_again
+
+        if self._stop_at_first_failure and len(failures) > len(to_measure_again):
             self._mark_not_run(process.unfinished, STOPPED_AT_FIRST_FAILURE)
             self.needs_another_process = False
             return
 
-        self._count_early_end(process)
-        resumes = _was_cut_short(process) and not self._has_ended_early_too_often
-        self.needs_another_process = bool(to_retry) or resumes
+        has_more = bool(to_measure_again) or _was_cut_short(process)
+        self.needs_another_process = has_more and not self._has_ended_early_too_often
         if not self.needs_another_process:
             self._give_up_unfinished(process)
 
@@ -80,25 +96,46 @@ class BatchResults:
         if self._name in self.tests and self._name not in results:
             results[self._name] = TestResult(self._name, Outcome.PASSED)
 
-        failed = self._add_results(results.values(), log)
-        self.needs_another_process = any(self._may_retry(test_id) for test_id in failed)
+        self._add_results(results.values(), log)
+        self._processes += 1
+        self.needs_another_process = bool(self.failures) and self._processes <= self._retries
 
     def add_stopped_process(self, process: ProcessRecord, log: str, why: str) -> None:
         """Add a process that the job has stopped. Its unfinished tests are not at fault."""
         self._add_results(process.results.values(), log)
         self._mark_not_run(process.unfinished, why)
 
-    def _may_retry(self, test_id: str) -> bool:
-        retries = self._retries
-        if self.tests[test_id].reason is Reason.SLOWER_THAN_BASELINE:
-            retries = max(retries, _REMEASUREMENTS)
-        return self._failures[test_id] <= retries
+    def _count(self, process: ProcessRecord) -> None:
+        if self.first_collected is None:
+            self.first_collected = process.collected
+            self._known_ids.update(process.results, process.collected or ())
 
-    def _count_early_end(self, process: ProcessRecord) -> None:
+        ran = {test.id for test in process.results.values() if test.outcome is not Outcome.SKIPPED}
+        self._tries.update(ran | {test.id for test in self.failures})
+
         if process.timed_out:
             self._timeouts += 1
         if process.ended_in_test:
             self._crashes += 1
+
+    def _may_retry(self, test: TestResult) -> bool:
+        if test.id not in self._known_ids or test.reason is Reason.WRONG_MARKER:
+            return False
+
+        retries = self._retries
+        if test.reason is Reason.SLOWER_THAN_BASELINE:
+            retries = max(retries, _REMEASUREMENTS)
+        return self._tries[test.id] <= retries
+
+    def _prepare_retry(self, process: ProcessRecord, failures: Sequence[TestResult]) -> None:
+        """Leave out only the tests that cannot have played a part in the failures."""
+        self._retried_non_tests = {test.id for test in failures} - set(self.first_collected or ())
+
+        if self._retried_non_tests or process.ended_in_test:
+            self.done = set()
+        else:
+            self.done.update(process.started_after_last_trouble)
+            self.done -= {test.id for test in self.failures}
 
     @property
     def _has_ended_early_too_often(self) -> bool:
@@ -113,20 +150,13 @@ class BatchResults:
         message = "Not run: too many timeouts or crashes before it."
         for test_id in process.unfinished:
             failure = TestResult(test_id, Outcome.FAILED, message=message, reason=Reason.NOT_RUN)
-            self.tests[test_id] = failure
+            self.tests.setdefault(test_id, failure)
 
-    def _add_results(self, results: Iterable[TestResult], log: str) -> set[str]:
-        """Merge one attempt of each test with its earlier ones. Return the ids that stay failed."""
-        failed = set()
+    def _add_results(self, results: Iterable[TestResult], log: str) -> None:
+        """Merge one attempt of each test with its earlier ones."""
         for result in results:
             attempt = Attempt(result.outcome, result.seconds, self._cards, log, result.reason)
-            test = _merge(self.tests.get(result.id), replace(result, log=log), attempt)
-            self.tests[test.id] = test
-
-            if test.outcome is Outcome.FAILED:
-                self._failures[test.id] += 1
-                failed.add(test.id)
-        return failed
+            self.tests[result.id] = _merge(self.tests.get(result.id), result, attempt)
 
     def _mark_not_run(self, test_ids: Iterable[str], why: str) -> None:
         for test_id in test_ids:
@@ -145,15 +175,15 @@ def _was_cut_short(process: ProcessRecord) -> bool:
 
 def _merge(earlier: TestResult | None, latest: TestResult, attempt: Attempt) -> TestResult:
     if earlier is None:
-        return replace(latest, attempts=[attempt])
+        return replace(latest, log=attempt.log, attempts=[attempt])
 
     attempts = [*earlier.attempts, attempt]
+    if latest.outcome is Outcome.SKIPPED:
+        return replace(earlier, attempts=attempts)  # A skip undoes neither a failure nor a pass.
+
     has_failed_before = earlier.outcome in (Outcome.FAILED, Outcome.FLAKY)
     if latest.outcome is Outcome.FAILED or not has_failed_before:
-        return replace(latest, attempts=attempts)
-
-    if latest.outcome is Outcome.SKIPPED:
-        return replace(earlier, attempts=attempts)  # A skip does not make a failure good.
+        return replace(latest, log=attempt.log, attempts=attempts)
 
     # A flaky test keeps the message and the log of its failure.
     return replace(

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 from cardrun.base.text import plural
 from cardrun.guest.protocol import Action
-from cardrun.guest.selection import selects
+from cardrun.guest.selection import Selectors
 from cardrun.model.jobs import Job, JobKind, Pipeline
 from cardrun.model.results import Reason
 from cardrun.suite.demand import Demand
 from cardrun.suite.discovery import PytestSettings
 from cardrun.suite.markers import Marks
-from cardrun.suite.outline import FileOutline, read_outline
+from cardrun.suite.outline import FILE_SCOPE, FileOutline, read_outline
 from cardrun.suite.ownership import Owners, find_owners
 
 
@@ -27,6 +27,10 @@ class Decision:
     reason: Reason | None = None
     # The count of the test's `cards` marker, which the process compares with what it finds.
     marked_cards: int | None = None
+
+    @property
+    def runs(self) -> bool:
+        return self.action in ("run", "search")
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Piece:
     @property
     def runs(self) -> bool:
         """Whether it needs a process. If not, its file is not even imported."""
-        return any(decision.action == "run" for decision in self.tests.values())
+        return any(decision.runs for decision in self.tests.values())
 
     @property
     def estimate(self) -> float | None:
@@ -78,7 +82,7 @@ class _Route:
 
     @property
     def runs(self) -> bool:
-        return self.decision.action == "run"
+        return self.decision.runs
 
 
 @dataclass(frozen=True)
@@ -97,18 +101,30 @@ def route(
     pytest_settings: Mapping[str, PytestSettings],
 ) -> list[Piece]:
     """All tests of a backend, in pieces. `pytest_settings` are those of each job, by its name."""
+    exclusions = {job.name: Selectors(job.settings.exclude) for job in pipeline.jobs}
+
     pieces = []
     for file in files:
         for owners in find_owners(pipeline, file, pytest_settings):
             outline = read_outline(read(file), pytest_settings[owners.jobs[0].name])
-            pieces += _split_file(pipeline, owners, file, outline)
+            pieces += _split_file(_Router(pipeline, owners, exclusions), file, outline)
     return pieces
 
 
-def _split_file(pipeline: Pipeline, owners: Owners, file: str, outline: FileOutline) -> list[Piece]:
+@dataclass(frozen=True)
+class _Router:
+    """What decides the routes of one file's tests."""
+
+    pipeline: Pipeline
+    owners: Owners
+    # Each job's setting `exclude`.
+    exclusions: Mapping[str, Selectors]
+
+
+def _split_file(router: _Router, file: str, outline: FileOutline) -> list[Piece]:
     def route_all(marks_by_name: Mapping[str, Marks]) -> dict[str, _Route]:
         return {
-            name: _route_test(pipeline, owners, _test_id(file, name), marks)
+            name: _route_test(router, _test_id(file, name), marks)
             for name, marks in marks_by_name.items()
         }
 
@@ -121,6 +137,12 @@ def _split_file(pipeline: Pipeline, owners: Owners, file: str, outline: FileOutl
         for name in sorted(outline.incomplete_scopes):
             if scope_routes[name].runs:
                 test_routes[name] = scope_routes[name]
+
+    file_route = scope_routes[FILE_SCOPE]
+    is_all_skipped = not any(route.runs for route in test_routes.values())
+    if is_all_skipped and _is_worth_searching(outline, file_route):
+        search = Decision("search", marked_cards=outline.scopes[FILE_SCOPE].cards)
+        test_routes[FILE_SCOPE] = replace(file_route, decision=search)
 
     # Tests that show only at run time must land in exactly one of the processes that do start.
     running = _in_order({route.destination for route in test_routes.values() if route.runs})
@@ -140,19 +162,27 @@ def _split_file(pipeline: Pipeline, owners: Owners, file: str, outline: FileOutl
     return pieces
 
 
-def _route_test(pipeline: Pipeline, owners: Owners, test_id: str, marks: Marks) -> _Route:
-    placement = _place(pipeline, owners, marks.cards)
+def _is_worth_searching(outline: FileOutline, file_route: _Route) -> bool:
+    """Whether an import might find a test to run in a file whose known tests are all skipped."""
+    if file_route.decision.reason is Reason.OTHER_BACKEND:
+        return outline.may_replace_pytestmark and file_route.destination.demand is not None
+    return file_route.runs and outline.may_hide_tests
+
+
+def _route_test(router: _Router, test_id: str, marks: Marks) -> _Route:
+    placement = _place(router.pipeline, router.owners, marks.cards)
     job = placement.job
     demand = None if placement.cards is None else Demand(placement.cards)
     destination = _Destination(job.name, demand)
 
     skip_reason = marks.skip_reason(job.backend)
     if skip_reason:
-        return _Route(destination, Decision("skip", skip_reason, Reason.OTHER_BACKEND))
+        return _Route(destination, Decision("skip", skip_reason, Reason.OTHER_BACKEND, marks.cards))
 
-    for selector, exclusion_reason in job.settings.exclude.items():
-        if selects(selector, test_id):
-            return _Route(destination, Decision("skip", exclusion_reason, Reason.EXCLUDED))
+    exclusions = router.exclusions[job.name].matching(test_id)
+    if exclusions:
+        why = job.settings.exclude[exclusions[0]]
+        return _Route(destination, Decision("skip", why, Reason.EXCLUDED))
 
     if marks.mistake:
         return _Route(destination, Decision("fail", marks.mistake, Reason.WRONG_MARKER))

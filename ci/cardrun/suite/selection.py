@@ -1,47 +1,78 @@
 """Which pieces a selector reaches, as far as that can be told without importing their files."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
-from cardrun.guest.selection import selects
+from cardrun.guest.selection import Selectors
 from cardrun.suite.batches import Batch
 from cardrun.suite.outline import enclosing_names
 from cardrun.suite.routing import Piece
 
 
-def surely_selects(selector: str, piece: Piece) -> bool:
-    """Whether the selector matches one of the tests that we see in the piece."""
-    return any(selects(selector, piece.test_id(test)) for test in piece.tests)
+class PieceSelectors:
+    """Matches many selectors with many pieces, without comparing each pair."""
+
+    def __init__(self, selectors: Sequence[str]) -> None:
+        self._whole = Selectors(selectors)
+        self._by_file = _ShortenedSelectors(selectors, cut_at="::")
+        self._by_function = _ShortenedSelectors(selectors, cut_at="[")
+
+    def surely_matching(self, piece: Piece) -> set[str]:
+        """The selectors of the tests that we see in the piece."""
+        selectors = set()
+        for test in piece.tests:
+            selectors.update(self._whole.matching(piece.test_id(test)))
+        return selectors
+
+    def possibly_matching(self, piece: Piece) -> set[str]:
+        """Those that may match a test once pytest has added parameters and inherited tests."""
+        selectors = set()
+        for test in piece.tests:
+            selectors.update(self.matching_function(piece.test_id(test)))
+
+        if piece.outline.incomplete_scopes or piece.outline.may_hide_tests:
+            selectors.update(self._by_file.matching(piece.file))
+        return selectors
+
+    def matching_function(self, test_id: str) -> list[str]:
+        """Those that match a test, whichever of its parameters they name."""
+        return self._by_function.matching(test_id)
+
+    def matching_file(self, file: str) -> list[str]:
+        """Those that match a file or a command, whichever of its tests they name."""
+        return self._by_file.matching(file)
+
+    def wants(self, batch: Batch) -> bool:
+        """Whether a job that is narrowed to the selectors needs a batch of one piece or command."""
+        if batch.runs_other_files:
+            return True
+        if batch.command is not None:
+            return bool(self.matching_file(batch.name))
+
+        (piece,) = batch.pieces
+        if self.surely_matching(piece):
+            return True
+        return any(_would_run_in(selector, piece) for selector in self.matching_file(piece.file))
 
 
-def may_select(selector: str, piece: Piece) -> bool:
-    """Whether the selector may match a test once pytest has added parameters and inherited ones."""
-    file_selector = selector.partition("::")[0]
-    if piece.outline.incomplete_scopes and selects(file_selector, piece.file):
-        return True
+class _ShortenedSelectors:
+    """Matches the part of each selector before a separator, and gives the whole selectors."""
 
-    without_parameters = selector.partition("[")[0]
-    return surely_selects(without_parameters, piece)
+    def __init__(self, selectors: Iterable[str], cut_at: str) -> None:
+        self._whole_selectors = defaultdict(list)
+        for selector in selectors:
+            self._whole_selectors[selector.partition(cut_at)[0]].append(selector)
+        self._starts = Selectors(self._whole_selectors)
 
-
-def is_wanted(batch: Batch, selectors: Sequence[str]) -> bool:
-    """Whether a job that is narrowed to these selectors needs a batch of one piece or command."""
-    if batch.runs_other_files:
-        return True
-    if batch.command is not None:
-        return any(selector.partition("::")[0] == batch.name for selector in selectors)
-
-    (piece,) = batch.pieces
-    return any(
-        surely_selects(selector, piece) or _would_run_in(selector, piece) for selector in selectors
-    )
+    def matching(self, test_id: str) -> list[str]:
+        selectors = []
+        for start in self._starts.matching(test_id):
+            selectors += self._whole_selectors[start]
+        return selectors
 
 
 def _would_run_in(selector: str, piece: Piece) -> bool:
-    """Whether the test that the selector names, if there is one, would run in this piece."""
-    file_selector, _, test = selector.partition("::")
-    if not selects(file_selector, piece.file):
-        return False
-
-    without_parameters = test.partition("[")[0]
-    known = [name for name in enclosing_names(without_parameters) if name in piece.decisions]
-    return piece.decisions[known[-1]].action == "run"
+    """Whether the test that a selector names in the piece's file, if it exists, would run there."""
+    test = selector.partition("::")[2].partition("[")[0]
+    known = [name for name in enclosing_names(test) if name in piece.decisions]
+    return piece.decisions[known[-1]].runs
