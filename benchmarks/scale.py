@@ -1,15 +1,16 @@
 """Make a generated unit job ten times as large in each of five ways, and see what cardrun costs.
 
-Takes about eight minutes.
+Takes about ten minutes.
 """
 
 import json
+import shutil
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,9 +57,10 @@ class Size:
     log_megabytes: int = 0
 
 
-# For each way to grow: the usual size, and ten times that.
+USUAL_TESTS = Size(tests=5_000, files=250)
+MANY_TESTS = Size(tests=50_000, files=250)
+# For each other way to grow: the usual size, and ten times that.
 GROWTH = {
-    "tests": (Size(tests=5_000, files=250), Size(tests=50_000, files=250)),
     "test files": (Size(tests=250, files=250), Size(tests=2_500, files=2_500)),
     "failed tests": (Size(failed=300), Size(failed=3_000)),
     "subpackages": (Size(subpackages=300), Size(subpackages=3_000)),
@@ -91,42 +93,51 @@ def make_project(root: Path, size: Size) -> None:
     timed("nox -s cpu_unit -- tests/part0/test_0.py", root)
 
 
-def own_cost(size: Size) -> tuple[float, float]:
-    """The CPU seconds and the MiB of cardrun's own process, for the job and its report."""
+@dataclass(frozen=True)
+class Cost:
+    """The job and its report: their whole time, and what cardrun's own process has used."""
+
+    seconds: float
+    own_cpu_seconds: float
+    own_mib: float
+
+
+def run_job(root: Path, size: Size) -> Cost:
+    seconds = timed("nox -s cpu_unit coverage_report -- --formats none", root)
+
+    result = json.loads((root / ".cardrun/jobs/cpu_unit/result.json").read_text())
+    failed = size.failed + (1 if size.log_megabytes else 0)
+    assert (result["tests"]["passed"], result["tests"]["failed"]) == (size.tests, failed)
+
+    cpu_seconds, mib = json.loads((root.parent / "usage.json").read_text())
+    return Cost(seconds, cpu_seconds, mib)
+
+
+def cost_of(size: Size) -> Cost:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder, "project")
         make_project(root, size)
-        timed("nox -s cpu_unit coverage_report -- --formats none", root)
-
-        result = json.loads((root / ".cardrun/jobs/cpu_unit/result.json").read_text())
-        failed = size.failed + (1 if size.log_megabytes else 0)
-        assert (result["tests"]["passed"], result["tests"]["failed"]) == (size.tests, failed)
-
-        seconds, memory = json.loads(Path(folder, "usage.json").read_text())
-        return seconds, memory
+        return run_job(root, size)
 
 
-def growth(name: str, usual: Size, large: Size) -> list[bool]:
-    usual_seconds, _ = own_cost(usual)
-    large_seconds, memory = own_cost(large)
-    print(f"{name}: cardrun's own time goes from {usual_seconds:.1f} s to {large_seconds:.1f} s")
+def growth(name: str, usual: Cost, large: Cost) -> list[bool]:
+    print(f"{name}: {usual.own_cpu_seconds:.1f} s, and then {large.own_cpu_seconds:.1f} s")
     return [
-        verdict(f"{name}, large / usual", large_seconds / usual_seconds, most=12),
-        verdict(f"{name}, MiB", memory, most=500),
+        verdict(f"{name}, large / usual", large.own_cpu_seconds / usual.own_cpu_seconds, most=12),
+        verdict(f"{name}, MiB", large.own_mib, most=500),
     ]
 
 
-def against_pytest(root: Path) -> bool:
-    ours = []
-    theirs = []
-    for _ in range(2):
-        ours.append(timed("nox -s cpu_unit", root))
-        theirs.append(timed(PEER, root))
+def many_tests(root: Path) -> list[bool]:
+    """cardrun and pytest run at the same time, so that a slow minute of the machine hits both."""
+    copy = shutil.copytree(root, root.with_name("peer"), ignore=shutil.ignore_patterns(".*"))
+    with ThreadPoolExecutor() as pool:
+        peer = pool.submit(timed, PEER, copy)
+        ours = run_job(root, MANY_TESTS)
 
-    our_mean = statistics.mean(ours)
-    their_mean = statistics.mean(theirs)
-    print(f"50,000 tests: cardrun {our_mean:.1f} s, coverage run -m pytest {their_mean:.1f} s")
-    return verdict("cardrun / pytest", our_mean / their_mean, most=1.2)
+    print(f"cardrun {ours.seconds:.1f} s, coverage run -m pytest {peer.result():.1f} s")
+    met = verdict("cardrun / pytest", ours.seconds / peer.result(), most=1.2)
+    return [met, *growth("tests", cost_of(USUAL_TESTS), ours)]
 
 
 def cancel_at_the_end(root: Path) -> bool:
@@ -149,12 +160,12 @@ def cancel_at_the_end(root: Path) -> bool:
 def main() -> int:
     met = []
     for name, (usual, large) in GROWTH.items():
-        met += growth(name, usual, large)
+        met += growth(name, cost_of(usual), cost_of(large))
 
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder, "project")
-        make_project(root, Size(tests=50_000, files=2_500))
-        met.append(against_pytest(root))
+        make_project(root, MANY_TESTS)
+        met += many_tests(root)
         met.append(cancel_at_the_end(root))
     return 0 if all(met) else 1
 

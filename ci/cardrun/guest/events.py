@@ -16,10 +16,8 @@ from . import startup
 from .protocol import Event, ReportEvent
 from .shorten import cut_middle
 
-# On a test that cardrun skips or fails: a value of cardrun's `Reason`.
-REASON = pytest.StashKey[str | None]()
-# On a test whose id in the results differs from pytest's.
-STABLE_ID = pytest.StashKey[str]()
+_REASON = pytest.StashKey[str | None]()
+_STABLE_ID = pytest.StashKey[str]()
 
 _MAX_MESSAGE_LENGTH = 2_000
 _MAX_TRACEBACK_LENGTH = 50_000
@@ -35,6 +33,27 @@ class _RunningTest:
     has_outcome: bool = False
 
 
+class _Notes:
+    """A pytest plugin that carries what cardrun has noted on a test over to its reports."""
+
+    def __init__(self) -> None:
+        # The stable id of the current test, by pytest's id, if they differ.
+        self.renamed: dict[str, str] = {}
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
+        self.renamed = {item.nodeid: item.stash[_STABLE_ID]} if _STABLE_ID in item.stash else {}
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
+        outcome = yield
+
+        # pytest-xdist carries a report's attributes from the worker to the main process.
+        if _REASON in item.stash and outcome.excinfo is None:
+            outcome.get_result().cardrun_reason = item.stash[_REASON]
+
+
 class EventLog:
     """A pytest plugin."""
 
@@ -48,11 +67,26 @@ class EventLog:
         self._encode = json.JSONEncoder().encode
 
         self._running: defaultdict[str, _RunningTest] = defaultdict(_RunningTest)
-        # The stable id of the current test, by pytest's id, if they differ.
-        self._renamed: dict[str, str] = {}
+        self._plugins = config.pluginmanager
+        self._notes = _Notes()
 
     def write(self, event: Event) -> None:
         self._write(self._fd, (self._encode(event) + "\n").encode())
+
+    def give_reason(self, item: pytest.Item, reason: str | None) -> None:
+        """Report a test that cardrun skips or fails with a value of cardrun's `Reason`."""
+        item.stash[_REASON] = reason
+        self._register_notes()
+
+    def rename(self, item: pytest.Item, test_id: str) -> None:
+        """Report a test under another id than pytest's."""
+        item.stash[_STABLE_ID] = test_id
+        self._register_notes()
+
+    def _register_notes(self) -> None:
+        """Its hooks cost time in every test, and most processes never need them."""
+        if not self._plugins.is_registered(self._notes):
+            self._plugins.register(self._notes)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
@@ -70,31 +104,18 @@ class EventLog:
             self.write(_report_event(report, report.nodeid, seconds=0.0))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        ids = [item.stash.get(STABLE_ID, item.nodeid) for item in session.items]
+        ids = [item.stash.get(_STABLE_ID, item.nodeid) for item in session.items]
         self.write({"event": "collected", "ids": ids})
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._renamed = {item.nodeid: item.stash[STABLE_ID]} if STABLE_ID in item.stash else {}
-        yield
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         if not self._is_worker:
-            self.write({"event": "started", "id": self._renamed.get(nodeid, nodeid)})
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
-        outcome = yield
-
-        # pytest-xdist carries a report's attributes from the worker to the main process.
-        if REASON in item.stash and outcome.excinfo is None:
-            outcome.get_result().cardrun_reason = item.stash[REASON]
+            self.write({"event": "started", "id": self._notes.renamed.get(nodeid, nodeid)})
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._is_worker:
             return
 
-        test_id = self._renamed.get(report.nodeid, report.nodeid)
+        test_id = self._notes.renamed.get(report.nodeid, report.nodeid)
         test = self._running[test_id]
         phase = _phase(report)
         if phase != "subtest":

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -43,25 +43,34 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 def skip_reason(item: pytest.Item, backend: str, marker_names: Collection[str]) -> str | None:
     """Why the test's markers keep it off a backend, which they know by `marker_names`."""
-    for mark in item.iter_markers("skip_backend"):
-        if any(name in mark.args for name in marker_names):
+    marks = _marks(item)
+    for mark in marks:
+        if mark.name == "skip_backend" and any(name in mark.args for name in marker_names):
             return str(mark.kwargs.get("reason") or f"skipped on {backend}")
 
-    for mark in item.iter_markers("backends"):
-        if not any(name in mark.args for name in marker_names):
+    for mark in marks:
+        if mark.name == "backends" and not any(name in mark.args for name in marker_names):
             return "only on " + ", ".join(str(name) for name in mark.args)
 
     return None
 
 
+def _marks(node: Any) -> list[pytest.Mark]:
+    """The same as `iter_markers`, whose nested generators are slow under coverage.py's tracer."""
+    marks = []
+    while node is not None:
+        marks += node.own_markers
+        node = node.parent
+    return marks
+
+
 def marked_cards(item: pytest.Item) -> object:
     """The argument of the test's closest `cards` marker, unchecked. None if it has none."""
-    mark = item.get_closest_marker("cards")
-    if mark is None:
-        return None
-
-    arguments = [*mark.args, *mark.kwargs.values()]
-    return arguments[0] if arguments else None
+    for mark in _marks(item):
+        if mark.name == "cards":
+            arguments = [*mark.args, *mark.kwargs.values()]
+            return arguments[0] if arguments else None
+    return None
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from typing import Any
 import pytest
 
 from . import startup
-from .events import REASON, STABLE_ID, EventLog
+from .events import EventLog
 from .identity import stable_ids
 from .plugin import marked_cards, skip_reason
 from .protocol import PLAN_OPTION, PlanEntry, ProcessPlan
@@ -152,7 +152,7 @@ class _PlanFollower:
         ids = stable_ids([item.nodeid for item in items], self._plan["earlier_ids"])
         for item, test_id in zip(items, ids, strict=True):
             if test_id != item.nodeid:
-                item.stash[STABLE_ID] = test_id
+                self._events.rename(item, test_id)
 
             entry, is_known = self._entry_for(item)
             if entry["action"] != "other" and self._is_wanted(item, test_id):
@@ -178,10 +178,13 @@ class _PlanFollower:
             entry = _wrong_marker(f"It was given {given} cards, and cards({cards})")
 
         if entry["action"] == "fail":
-            item.stash[REASON] = entry["reason"]
+            self._events.give_reason(item, entry["reason"])
             pytest.fail(entry["message"], pytrace=False)
 
     def _report_matches(self, items: list[pytest.Item]) -> None:
+        if not self._plan["exclude"] and not self._plan["only"]:
+            return
+
         exclusions = set()
         selectors = set()
         for item in items:
@@ -234,7 +237,7 @@ class _PlanFollower:
         item.stash[_ENTRY] = entry
         if entry["action"] == "skip":
             item.add_marker(pytest.mark.skip(reason=entry["message"]), append=False)
-            item.stash[REASON] = entry["reason"]
+            self._events.give_reason(item, entry["reason"])
 
 
 def _skip_entry(message: str, reason: str) -> PlanEntry:

@@ -270,9 +270,13 @@ class Execution:
 
 
 def _masked(test: TestResult, secrets: Secrets) -> TestResult:
+    test_id = secrets.masked(test.id)
+    if test_id == test.id and not (test.message or test.detail or test.properties):
+        return test
+
     return replace(
         test,
-        id=secrets.masked(test.id),
+        id=test_id,
         message=secrets.masked(test.message),
         detail=secrets.masked(test.detail),
         properties={name: secrets.masked(value) for name, value in test.properties.items()},
