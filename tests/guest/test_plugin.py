@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from cardrun.guest.servers import free_port
 from throwaway import is_alive
 
 SERVER = """
@@ -72,3 +73,11 @@ def test_backend_markers_skip_nothing_where_no_backend_is_named(marked):
 @pytest.mark.slow
 def test_backend_markers_apply_where_a_backend_is_named(marked):
     assert "no kernel" in marked.run("pytest", "-rs", CARDRUN_BACKEND="rocm").text
+
+
+def test_an_xdist_worker_beyond_the_leased_ports_still_gets_one(monkeypatch):
+    monkeypatch.setenv("CARDRUN_PORTS", "21000-21049")
+    monkeypatch.setenv("PYTEST_XDIST_WORKER", "gw60")
+    monkeypatch.setenv("PYTEST_XDIST_WORKER_COUNT", "64")
+
+    assert free_port() not in (0, *range(21000, 21050))
