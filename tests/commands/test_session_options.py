@@ -43,5 +43,5 @@ def test_all_words_after_a_second_separator_go_to_pytest():
 
 
 def test_an_absurd_number_of_shards_is_refused():
-    with pytest.raises(UsageError, match="at most 1000 shards"):
+    with pytest.raises(UsageError, match="N is at most"):
         parse("--shard 1/100000000", "TESTS")

@@ -65,7 +65,10 @@ def test_each_test_that_cardrun_decided_has_its_reason(result):
 def test_a_passed_test_is_there_with_its_cards(result):
     (test,) = result["passed"]
     assert test["id"] == "tests/test_a.py::test_passes"
-    assert [attempt["cards"] for attempt in test["attempts"]] == [[3]]
+    assert [attempt["cards"] for attempt in test["attempts"]] == [
+        [3],
+        [3],
+    ]  # Once more in the retry.
 
 
 def test_each_attempt_has_its_own_log(result):

@@ -15,7 +15,6 @@ from cardrun.config.host import read_host
 from cardrun.config.values import MAX_SHARDS
 
 
-
 class SessionKind(enum.Enum):
     ARCHIVE = enum.auto()
     FETCH = enum.auto()

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from cardrun.base.files import atomic_write
 from cardrun.base.text import first_line
-from cardrun.job.measure import other_files
 from cardrun.guest.shorten import read_ends
+from cardrun.job.measure import other_files
 from cardrun.job.progress import JobProgress
 from cardrun.job.verdict import Verdict
 from cardrun.model.codec import dumps, loads
