@@ -149,7 +149,11 @@ class _PlanFollower:
 
         selected = []
         deselected = []
-        ids = stable_ids([item.nodeid for item in items], self._plan["earlier_ids"])
+        ids = [item.nodeid for item in items]
+        # pytest-xdist's main process, which reports the tests, knows only pytest's own ids.
+        if not hasattr(config, "workerinput"):
+            ids = stable_ids(ids, self._plan["earlier_ids"])
+
         for item, test_id in zip(items, ids, strict=True):
             if test_id != item.nodeid:
                 self._events.rename(item, test_id)
