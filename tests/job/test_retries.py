@@ -57,8 +57,8 @@ def runs(new_project):
     return SimpleNamespace(retried=retried, rerun=rerun)
 
 
-def test_a_retry_is_a_new_process_that_runs_up_to_the_last_failure(runs):
-    assert runs.retried.processes == {"steady": 3, "flaky": 3, "red": 3, "later": 1}
+def test_a_retry_is_a_new_process_that_runs_all_tests(runs):
+    assert runs.retried.processes == {"steady": 3, "flaky": 3, "red": 3, "later": 3}
 
 
 def test_a_test_that_passes_on_a_retry_is_flaky(runs):
@@ -82,7 +82,7 @@ def test_the_report_escapes_a_failures_message(runs, page):
 
 
 def test_last_failed_runs_only_what_failed(runs):
-    assert runs.rerun.processes == {"steady": 3, "flaky": 3, "red": 4, "later": 1}
+    assert runs.rerun.processes == {"steady": 3, "flaky": 3, "red": 4, "later": 3}
 
 
 def test_last_failed_makes_the_run_partial(runs):

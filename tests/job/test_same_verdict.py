@@ -87,6 +87,28 @@ def test_a_retry_does_not_hide_a_teardown_that_always_fails(suite):
     assert counts(project) == {"passed": 1, "failed": 1}
 
 
+def test_a_retry_does_not_hide_a_hook_that_fails_every_whole_session(suite, tmp_path):
+    conftest = """
+        import os
+        def pytest_sessionfinish(session):
+            if "LEAK" in os.environ:
+                session.exitstatus = 1
+    """
+    tests = f"""
+        import os
+        def test_flaky():
+            is_second_try = os.path.exists("{tmp_path}/flag")
+            open("{tmp_path}/flag", "w").close()
+            assert is_second_try
+        def test_leaks(): os.environ["LEAK"] = "1"
+    """
+    project = suite(UNIT + "retries = 1", {"tests/conftest.py": conftest, "tests/test_a.py": tests})
+
+    project.nox("cpu_unit", code=FAILED)
+
+    assert counts(project) == {"flaky": 1, "passed": 1, "failed": 1}
+
+
 def test_two_tests_with_one_id_each_have_a_result(suite):
     conftest = "def pytest_itemcollected(item): item._nodeid = 'tests/test_a.py::same'"
     tests = "def test_a(): assert 0\ndef test_b(): pass"
@@ -105,6 +127,8 @@ SKIPPED_HERE = "import pytest\n@pytest.mark.backends('cuda')\ndef test_a(): pass
     [
         "from base import OpCase\nclass Gemm(OpCase):\n    def test_b(self): assert 0",
         "for name in ['test_b']:\n    globals()[name] = lambda: 1 / 0",
+        "import unittest\nclass Smoke(unittest.TestCase):\n    def runTest(self): assert 0",
+        "if 1:\n def test_b(): 1 / 0\nelse:\n @pytest.mark.backends('xpu')\n def test_b(): pass",
     ],
 )
 def test_a_file_whose_known_tests_are_skipped_still_runs_its_others(suite, hidden):
@@ -163,6 +187,13 @@ def test_an_exclusion_says_why_a_file_runs_nowhere(suite):
     project.nox("cpu_unit")
 
     assert project.result("cpu_unit")["notes"] == []
+
+
+def test_a_test_file_that_git_ignores_is_named(project):
+    files = {".gitignore": "test_gen*", "tests/test_ok.py": PASSES, "tests/test_gen.py": PASSES}
+    project.package(UNIT, files).commit()
+
+    assert "No job runs tests/test_gen.py, which git ignores" in project.nox("cpu_unit").text
 
 
 def test_a_wildcard_in_a_path_is_explained(suite):

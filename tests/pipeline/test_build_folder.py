@@ -6,6 +6,7 @@ import pytest
 
 from cardrun.base.errors import Unavailable
 from cardrun.pipeline.build_folder import choose_build_folder
+from throwaway import USAGE, Project
 
 
 @pytest.fixture
@@ -53,3 +54,30 @@ def test_a_pattern_that_matches_every_location_gives_a_warning(locations):
 
     assert choose(locations, "source", warn=warnings.append) == locations[0]
     assert "CARDRUN_CACHE_DIR" in warnings[0]
+
+
+@pytest.mark.slow
+def test_a_build_dir_that_leads_out_of_the_project_is_refused(project, tmp_path):
+    outside = Project(tmp_path / "outside").package("", {"dist/precious-1-py3-none-any.whl": ""})
+    project.package('build-dir = "linked"')
+    (project.root / "linked").symlink_to(outside.root)
+
+    ran = project.nox("cpu_build", code=USAGE)
+
+    assert "leads out of the project" in ran.text
+    assert (outside.root / "dist/precious-1-py3-none-any.whl").exists()
+
+
+@pytest.mark.slow
+def test_an_ignored_file_that_a_setting_ships_is_named(project):
+    pyproject = """
+        build-system = { requires = ["hatchling"], build-backend = "hatchling.build" }
+        project = { name = "pkg", version = "1" }
+        tool.hatch.build.artifacts = ["*.mo"]
+    """
+    files = {".gitignore": "*.mo\n*.log", "src/pkg/de/pkg.mo": "", "src/pkg/debug.log": ""}
+    project.package("", files | {"pyproject.toml": pyproject}).commit()
+
+    ran = project.nox("cpu_build")
+
+    assert "this checkout: src/pkg/de/pkg.mo." in ran.text

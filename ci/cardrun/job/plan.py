@@ -6,9 +6,11 @@ from pathlib import Path
 
 from cardrun.base.errors import NoTests, UsageError
 from cardrun.base.files import is_within
-from cardrun.base.text import suggest
+from cardrun.base.text import first_few, suggest
+from cardrun.guest.selection import Selectors
 from cardrun.model.jobs import Job, JobKind, Pipeline
 from cardrun.model.results import Outcome, Reason, Shard, TestResult
+from cardrun.source.ignored import ignored_files
 from cardrun.source.tree import SourceTree
 from cardrun.suite.batches import (
     BENCH_BATCH,
@@ -81,10 +83,12 @@ def plan_job(
     warnings += left_out_warnings(
         job, pipeline, tree.folder, files=tree.files, pieces=all_pieces, backend_names=backend_names
     )
+    pytest_settings = read_pytest_settings(tree.folder, job.paths)
+    warnings += _ignored_test_warnings(job, tree, paths, pytest_settings)
 
     running = [piece for piece in pieces if piece.runs]
     return Plan(
-        pytest_settings=read_pytest_settings(tree.folder, job.paths),
+        pytest_settings=pytest_settings,
         paths=paths,
         assigned_paths=_assigned_paths(job, pipeline, tree.files, all_pieces, paths),
         batches=_group_into_processes(job, batches),
@@ -112,6 +116,23 @@ def _existing_paths(job: Job, root: Path) -> list[str]:
         )
 
     return [path for path in job.paths if (root / path).exists()]
+
+
+def _ignored_test_warnings(
+    job: Job, tree: SourceTree, paths: Sequence[str], settings: PytestSettings
+) -> list[str]:
+    """Plain pytest would run these files, and the copy of the source lacks them."""
+    exclusions = Selectors(job.settings.exclude)
+
+    files = []
+    for file in ignored_files(tree, paths):
+        is_test = any(settings.collects(path, file) for path in paths)
+        if is_test and "/site-packages/" not in file and not exclusions.matching(file):
+            files.append(file)
+
+    if not files:
+        return []
+    return [f"No job runs {first_few(files)}, which git ignores. To add one: git add --force FILE"]
 
 
 def _all_batches(

@@ -184,8 +184,7 @@ def _warn_of_ignored_files(
     with zipfile.ZipFile(wheel) as archive:
         shipped = set(archive.namelist())
 
-    backend = pyproject.get("build-system", {}).get("build-backend", "setuptools")
-    if missing := ignored_package_files(tree, backend, shipped):
+    if missing := ignored_package_files(tree, pyproject, shipped):
         console.warn(
             "The wheel lacks files that git ignores, and that `pip wheel` may ship from this "
             f"checkout: {first_few(missing)}. If the package needs them, run: git add --force FILE"

@@ -79,6 +79,12 @@ class Builder:
             repositories = None
 
         build_dir = project / self.settings.build_dir
+        if not build_dir.resolve().is_relative_to(self.folder.resolve()):
+            raise UsageError(
+                f"'build-dir' is {self.settings.build_dir}, which a link leads out of the project. "
+                "The build would change the files there. Name a folder inside the project."
+            )
+
         for folder in (project, build_dir):
             was_stripped = strip_byte_order_mark(folder)
             name = os.path.relpath(folder / "pyproject.toml", self.folder)

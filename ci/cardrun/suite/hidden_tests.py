@@ -53,15 +53,23 @@ class _Statements:
             return _is_harmless_expression(node.value)
         if isinstance(node, ast.If):
             is_main_guard = ast.unparse(node.test) == "__name__ == '__main__'"
-            return is_main_guard or self.all_harmless([*node.body, *node.orelse])
+            return is_main_guard or self._are_harmless_branches([*node.body, *node.orelse])
         if isinstance(node, ast.Try):
             handlers = [statement for handler in node.handlers for statement in handler.body]
-            return self.all_harmless([*node.body, *handlers, *node.orelse, *node.finalbody])
+            branches = [*node.body, *handlers, *node.orelse, *node.finalbody]
+            return self._are_harmless_branches(branches)
         return False
+
+    def _are_harmless_branches(self, statements: Sequence[ast.stmt]) -> bool:
+        """Of two definitions of one name, we cannot tell which holds."""
+        definitions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+        if any(isinstance(statement, definitions) for statement in statements):
+            return False
+        return self.all_harmless(statements)
 
     def _is_harmless_function(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
         """A decorator can turn a helper into a test, or a test into several with other names."""
-        if node.name in _PYTEST_HOOKS_OF_A_MODULE:
+        if node.name in (*_PYTEST_HOOKS_OF_A_MODULE, "runTest"):
             return False
 
         harmless = (*_HARMLESS_DECORATORS, "pytest.fixture", "staticmethod", "classmethod")

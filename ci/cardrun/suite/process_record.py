@@ -54,9 +54,6 @@ class ProcessRecord:
         self._importing: str | None = None
         self._running: dict[str, TestResult] = {}
         self._session_finished = False
-        self._started: list[str] = []
-        # How many tests had started when the last one failed or skipped itself.
-        self._started_before_trouble = 0
         # For each file, how many of its collected tests have yet to pass or be skipped.
         self._unfinished_in_file: Counter[str] = Counter()
         self._clean_tests: dict[str, list[TestResult]] = {}
@@ -76,15 +73,6 @@ class ProcessRecord:
         tests = dict.fromkeys([*self._running, *(self.collected or ())])
         return [test_id for test_id in tests if test_id not in self.results]
 
-    @property
-    def started_after_last_trouble(self) -> list[str]:
-        """The tests that a retry can do without.
-
-        A skip counts as trouble, since a test may skip itself because an earlier one has failed.
-        """
-        later_tests = self._started[self._started_before_trouble :]
-        return [test_id for test_id in later_tests if test_id in self.results]
-
     def take_clean_files(self) -> dict[str, list[TestResult]]:
         """The files that have ended without a failure since the last call, with their tests."""
         files = {file: self._clean_tests[file] for file in self._newly_clean_files}
@@ -95,7 +83,6 @@ class ProcessRecord:
         if event["event"] == "report":
             self._add_report(event)
         elif event["event"] == "started":
-            self._started.append(event["id"])
             self._running.setdefault(event["id"], TestResult(event["id"], Outcome.PASSED))
         elif event["event"] == "importing":
             self._importing = event["id"]
@@ -211,10 +198,6 @@ class ProcessRecord:
         if self._check:
             test = self._check(test)
         test = self._details.shorten(test)
-
-        skipped_itself = test.outcome is Outcome.SKIPPED and test.reason is None
-        if test.outcome is Outcome.FAILED or skipped_itself:
-            self._started_before_trouble = len(self._started)
 
         # A plugin may report one test several times. Its passes must not hide its failures.
         earlier = self.results.get(test.id)

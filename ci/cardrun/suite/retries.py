@@ -1,8 +1,8 @@
 """Deciding whether a batch needs another process, and merging its processes' results.
 
-A batch gets another process to retry it, or to go on after a crash. A retry repeats the batch from
-its start up to its last failure, and only a process without any failure makes the batch pass. A
-failed test alone would not do: it may fail because of a test that runs before it.
+A batch gets another process to retry it, or to go on after a crash. A retry repeats the whole
+batch, and only a process without any failure makes it pass. The failed tests alone would not do: a
+test may fail only beside another, and a hook may judge the whole session.
 """
 
 from collections import Counter
@@ -72,7 +72,9 @@ class BatchResults:
 
         # Once a test has failed for good, no retry can make the batch pass.
         if broken and all(self._may_retry(test) for test in broken):
-            self._prepare_retry(process, broken)
+            collected = set(self.first_collected or ())
+            self._retried_non_tests = {test.id for test in broken} - collected
+            self.done = set()
             self.needs_another_process = True
             return
 
@@ -126,16 +128,6 @@ class BatchResults:
         if test.reason is Reason.SLOWER_THAN_BASELINE:
             retries = max(retries, _REMEASUREMENTS)
         return self._tries[test.id] <= retries
-
-    def _prepare_retry(self, process: ProcessRecord, failures: Sequence[TestResult]) -> None:
-        """Leave out only the tests that cannot have played a part in the failures."""
-        self._retried_non_tests = {test.id for test in failures} - set(self.first_collected or ())
-
-        if self._retried_non_tests or process.ended_in_test:
-            self.done = set()
-        else:
-            self.done.update(process.started_after_last_trouble)
-            self.done -= {test.id for test in self.failures}
 
     @property
     def _has_ended_early_too_often(self) -> bool:
