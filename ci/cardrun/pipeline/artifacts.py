@@ -53,6 +53,16 @@ def unpack_artifacts(url: str, build_dir: Path, scratch: Path, downloader: Downl
         if path.suffix == ".cmake" and not path.is_symlink():
             path.write_bytes(path.read_bytes().replace(_BUILD_DIR_PLACEHOLDER, bytes(build_dir)))
 
-        target = build_dir / path.relative_to(unpacked)
+        name = path.relative_to(unpacked)
+        _remove_outward_links(build_dir, name)
+        target = build_dir / name
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)
+
+
+def _remove_outward_links(build_dir: Path, name: Path) -> None:
+    """A folder on the way to a file may be a link to the user's own, which we must not write to."""
+    for parent in reversed(name.parents[:-1]):
+        folder = build_dir / parent
+        if folder.is_symlink() and not folder.resolve().is_relative_to(build_dir.resolve()):
+            folder.unlink()
