@@ -4,9 +4,10 @@ import os
 import shutil
 import sys
 import tarfile
+from functools import partial
 from pathlib import Path
 
-from release import demo
+from release import demo, engine
 from throwaway import Project
 
 # Logs and tickets hold paths, so these must say nothing about the machine.
@@ -14,13 +15,14 @@ FOLDER = Path("/tmp/demo")
 PYTHON = "/usr/bin/python3"
 # Long ago on every machine, so that `clean` finds the files old.
 MODIFIED = 1_600_000_000
+PLAYS = {"demo": partial(demo.play, slow_seconds=5), "engine": engine.play}
 
 
-def main(tarball):
+def main(project, tarball):
     FOLDER.mkdir()
     try:
         _make_environment_neutral()
-        demo.play(Project(FOLDER / "project"), FOLDER / "state", slow_seconds=5)
+        PLAYS[project](Project(FOLDER / "project"), FOLDER / "state")
         with tarfile.open(tarball, "w:xz") as tar:
             tar.add(FOLDER / "state", ".", filter=_without_owner)
     finally:
@@ -35,6 +37,7 @@ def _make_environment_neutral():
         LOGNAME="test",
         TMPDIR=str(FOLDER),
         CARDRUN_LOCK_DIR=str(FOLDER / "locks"),
+        CARDRUN_CACHE_DIR=str(FOLDER / "cache"),
         CARDRUN_PYTHON=PYTHON,
     )
 
@@ -44,4 +47,4 @@ def _without_owner(info):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

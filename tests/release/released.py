@@ -1,4 +1,4 @@
-"""What the release left: its names, and its state as a project to go on with."""
+"""What the releases left: their names, and their state as projects to go on with."""
 
 import json
 import shutil
@@ -14,23 +14,37 @@ else:
     import tomli as tomllib
 
 HERE = Path(__file__).parent
-NAMES = tomllib.loads((HERE / "names.toml").read_text())
+NAMES_BY_RELEASE = [
+    tomllib.loads((HERE / file).read_text()) for file in ("names.toml", "names-9f0e12e.toml")
+]
 
 
-def unpack_state(to):
-    return unpack(HERE / "657f608.tar.xz", to)
+def _merged(earlier, later):
+    if isinstance(earlier, list):
+        return earlier + later
+    if isinstance(earlier, dict):
+        both = {key: _merged(earlier[key], later[key]) for key in earlier.keys() & later.keys()}
+        return earlier | later | both
+    return later
+
+
+NAMES = _merged(*NAMES_BY_RELEASE)
+
+
+def unpack_state(to, release="657f608"):
+    return unpack(HERE / f"{release}.tar.xz", to)
 
 
 class Released(Project):
     """The released archive's source, outside git, with the released store in `.cardrun`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, release="657f608", archive="archive"):
         super().__init__(folder / "project")
-        self.state = unpack_state(folder / "state")
+        self.state = unpack_state(folder / "state", release)
         self.store = self.root / ".cardrun/store"
         keys = json.loads((self.state / "keys.json").read_text())
         self.urls = {name: self.store / key for name, key in keys.items()}
-        source = unpack(self.state / "store" / keys["archive"], folder / "archive") / "source"
+        source = unpack(self.state / "store" / keys[archive], folder / "archive") / "source"
         shutil.copytree(source, self.root, dirs_exist_ok=True)
 
     def restore(self):

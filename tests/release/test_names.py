@@ -6,11 +6,12 @@ import re
 import pytest
 
 from release.demo import RUN, member
-from release.released import NAMES
+from release.released import NAMES, NAMES_BY_RELEASE
 from throwaway import ROOT, UNAVAILABLE, USAGE, Project
 
 VARIABLES = NAMES["variables"]
-TASK_CALLS = [*NAMES["tasks"].items(), *NAMES["task-arguments"].items()]
+TASK_CALLS = [call for names in NAMES_BY_RELEASE for call in names["tasks"].items()]
+TASK_CALLS += NAMES["task-arguments"].items()
 SETTINGS = """
     simulate = 8
     unit = ["tests/unit"]
@@ -18,6 +19,8 @@ SETTINGS = """
     bench = ["tests/bench"]
     artifacts = ["noxfile.py"]
     [backends.xpu]
+    cards = [1, 4]
+    [suites.nightly]
     cards = [1, 4]
 """
 # A benchmark, since that kind of job has every marker, fixture and variable.
@@ -215,6 +218,38 @@ def test_a_variable_names_the_step_summary(released, tmp_path):
     released.report("--formats", "none", CARDRUN_RUN=RUN, GITHUB_STEP_SUMMARY=tmp_path / "steps")
 
     assert "test_failed" in (tmp_path / "steps").read_text().replace("\\", "")
+
+
+@pytest.mark.parametrize("service", NAMES["services"])
+def test_a_service_gets_a_workflow(project, service):
+    project.package('unit = ["tests"]\ninstall = "./cardrun"').commit()
+    project.run("cardrun", "workflow", service, "--out", "workflow.yml")
+
+    assert "cpu_unit" in project.read("workflow.yml")
+
+
+def test_the_router_gets_its_attributes_and_gives_its_keys(project):
+    router = f"""
+        def route(test):
+            assert all(hasattr(test, name) for name in {NAMES["router-attributes"]})
+            assert all(hasattr(call, name) for name in {NAMES["call-attributes"]} for call in test.calls)
+            return dict.fromkeys({NAMES["router-keys"]}) | {{"cards": 4}}
+    """
+    files = {"routing.py": router, "tests/cases/test_a.py": "@slow\ndef test_a(): pass"}
+    project.package(
+        'router = "routing.py"\ncases = ["tests/cases"]\nbackends.xpu.cards = [1, 4]', files
+    )
+
+    assert '"xpu_4cards"' in project.run("cardrun", "matrix", "--json").text
+
+
+def test_the_words_of_test_env_expand(project):
+    words = " ".join(f"{{{word}}}" for word in NAMES["test-env-words"])
+    test = "import os\ndef test(): assert '{' not in os.environ['WORDS']"
+    project.package(f'unit = ["tests"]\ntest-env.WORDS = "{words}"', {"tests/test_a.py": test})
+    project.nox("cpu_unit")
+
+    assert project.junit("cpu_unit") == {"test": None}
 
 
 def test_the_manual_names_the_other_variables():

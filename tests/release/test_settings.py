@@ -40,8 +40,9 @@ def shown(project, settings, *args, file="cardrun.toml", **env):
         if len(cells) == 3 and cells[0] != JOB:
             key, _, text = cells
             found[key] = None if text == "-" else tomllib.loads(f"value = {text}")["value"]
-    if "env.NAME" in found:
-        found["env"] = {"NAME": found["env.NAME"]}
+    for table in ("env", "test-env"):
+        if f"{table}.NAME" in found:
+            found[table] = {"NAME": found[f"{table}.NAME"]}
     return found
 
 
@@ -89,3 +90,11 @@ def test_variables_give_settings(project):
 
     found = shown(project, "[backends.cuda]", **env)
     assert_holds(found, {key: examples[key] for key in keys.values()})
+
+
+def test_the_named_tables_take_their_keys(project):
+    tables = [f"{kind} = {toml(named)}" for kind, named in NAMES["tables"].items()]
+    project.write({"cardrun.toml": "\n".join(tables)})
+
+    # An unknown key would be refused.
+    assert '["b200"]' in project.run("cardrun", "config", "b200_nightly_4cards").text
