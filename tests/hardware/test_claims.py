@@ -42,21 +42,13 @@ IDS = st.lists(st.sets(st.sampled_from(["uuid", "bus"])), min_size=4, max_size=4
 
 
 @settings(derandomize=True, database=None, deadline=None)
-@given(IDS, IDS, st.integers(0, 3), st.booleans(), st.booleans())
-def test_a_held_card_never_looks_free(their_ids, our_ids, number, is_release, in_container):
-    theirs = [card(each, ids) for each, ids in enumerate(their_ids)]
-    ticket = ticket_for(theirs, number)
-    if is_release:
-        ticket = replace(OWNER, cards=[theirs[number].key])
-    elif in_container:
+@given(IDS, IDS, st.integers(0, 3), st.booleans())
+def test_a_held_card_never_looks_free(their_ids, our_ids, number, in_container):
+    ticket = ticket_for([card(each, ids) for each, ids in enumerate(their_ids)], number)
+    if in_container:
         ticket = ticket_for([card(number, their_ids[number], index=0)], 0)
-    ours = [card(each, ids) for each, ids in enumerate(our_ids)]
 
-    # The release does not say whose card it is, so a kind of id that we never see is not ours.
-    their_kind = "bus" if "bus" in their_ids[number] else "uuid"
-    knows_the_kind = not their_ids[number] or any(their_kind in ids for ids in our_ids)
-    if not is_release or knows_the_kind or not our_ids[number]:
-        assert number in held(ticket, ours)
+    assert number in held(ticket, [card(each, ids) for each, ids in enumerate(our_ids)])
 
 
 @pytest.mark.parametrize("our_ids", [["uuid"], ["bus"], []])
@@ -90,15 +82,8 @@ def test_a_uuid_is_the_same_in_capitals_and_without_its_prefix():
     assert held(ticket, [Card(0, "GPU-5f3c", "0", uuid="GPU-5f3c")]) == [0]
 
 
-def test_the_release_finds_each_of_its_keys_in_our_ticket():
-    ticket = ticket_for([card(0, ["uuid", "bus"])], 0)
-
-    assert {"GPU-0", "pci-0000:00:00.0", "amd-0", "rocm-0", "migraphx-0"} <= set(ticket.cards)
-
-
-@pytest.mark.parametrize("key", ["rocm-1", "migraphx-1", "amd-1"])
-def test_the_releases_index_counts_under_each_backends_name(key):
-    assert held(replace(OWNER, cards=[key]), [card(0, ["bus"]), card(1, ["bus"])]) == [1]
+def test_a_ticket_that_has_only_names_holds_every_real_card():
+    assert held(replace(OWNER, cards=["rocm-1"]), [card(0, ["bus"]), card(1, ["bus"])]) == [0, 1]
 
 
 @contextmanager

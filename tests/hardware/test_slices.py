@@ -1,7 +1,5 @@
 """A MIG device and its whole card exclude each other. The tool is a mock."""
 
-from dataclasses import replace
-
 import pytest
 
 from cardrun.hardware.cards import Tools
@@ -55,17 +53,3 @@ def test_a_lease_covers_what_overlaps_it(view_of, theirs, ours, held):
     ticket = their_host.holding(OWNER, their_cards)
 
     assert [card.key for card in host.held_by(ticket, cards)] == held
-
-
-@pytest.mark.parametrize(
-    ("key", "ours", "held"),
-    [
-        ("MIG-a", "0,1", ["GPU-0", "GPU-1"]),
-        ("MIG-a", "MIG-a,MIG-b", ["MIG-a"]),
-        ("GPU-1", "MIG-a", ["MIG-a"]),
-    ],
-)
-def test_so_does_a_lease_of_the_first_release(view_of, key, ours, held):
-    host, cards = view_of(ours)
-
-    assert [card.key for card in host.held_by(replace(OWNER, cards=[key]), cards)] == held

@@ -3,7 +3,7 @@
 import pytest
 
 from cardrun.base.errors import UsageError
-from cardrun.model.state import REPORT_MARK, open_state_folder
+from cardrun.model.state import open_state_folder
 from cardrun.pages.folder import check_folder, clear_folder, discard_report, publish
 from throwaway import Project
 
@@ -24,15 +24,6 @@ def test_an_earlier_report_is_replaced(project):
     write_report(project, "second")
 
     assert {project.read(name) for name in REPORT} == {"second"}
-
-
-def test_a_report_with_the_first_releases_empty_mark_is_replaced(project):
-    project.write(dict.fromkeys([*REPORT, "lcov.info"], "old") | {REPORT_MARK: ""})
-
-    write_report(project, "second")
-
-    assert {project.read(name) for name in REPORT} == {"second"}
-    assert not (project.root / "lcov.info").exists()
 
 
 @pytest.mark.parametrize("after_a_report", [False, True])

@@ -1,10 +1,9 @@
 """Which of the cards that we see another job's ticket holds. Doubt means held.
 
 Two jobs may know one card by different names: a probe may lose an id, two probes may give different
-kinds of id, a container may count its cards from 0, and the other job may be another release.
+kinds of id, and a container may count its cards from 0.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -12,10 +11,6 @@ from dataclasses import replace
 from cardrun.hardware.cards import SLICE_PREFIX, Card
 from cardrun.hardware.leases import Claim, Ticket
 from cardrun.hardware.vendor import Vendor
-from cardrun.hardware.vendors import VENDORS
-
-# Without an id, the first release named a card by its maker or backend, and its index.
-_INDEX_KEY = re.compile(r"(?P<prefix>[a-z][a-z0-9_]*)-(?P<index>\d+)")
 
 
 class HostCards:
@@ -31,20 +26,12 @@ class HostCards:
         self._shared_ids = {name for name, count in counts.items() if count > 1}
 
     def holding(self, ticket: Ticket, cards: Sequence[Card]) -> Ticket:
-        """Write these cards into a ticket, under every name that another job may know."""
-        keys = []
-        claims = []
-        for card in cards:
-            claim = self._claim(card)
-            claims.append(claim)
-            keys += [card.key, *_ids(claim).values(), *card.part_of]
-            if claim["index"] is not None:
-                keys += [f"{prefix}-{card.index}" for prefix in self._index_prefixes]
-
+        """Write these cards into a ticket."""
+        keys = [key for card in cards for key in (card.key, *card.part_of)]
         return replace(
             ticket,
             cards=list(dict.fromkeys(keys)),
-            claims=claims,
+            claims=[self._claim(card) for card in cards],
             kinds=[] if self._simulated else self._kinds,
             host_cards=len(self.cards),
         )
@@ -57,10 +44,12 @@ class HostCards:
         if self._simulated:
             return [card for card in cards if card.key in ticket.cards]
 
+        if ticket.cards and not ticket.claims:
+            return list(cards)  # Its names alone do not tell whose cards they are.
         return [card for card in cards if self._holds(ticket, card)]
 
     def _holds(self, ticket: Ticket, card: Card) -> bool:
-        claims = self._claims_in(ticket)
+        claims = ticket.claims
         if card.part_of:
             # Slices of one card do not exclude each other, so only a claim of the whole counts.
             whole_claims = [claim for claim in claims if not _is_slice(claim)]
@@ -69,9 +58,7 @@ class HostCards:
                 self._may_be(whole, claim, ticket) for whole in wholes for claim in whole_claims
             )
 
-        # The first release did not say which card its slice is a part of.
-        may_be_sliced = card.key in ticket.cards or not ticket.claims
-        if self._vendor.probe_slices and may_be_sliced and any(map(_is_slice, claims)):
+        if card.key in ticket.cards and any(map(_is_slice, claims)):
             return True
         return any(self._may_be(card, claim, ticket) for claim in claims)
 
@@ -79,11 +66,6 @@ class HostCards:
     def _kinds(self) -> list[str]:
         """Two backends drive the same kind of card if they share their maker or a variable."""
         return [self._vendor.maker, *self._vendor.variables[:1], *self._vendor.subfilters[:1]]
-
-    @property
-    def _index_prefixes(self) -> list[str]:
-        maker = self._vendor.maker
-        return [maker, *[name for name, vendor in VENDORS.items() if vendor.maker == maker]]
 
     def _claim(self, card: Card) -> Claim:
         # A simulated card, and a slice of a real one, have an index that says nothing to others.
@@ -94,43 +76,21 @@ class HostCards:
             "index": card.index if is_whole else None,
         }
 
-    def _claims_in(self, ticket: Ticket) -> list[Claim]:
-        if ticket.claims:
-            return ticket.claims
-
-        claims: list[Claim] = []
-        for key in ticket.cards:
-            is_id = any(key in (card.uuid, card.bus) for card in self.cards)
-            numbered = None if is_id else _INDEX_KEY.fullmatch(key)
-
-            if numbered and numbered["prefix"] in self._index_prefixes:
-                claims.append({"uuid": None, "bus": None, "index": int(numbered["index"])})
-            elif key.startswith("pci-"):
-                claims.append({"uuid": None, "bus": key, "index": None})
-            elif not numbered and not key.startswith("simulated-"):
-                claims.append({"uuid": key, "bus": None, "index": None})
-        return claims
-
     def _may_be(self, card: Card, claim: Claim, ticket: Ticket) -> bool:
         own = self._claim(card)
         if _share_an_id(own, claim) or (card.key in _ids(claim).values()):
             return True
 
-        is_other_kind = bool(ticket.claims) and set(ticket.kinds).isdisjoint(self._kinds)
+        is_other_kind = set(ticket.kinds).isdisjoint(self._kinds)
         has_other_id = bool(_ids(own).keys() & _ids(claim).keys())
         is_another_card = any(_share_an_id(self._claim(other), claim) for other in self.cards)
         if is_other_kind or has_other_id or is_another_card:
             return False
 
         # An index means the same to both only if both see the same number of cards.
-        if claim["index"] is not None and ticket.host_cards in (0, len(self.cards)):
+        if claim["index"] is not None and ticket.host_cards == len(self.cards):
             return claim["index"] == card.index
-        if ticket.claims:
-            return True
-
-        # The first release did not say whose card it holds, so this may be another vendor's.
-        kinds_here = {kind for other in self.cards for kind in _ids(self._claim(other))}
-        return not _ids(own) or bool(kinds_here & _ids(claim).keys())
+        return True
 
 
 def _ids(claim: Claim) -> dict[str, str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Tools
 from cardrun.hardware.vendor import Vendor
-from cardrun.hardware.vendors import FIRST_VENDORS, VENDORS
+from cardrun.hardware.vendors import VENDORS
 from cardrun.hardware.visibility import NO_CARDS
 
 
@@ -28,26 +28,17 @@ def hide_real_cards(
     own_variables = _variables(own) if has_real_cards else set()
     by_maker = {vendor.maker: vendor for vendor in (*vendors, own) if vendor.has_cards}
 
-    to_hide = []
-    # A runtime may read another vendor's variable too, as AMD's reads CUDA's.
-    read_by_shown: set[str] = set()
-    for vendor in by_maker.values():
-        if not _variables(vendor).isdisjoint(shown):
-            read_by_shown |= _variables(vendor)
-        elif not (has_real_cards and _drives_cards_of(own, vendor)):
-            to_hide.append(vendor)
-
     hidden = Hidden({}, [])
-    for vendor in to_hide:
-        names = {*vendor.variables, *vendor.subfilters[:1]} - own_variables
-        if _has_device(vendor) or (not has_real_cards and _finds_cards(vendor, tools)):
-            hidden.makers.append(vendor.maker)
-        elif own.has_cards:
-            # A simulated job's variables name its cards, as long as no real one can be meant.
+    for vendor in by_maker.values():
+        is_shown = not _variables(vendor).isdisjoint(shown)
+        if is_shown or (has_real_cards and _drives_cards_of(own, vendor)):
             continue
-        else:
-            names -= read_by_shown
-        hidden.variables.update(dict.fromkeys(sorted(names), NO_CARDS))
+
+        # Paddle's launcher takes "-1" for a card, so a host without the cards must not get it.
+        if _has_device(vendor) or (not has_real_cards and _finds_cards(vendor, tools)):
+            names = {*vendor.variables, *vendor.subfilters[:1]} - own_variables
+            hidden.makers.append(vendor.maker)
+            hidden.variables.update(dict.fromkeys(sorted(names), NO_CARDS))
     return hidden
 
 
@@ -59,12 +50,7 @@ def _drives_cards_of(own: Vendor, other: Vendor) -> bool:
     """A vendor that the settings describe may be a built-in one, or a copy, under another name."""
     if own.maker == other.maker:
         return True
-    if own.name in VENDORS:
-        return False
-
-    # Users described the later vendors before those were built in, some with other variables.
-    is_later_vendor = other.name in VENDORS and other.name not in FIRST_VENDORS
-    return is_later_vendor or not _variables(other).isdisjoint(own.variables)
+    return own.name not in VENDORS and not _variables(other).isdisjoint(own.variables)
 
 
 def _has_device(vendor: Vendor) -> bool:

@@ -52,7 +52,7 @@ class Ticket:
     since: float = 0.0
     # The job's place in the queue. Lower numbers go first.
     number: int = 0
-    # Every name of the cards that it holds. The first release reads only this.
+    # The keys of the cards that it holds, and for a slice that of its whole card too.
     cards: list[str] = field(default_factory=list)
     # The first port of each range that it holds.
     ports: list[int] = field(default_factory=list)

@@ -14,7 +14,7 @@ from cardrun.config.job_settings import JobSettings
 from cardrun.config.schema import BackendSettings, Settings, WheelSettings, suite_layer
 from cardrun.hardware.groups import Groups
 from cardrun.hardware.vendor import Vendor
-from cardrun.hardware.vendors import FIRST_VENDORS, VENDORS, custom
+from cardrun.hardware.vendors import VENDORS, custom
 from cardrun.model.order import resolve_after
 
 # Backends of one vendor share a build if they agree on these settings.
@@ -260,13 +260,7 @@ def make_backend(settings: Settings, name: str) -> Backend:
     vendor_name = lineage[0]
     table = settings.backends.get(name, BackendSettings())
 
-    # A table that describes a vendor in full gets nothing from a later built-in one of its name.
-    vendors_table = settings.backends.get(vendor_name, BackendSettings())
-    is_described = bool(vendors_table.probe and vendors_table.variable)
-    vendor = Vendor(name=vendor_name, maker=vendor_name)
-    if vendor_name in FIRST_VENDORS or not is_described:
-        vendor = VENDORS.get(vendor_name, vendor)
-
+    vendor = VENDORS.get(vendor_name) or Vendor(name=vendor_name, maker=vendor_name)
     if table.probe:
         vendor = replace(vendor, probe=partial(custom.probe, vendor_name, table.probe))
     if table.variable in vendor.subfilters:

@@ -99,18 +99,12 @@ def _remove_report(out: Path, names: Sequence[str], *, in_state_folder: bool) ->
     if not mark.is_file():
         return
 
-    text = mark.read_bytes()
-    if text and not in_state_folder:
-        checksums = _parse_mark(text)
-        for name in reversed(names):
-            _remove_if_unchanged(out, name, checksums)
-        return
-
-    # The first release left the mark empty. Once its report is discarded, only the data file stays.
-    is_whole = in_state_folder or (out / JSON_SUMMARY).exists()
+    checksums = _parse_mark(mark.read_bytes())
     for name in reversed(names):
-        if is_whole or name == DATA_FILE:
+        if in_state_folder:
             remove(out / name)
+        else:
+            _remove_if_unchanged(out, name, checksums)
 
 
 def _parse_mark(text: bytes) -> dict[str, str]:

@@ -38,5 +38,3 @@ VENDORS = {
         musa.MUSA,
     )
 }
-# Any other name may be that of a vendor which a user described before it was built in.
-FIRST_VENDORS = frozenset({"cpu", "cuda", "rocm", "migraphx", "xpu"})
