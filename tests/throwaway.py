@@ -220,7 +220,7 @@ def web_server():
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            answers = routes[self.path.split("/")[1]]
+            answers = routes[re.split("[/?]", self.path)[1]]
             answer = answers.pop(0) if len(answers) > 1 else answers[0]
             if callable(answer):
                 answer(self)
@@ -228,6 +228,9 @@ def web_server():
                 self.reply(200, answer)
 
         def do_HEAD(self):
+            self.do_GET()
+
+        def do_PUT(self):
             self.do_GET()
 
         def reply(self, status, body=b"", **headers):

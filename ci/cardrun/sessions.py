@@ -58,9 +58,7 @@ def register() -> None:
 
     tags_by_backend = {name: _tags_of_pipeline(pipeline) for name, pipeline in pipelines.items()}
     all_tags = list(dict.fromkeys(chain.from_iterable(tags_by_backend.values())))
-    jobs = [job for pipeline in pipelines.values() for job in pipeline.jobs]
-    if any(job.suite or job.after for job in jobs):
-        remember_selection(sys.argv, os.environ)
+    remember_selection(sys.argv, os.environ)
 
     description = "Pack the working tree into the store."
     add("archive", description, SessionKind.ARCHIVE, _archive, tags=all_tags)
@@ -191,6 +189,11 @@ class _Sessions:
         self._tags[name] = tags
         self._stages[name] = stage
 
+    @property
+    def selected_test_jobs(self) -> list[str]:
+        kinds = (SessionKind.TESTS, SessionKind.BENCH)
+        return [name for name in self.selected if self._kinds[name] in kinds]
+
     def _run_in_order(self, name: str, session: nox.Session) -> int:
         """First run the selected sessions that `after` names. nox's `requires` would add others."""
         self._started.add(name)
@@ -302,6 +305,7 @@ def _test(
         fresh=options.fresh,
         last_failed=options.last_failed,
         follows_earlier_jobs=any(earlier in sessions.selected for earlier in job.after),
+        is_only_job=len(sessions.selected_test_jobs) <= 1,
         assignments=options.assignments,
         pytest_words=options.pytest_arguments,
     )

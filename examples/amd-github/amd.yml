@@ -224,7 +224,7 @@ jobs:
       with: {name: coverage_report, path: examples/amd-github/.cardrun/report, overwrite: true, include-hidden-files: true}
 
   status-mi355-rocm:
-    name: ${{ github.event.action != 'closed' && 'status-mi355-rocm' || 'closed' }}
+    name: ${{ github.event.pull_request.draft && 'draft' || github.event.action != 'closed' && 'status-mi355-rocm' || 'closed' }}
     needs: [archive, rocm_build, rocm_unit, rocm_1card, rocm_2cards, rocm_4cards, rocm_nightly_8cards, mi355_unit, mi355_4cards, mi355_nightly_8cards, coverage_report]
     if: always()
     runs-on: ubuntu-latest

@@ -65,3 +65,14 @@ def test_only_a_complete_run_drops_a_benchmark(baselines, is_complete, tests):
     record(baselines, OLD, 1)
     record(baselines, NEW, 1, test="b", is_complete=is_complete)
     assert seconds_for(baselines, "next").keys() == tests
+
+
+@pytest.mark.parametrize("damage", ["", '{"format": "1"}'])
+def test_a_damaged_baseline_heals(baselines, tmp_path, damage):
+    record(baselines, OLD, 1)
+    (file,) = tmp_path.glob("store/**/[!.]*.json")
+    file.write_text(damage)
+
+    assert seconds_for(baselines, "new") == {}
+    record(baselines, NEW, 2)
+    assert seconds_for(baselines, "next") == {"a": 2}

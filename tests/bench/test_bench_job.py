@@ -292,3 +292,21 @@ def test_a_report_of_benchmarks_alone_passes_unless_a_coverage_gate_is_set(proje
     assert project.summary["run"] == "passed"
 
     assert "benchmarks run without it" in project.report("--fail-under=1", code=UNAVAILABLE).text
+
+
+def test_on_a_service_benchmarks_without_a_lasting_store_read_not_gated(project):
+    benchmarked(project).nox("rocm_bench", GITHUB_ACTIONS="true")
+
+    ran = project.report("--formats=none", GITHUB_ACTIONS="true")
+
+    assert "benchmarks not gated" in ran.text
+
+
+def test_a_threshold_that_no_baseline_could_meet_is_refused(project):
+    benchmarked(project, f"bench-threshold = 5\ninstall = '.'\n{SETTINGS}")
+
+    job = project.nox("rocm_bench", GITHUB_ACTIONS="true", code=USAGE)
+    workflow = project.run("cardrun", "workflow", "github", code=USAGE)
+
+    assert "'bench-threshold' is set, and cannot be applied" in job.text
+    assert "'bench-threshold' is set, and cannot be applied" in workflow.text

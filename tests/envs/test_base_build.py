@@ -9,7 +9,7 @@ from cardrun.base.toml import read_toml
 from cardrun.config.job_settings import JobSettings
 from cardrun.envs.base_build import EditableSource
 from cardrun.model.manifests import Edits
-from cardrun.source.files import all_files
+from cardrun.source.files import Listing, all_files
 from cardrun.source.git import Git
 from cardrun.source.tree import describe_tree
 from cardrun.store.pack import pack
@@ -33,7 +33,7 @@ EDIT_A = {A: "A = 2\n"}
 def source_of(project, settings):
     files = all_files(project.root)
     git = Git(project.root, os.environ) if (project.root / ".git").exists() else None
-    tree = describe_tree(project.root, files, git, None)
+    tree = describe_tree(project.root, Listing(files, {}), git, None)
     return EditableSource(tree, settings, read_toml(project.root / "pyproject.toml"), set(files))
 
 

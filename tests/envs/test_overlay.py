@@ -17,7 +17,7 @@ from cardrun.config.job_settings import JobSettings
 from cardrun.envs.base_build import EditableSource
 from cardrun.envs.overlay import Overlay, patch_installed, write_overlaid_wheel
 from cardrun.model.manifests import Edits
-from cardrun.source.files import all_files
+from cardrun.source.files import Listing, all_files
 from cardrun.source.tree import describe_tree
 
 pytestmark = pytest.mark.slow
@@ -88,7 +88,7 @@ def build(python, backend, source, folder):
 
 def source_of(project):
     files = all_files(project.root)
-    tree = describe_tree(project.root, files, None, None)
+    tree = describe_tree(project.root, Listing(files, {}), None, None)
     pyproject = read_toml(project.root / "pyproject.toml")
     return EditableSource(tree, JobSettings(), pyproject, set(files))
 

@@ -24,6 +24,7 @@ NAMES = [
     "self_kill",
     "thread_fork",
     "sigwait",
+    "c_handler",
 ]
 WAYS = "".join(f"def {name}():\n    return 'ran'\n" for name in NAMES)
 PROGRAMS = """
@@ -44,6 +45,11 @@ PROGRAMS = """
 
     def own_handler(name):
         assert signal.signal(signal.SIGTERM, lambda *_: sys.exit(7)) is signal.SIG_DFL
+        sleep(name)
+
+    def c_handler(name):
+        libc = ctypes.CDLL(None)
+        libc.signal(signal.SIGTERM, libc._exit)
         sleep(name)
 
     def in_asyncio(name):
@@ -87,6 +93,7 @@ TESTS = """
     @pytest.mark.parametrize("how, name, code", [
         ("sleep", "term", -15), ("in_c", "in_c", -15), ("holding_gil", "holding_gil", -15),
         ("own_handler", "own_handler", 7), ("in_asyncio", "in_asyncio", -15), ("sigwait", "sigwait", 15),
+        ("c_handler", "c_handler", 15),
     ])
     def test_terminated(how, name, code):
         child = start(how, name)
@@ -99,7 +106,6 @@ TESTS = """
     def test_killed():
         child = start("sleep", "kill")
         child.stdout.readline()
-        time.sleep(2)
         child.kill()
 
     def test_left_running():
@@ -138,7 +144,7 @@ TESTS = """
         assert len(set(counts[1:])) == 1
 """
 # Without the journal, a process must get the chance to save.
-NEED_THE_JOURNAL = {"kill", "holding_gil"}
+NEED_THE_JOURNAL = {"kill", "holding_gil", "c_handler"}
 
 
 def lost_ways(project, **env):

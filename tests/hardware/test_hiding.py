@@ -42,3 +42,8 @@ def test_a_backend_of_the_users_keeps_the_cards_that_its_variable_selects():
 
 def test_a_cuda_job_hides_amds_cards():
     assert hidden(VENDORS["cuda"], ["amd", "nvidia"]) == {ROCR, HIP}
+
+
+def test_only_cards_that_the_host_has_are_hidden():
+    assert hidden(VENDORS["cpu"], []) == set()
+    assert hidden(VENDORS["cpu"], ["nvidia"]) == {CUDA}

@@ -9,7 +9,6 @@ from cardrun.base.errors import Unavailable
 from cardrun.base.tools import ToolNotFound
 from cardrun.config.load import load_settings
 from cardrun.hardware.cards import Card, Tools
-from cardrun.hardware.hiding import hide_real_cards
 from cardrun.hardware.numbering import in_container
 from cardrun.hardware.vendor import Vendor
 from cardrun.hardware.vendors import VENDORS
@@ -282,23 +281,13 @@ def test_tools_that_share_a_name_are_told_apart(probe, name, own, other):
     assert len(probe(name, other, own)) == 1
 
 
-def test_a_users_own_backend_of_a_built_in_name_gets_nothing_from_it(project):
+def test_a_table_of_a_built_in_name_changes_that_vendor(project):
     settings = '[backends.gaudi]\nvariable = "MY_CARDS"\nprobe = "list-cards"'
     loaded = load_settings(project.write({"cardrun.toml": settings}).root, {})
 
     vendor = make_backend(loaded, "gaudi").vendor
 
-    assert vendor == Vendor("gaudi", "gaudi", probe=vendor.probe, variables=("MY_CARDS",))
-
-
-def test_a_users_own_vendor_keeps_cards_that_a_later_built_in_one_knows(tmp_path):
-    own = Vendor("npu", "npu", probe=list, variables=("NPU_VISIBLE_DEVICES",))
-    ascend = Vendor("ascend", "ascend", probe=list, variables=("A",), devices=("/dev/null",))
-
-    assert (
-        hide_real_cards(own, [ascend], Tools({}, tmp_path, 1), simulated=False, shown=()).variables
-        == {}
-    )
+    assert (vendor.variables, vendor.shares_cards) == (("MY_CARDS",), False)
 
 
 @pytest.mark.slow

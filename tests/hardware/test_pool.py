@@ -174,3 +174,26 @@ def test_users_share_the_folder_whatever_their_umask():
             held += indices(holding)
 
         assert held == list(range(8))
+
+
+@pytest.mark.parametrize(
+    ("shown", "given", "usable"),
+    [
+        (4, "GPU-2,GPU-3", [2, 3]),
+        (4, "1,3", [1, 3]),
+        (4, "all", [0, 1, 2, 3]),
+        (4, "void", [0, 1, 2, 3]),
+        (2, "6,7", [0, 1]),
+    ],
+    ids=["ids", "numbers", "all", "void", "the host's numbers, where the others are hidden"],
+)
+def test_a_pod_keeps_to_the_cards_of_its_device_plugin(ledger, shown, given, usable):
+    cards = [Card(i, key=f"GPU-{i}", selector=str(i), uuid=f"GPU-{i}") for i in range(shown)]
+    vendor = replace(VENDORS["cuda"], probe=lambda tools: cards, probe_slices=None)
+    tools = Tools({"NVIDIA_VISIBLE_DEVICES": given}, Path(), timeout=1)
+    pool = Pool("cuda", vendor, simulate=0, tools=tools)
+
+    with lease(pool, len(usable), ledger) as holding:
+        assert indices(holding) == usable
+    with pytest.raises(Unavailable, match=f"needs {len(usable) + 1}"):
+        lease(pool, len(usable) + 1, ledger).__enter__()

@@ -90,9 +90,9 @@ def shared(new_project):
     return project
 
 
-def test_only_the_run_alone_counts_and_it_sees_no_file_of_the_shared_one(shared):
+def test_a_pass_alone_makes_a_test_flaky_and_sees_no_file_of_the_shared_run(shared):
     assert outcomes(shared.result("cuda_1card")) == {
-        "test_victim": "passed",
+        "test_victim": "flaky",
         "test_neighbour": "passed",
         "test_needs_its_own_file": "failed",
         "TestA::test_larger_at_run_time": "failed",
@@ -130,11 +130,12 @@ def test_the_report_names_what_passed_only_alone(shared):
     assert "test_victim failed while sharing card 0, and passed alone" in page
 
 
-def test_the_history_counts_only_the_failures_that_count(shared):
+def test_the_history_counts_a_failure_on_a_shared_card(shared):
     history = json.loads(shared.run("cardrun", "history", "--json").text)
 
     troubled = {test["id"] for test in history["tests"] if test["failed"] or test["flaky"]}
     assert {test_id.partition("::")[0] for test_id in troubled} == {
+        "tests/test_victim.py",
         "tests/test_own_file.py",
         "tests/test_hidden.py",
     }
@@ -204,7 +205,7 @@ def test_a_lone_cases_peak_is_recorded_and_a_marker_suggested(project, tmp_path)
     assert "memory(10) on tests/test_a.py" in project.report(code=None).text
 
 
-def test_a_job_that_stops_counts_no_failure_on_a_shared_card(project, tmp_path):
+def test_a_job_that_stops_keeps_a_failure_on_a_shared_card(project, tmp_path):
     """The case without a card fails the job while the failed one waits for the card to drain."""
     files = {
         "tests/test_victim.py": "@pytest.mark.memory(1)\ndef test_victim(): assert 0",
@@ -215,12 +216,12 @@ def test_a_job_that_stops_counts_no_failure_on_a_shared_card(project, tmp_path):
     project.package(settings, {name: case(text) for name, text in files.items()})
 
     with project.start("nox", "-s", "cuda_1card", MEET=tmp_path) as job:
-        assert any("runs again alone" in line for line in job.stdout)
+        assert any("so it runs alone" in line for line in job.stdout)
         (tmp_path / "go").touch()
         job.communicate()
 
     assert outcomes(project.result("cuda_1card")) == {
-        "test_victim": "skipped",
+        "test_victim": "failed",
         "test_long": "skipped",
         "test_red": "failed",
     }
@@ -286,3 +287,30 @@ def test_only_the_card_of_a_stuck_process_stays_leased_and_only_until_that_ends(
             os.kill(int(file.stem), signal.SIGKILL)
 
     eventually(lambda: not leased())
+
+
+def test_a_case_that_skips_itself_on_a_shared_card_runs_alone(project, tmp_path):
+    files = {
+        "tests/test_big.py": """
+@pytest.mark.memory(40)
+def test_big():
+    busy = pathlib.Path(os.environ["MEET"], "busy")
+    busy.touch()
+    wait_for("looked")
+    busy.unlink()""",
+        "tests/test_small.py": """
+@pytest.mark.memory(8)
+def test_small():
+    meet = pathlib.Path(os.environ["MEET"])
+    if not (meet / "looked").exists():
+        wait_for("busy")
+        (meet / "looked").touch()
+        pytest.skip("not enough free memory")
+    assert 0""",
+    }
+    settings = CASES + "simulate = 1\n[backends.cuda]"
+    project.package(settings, {name: case(text) for name, text in files.items()})
+
+    project.nox("cuda_1card", code=FAILED, MEET=tmp_path)
+
+    assert outcomes(project.result("cuda_1card")) == {"test_big": "passed", "test_small": "failed"}

@@ -105,7 +105,7 @@ def test_a_reset_that_may_reach_a_neighbours_card_does_not_run(project, tmp_path
 @pytest.mark.parametrize(
     ("job", "more", "seen"),
     [
-        ("cpu_unit", "backends.cpu = {}", "-1/-1"),
+        ("cpu_unit", "backends.cpu = {}", "-1/"),
         ("cpu_unit", "backends.cpu.env.CUDA_VISIBLE_DEVICES = '3'", "3/"),
         ("xpu_unit", "backends.xpu.simulate = 2", "-1/0"),
     ],

@@ -129,7 +129,7 @@ def test_a_cards_marker_that_shows_only_at_run_time_is_named(junit):
 
 
 def test_the_result_counts_every_case(job):
-    assert job.result("xpu_8cards")["tests"] == {"passed": 4, "failed": 1, "skipped": 4, "flaky": 0}
+    assert job.result("xpu_8cards")["tests"] == {"passed": 4, "failed": 2, "skipped": 3, "flaky": 0}
 
 
 def test_exclusions_that_match_nothing_are_noted(job):

@@ -126,3 +126,15 @@ def test_there_is_nothing_to_apply_after_a_run_that_wrote_nothing(desk):
         "has updated no files"
         in desk.run("cardrun", "apply-updates", "cuda_8cards", code=USAGE).text
     )
+
+
+def test_a_new_file_is_an_update_unless_its_folder_ignores_itself(project):
+    test = (
+        "def test(cache):\n    cache.set('a', 1)\n    open('tests/kv_cache/new.txt', 'w').close()"
+    )
+    project.package('unit = ["tests"]', {"tests/kv_cache/test_a.py": test}).nox("cpu_unit")
+
+    project.run("cardrun", "apply-updates", "cpu_unit")
+
+    assert (project.root / "tests/kv_cache/new.txt").exists()
+    assert not (project.root / ".pytest_cache").exists()

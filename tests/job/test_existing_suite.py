@@ -67,15 +67,11 @@ FIRST = """
     def test_slow(): assert False
 """
 SECOND = """
-    import os, subprocess, sys
     from tests.support import multi_gpu_test, serve_beside_the_other
 
     @multi_gpu_test(num_gpus=2)
-    def test_second(monkeypatch):
+    def test_second():
         serve_beside_the_other("second", "first")
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
-        subprocess.run([sys.executable, "-c", ""], env=os.environ | {"CUDA_VISIBLE_DEVICES": "6"})
-        subprocess.run(["env", "-u", "CUDA_VISIBLE_DEVICES", sys.executable, "-c", ""])
 """
 
 
@@ -131,16 +127,6 @@ def test_each_process_keeps_its_own_server_log(engine):
 
 def test_a_process_in_its_own_folder_is_measured(engine):
     assert engine.lines("jobs/cuda_4cards/.coverage.cardrun")["src/pkg/__init__.py"] == {1, 2}
-
-
-def test_only_a_card_that_is_not_held_is_warned_of(engine):
-    notes = [note.partition(",")[0] for note in engine.result("cuda_4cards")["notes"]]
-
-    assert notes == [
-        "tests/test_second.py set CUDA_VISIBLE_DEVICES=7",
-        "tests/test_second.py set CUDA_VISIBLE_DEVICES=6",
-        "tests/test_second.py removed CUDA_VISIBLE_DEVICES",
-    ]
 
 
 def test_setup_comes_before_the_wait_for_cards(engine):

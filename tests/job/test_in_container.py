@@ -51,7 +51,8 @@ def job(new_project, tmp_path_factory):
     project.nox("xpu_2cards", PATH=path, XPU_VISIBLE_DEVICES="4,5,6,7")
 
     calls = [json.loads(line) for line in (folder / "docker.log").read_text().splitlines()]
-    return SimpleNamespace(project=project, earlier_calls=calls[:-1], arguments=calls[-1])
+    *earlier_calls, for_the_test, _for_the_frameworks = calls
+    return SimpleNamespace(project=project, earlier_calls=earlier_calls, arguments=for_the_test)
 
 
 def test_the_container_gets_the_devices_of_its_cards_alone(job):

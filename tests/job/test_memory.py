@@ -5,7 +5,7 @@ import pytest
 from cardrun.hardware.cards import Card
 from cardrun.job.memory import marker_warnings, rerun_alone_warnings, suggest_gib
 from cardrun.job.variables import memory_variables
-from cardrun.model.results import Attempt, Outcome, TestResult
+from cardrun.model.results import Attempt, Outcome, Reason, TestResult
 from cardrun.suite.demand import Demand
 
 GIB = 1024
@@ -44,21 +44,12 @@ def test_nothing_is_suggested_if_the_probe_saw_only_the_idle_card():
     assert suggest_gib(CARD, CARD.used_mib) is None
 
 
-@pytest.mark.parametrize(
-    ("outcome", "card", "words"),
-    [
-        (Outcome.PASSED, 1, "and passed alone. Its memory marker"),
-        (Outcome.PASSED, 2, "or card 1 may be bad"),
-        (Outcome.FLAKY, 2, "did not pass there either"),
-    ],
-)
-def test_the_note_on_a_shared_failure_tells_how_the_run_alone_went(outcome, card, words):
-    attempt = Attempt(Outcome.FAILED, 1, [1], "log", None)
-    results = SimpleNamespace(
-        uncounted={"a.py::t": (None, attempt)}, tests={"a.py::t": TestResult("a.py::t", outcome)}
-    )
-    active = SimpleNamespace(results=results, cards=(card,), batch=SimpleNamespace(name="a.py"))
+@pytest.mark.parametrize(("outcome", "notes"), [(Outcome.FLAKY, 1), (Outcome.FAILED, 0)])
+def test_a_note_names_a_shared_failure_that_passed_alone(outcome, notes):
+    attempt = Attempt(Outcome.FAILED, 1, [1], "log", Reason.FAILED_WHILE_SHARING)
+    tests = {"a.py::t": TestResult("a.py::t", outcome, attempts=[attempt])}
+    active = SimpleNamespace(results=SimpleNamespace(tests=tests), cards=(2,))
 
-    (warning,) = rerun_alone_warnings(active)
+    warnings = rerun_alone_warnings(active)
 
-    assert words in warning
+    assert ["card 1, and passed alone on card 2" in text for text in warnings] == [True] * notes

@@ -2,7 +2,7 @@
 
 import pytest
 
-from throwaway import FAILED, USAGE
+from throwaway import FAILED, UNAVAILABLE, USAGE
 
 pytestmark = pytest.mark.slow
 
@@ -25,12 +25,6 @@ def test_a_job_that_collects_nothing_fails(project, settings, job, code, message
     assert message in project.nox(job, code=code).text
 
 
-def test_a_job_whose_tests_all_skip_passes_with_a_warning(project):
-    project.package(UNIT, {"tests/test_a.py": "import pytest\ndef test(): pytest.skip('no')"})
-
-    assert "has tested nothing" in project.nox("cpu_unit").text
-
-
 def test_an_unknown_pytest_option_points_to_a_missing_plugin(project):
     project.package(UNIT, {"tests/test_a.py": "def test(): pass"})
 
@@ -50,3 +44,39 @@ def test_last_failed_without_an_earlier_run_runs_everything(first_run):
 
 def test_a_test_that_imports_cardrun_gets_a_hint(first_run):
     assert "cannot import cardrun" in first_run
+
+
+SKIPS_ITSELF = "import pytest\ndef test(): pytest.importorskip('framework')"
+SKIPS_AT_IMPORT = "import pytest\npytest.importorskip('framework')\ndef test(): pass"
+
+
+@pytest.mark.parametrize("test", [SKIPS_ITSELF, SKIPS_AT_IMPORT], ids=["in the test", "at import"])
+def test_a_job_whose_tests_all_skip_themselves_fails(project, test):
+    project.package(UNIT, {"tests/test_a.py": test})
+
+    ran = project.nox("cpu_unit", code=FAILED)
+
+    assert "could not import 'framework'" in ran.text
+    assert project.result("cpu_unit")["reason"] == "all_skipped"
+
+
+def test_a_job_whose_tests_are_all_excluded_passes(project):
+    settings = f'{UNIT}\nexclude."tests/test_a.py" = "not ported yet"'
+
+    ran = project.package(settings, {"tests/test_a.py": SKIPS_ITSELF}).nox("cpu_unit")
+
+    assert "has tested nothing" in ran.text
+
+
+@pytest.mark.parametrize(
+    ("second", "code"), [(SKIPS_ITSELF, UNAVAILABLE), ("import pkg\ndef test(): pass", 0)]
+)
+def test_skips_are_judged_over_all_shards(project, second, code):
+    files = {"src/pkg/__init__.py": "A = 1", "tests/test_a.py": SKIPS_ITSELF}
+    project.package(UNIT, files | {"tests/test_b.py": second})
+    for shard in ("1/2", "2/2"):
+        project.nox("cpu_unit", "--shard", shard)
+
+    ran = project.report("--formats=none", code=code)
+
+    assert ("No shard of cpu_unit tested anything" in ran.text) == bool(code)

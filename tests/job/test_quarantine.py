@@ -111,8 +111,13 @@ def test_a_key_that_matches_nothing_is_named(excused):
             yield
             os._exit(9)
         """,
+        """
+        def pytest_runtest_call(item):
+            if item.name == "test_first":
+                item.session.addfinalizer(lambda: 1 / 0)
+        """,
     ],
-    ids=["a hook's exit code", "a shared fixture's teardown", "a crash in that teardown"],
+    ids=["a hook", "a shared fixture's teardown", "a crash in it", "the session's finalizer"],
 )
 def test_it_does_not_hide_a_failure_of_the_whole_session(project, conftest):
     settings = 'unit = ["tests"]\nquarantine."tests/test_a.py::test_last" = "unstable"'
@@ -158,3 +163,22 @@ def test_the_crash_of_a_worker_of_xdist_is_excused(project):
 
     (test,) = project.result("cpu_unit")["remarkable"]
     assert (test["reason"], "crashed" in test["message"]) == ("quarantined", True)
+
+
+def test_an_excused_crash_does_not_take_away_the_teardown_that_judges_another_test(project):
+    tests = """
+        import os, pytest
+        @pytest.fixture(scope="session")
+        def held():
+            blocks = []
+            yield blocks
+            assert not blocks
+
+        def test_leaks(held): held.append(1)
+        def test_bad(): os._exit(9)
+    """
+    settings = 'unit = ["tests"]\nquarantine."tests/test_a.py::test_bad" = "unstable"'
+
+    project.package(settings, {"tests/test_a.py": tests}).nox("cpu_unit", code=FAILED)
+
+    assert "assert not [1]" in project.junit("cpu_unit")["test_leaks"][1]

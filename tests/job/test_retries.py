@@ -87,7 +87,7 @@ def test_last_failed_runs_only_what_failed(runs):
 
 def test_last_failed_makes_the_run_partial(runs):
     assert runs.rerun.result["partial"] is True
-    assert "partial run" in runs.rerun.report
+    assert "2 passed, 1 failed, 1 flaky" in runs.rerun.report  # That is the whole run.
 
 
 def test_a_job_that_may_fail_still_records_its_failure(runs):
@@ -209,3 +209,15 @@ def test_a_retry_sees_what_the_failed_test_wrote_itself(project):
     project.nox("cpu_unit")
 
     assert project.result("cpu_unit")["tests"]["flaky"] == 1
+
+
+@pytest.mark.parametrize("option", ["--failed-first", "--last-failed", "--stepwise"])
+def test_a_retry_keeps_the_first_runs_tests_and_order(project, option):
+    files = {
+        "pytest.ini": f"[pytest]\naddopts = {option}",
+        "tests/test_a.py": "USED = []\ndef test_spoils(): USED.append(1)\ndef test_needs(): assert not USED",
+    }
+
+    project.package('unit = ["tests"]\nretries = 1', files).nox("cpu_unit", code=FAILED)
+
+    assert project.junit("cpu_unit")["test_needs"][0] == "failure"

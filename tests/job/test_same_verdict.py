@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -173,10 +174,12 @@ def test_files_that_run_nowhere_are_named(suite):
     settings = BACKEND_FOLDERS + "backends.cuda.cards = [1]"
     project = suite(settings, files | {"tests/test_empty.py": "def helper(): pass"})
 
-    project.nox("cpu_unit")
+    project.nox("cpu_unit", code=FAILED)
 
-    notes = " ".join(project.result("cpu_unit")["notes"])
-    assert [file for file in files if file in notes] == LEFT_OUT
+    result = project.result("cpu_unit")
+    failed = [test["id"] for test in result["remarkable"] if test["reason"] == "no_job_fits"]
+    assert failed == ["tests/edge_cases/test_e.py"]
+    assert [file for file in files if file in " ".join(result["notes"] + failed)] == LEFT_OUT
     assert "tests/edge_cases/test_e.py" in project.run("cardrun", "matrix").text
 
 
@@ -232,26 +235,20 @@ def test_a_test_that_is_only_set_up_has_not_passed(suite):
     assert counts(project) == {"skipped": 1}
 
 
-def test_a_run_with_other_paths_is_partial_and_keeps_the_whole_runs_bundle(suite):
+def test_a_run_with_other_paths_is_partial_and_replaces_nothing(suite):
     project = suite(UNIT, {"tests/test_ok.py": PASSES, "tests/test_a.py": "def test_a(): 1 / 0"})
-    project.nox("cpu_unit", code=FAILED)
-    whole_bundle = (project.root / ".cardrun/jobs/cpu_unit/bundle.tar.gz").read_bytes()
+    whole = Path(project.nox("cpu_unit", code=FAILED).value("coverage_url").removeprefix("file://"))
+    before = whole.read_bytes()
 
-    ran = project.nox("cpu_unit", '--set=unit=["tests/test_ok.py"]')
+    project.nox("cpu_unit", '--set=unit=["tests/test_ok.py"]')
 
     assert project.result("cpu_unit")["partial"] is True
-    assert "replaces the bundle of a whole one" in ran.text
-    kept = [path.read_bytes() for path in project.root.rglob("cpu_unit.whole.tar.gz")]
-    assert whole_bundle in kept
+    assert whole.read_bytes() == before
 
 
-def test_a_gate_of_pytest_cov_and_an_unused_option_are_named(suite):
-    ini = "[pytest]\naddopts = --cov=pkg --cov-fail-under=90"
-    project = suite(UNIT, {"tests/test_ok.py": PASSES, "pytest.ini": ini})
+def test_an_unused_option_is_named(suite):
+    ran = suite(UNIT, {"tests/test_ok.py": PASSES}).nox("cpu_unit", "--diff-fail-under=80")
 
-    ran = project.nox("cpu_unit", "--diff-fail-under=80")
-
-    assert "warning: pytest-cov's --cov-fail-under=90 is not applied" in ran.text
     assert "warning: --diff-fail-under is not used by cpu_unit" in ran.text
 
 

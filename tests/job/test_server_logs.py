@@ -19,12 +19,3 @@ def test_the_log_of_another_tests_server_is_left_out(project):
 
     assert sorted(bad.server_logs) == sorted(own)
     assert good.server_logs == []
-
-
-def test_a_link_is_left_out_since_its_secrets_are_not_masked(project):
-    project.write({"secret": "x", f"{FOLDER}/plain.log": ""})
-    (project.root / FOLDER / "link.log").symlink_to(project.root / "secret")
-
-    (bad,) = with_server_logs([failed()], project.root)
-
-    assert bad.server_logs == [f"{FOLDER}/plain.log"]

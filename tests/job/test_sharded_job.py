@@ -1,5 +1,6 @@
 """A job that is split into shards, which run one after the other here."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -94,11 +95,26 @@ def test_shards_whose_stores_know_different_durations_split_alike(project, tmp_p
     assert sorted(taken) == [f"{name}@1" for name in THREE_CASES]
 
 
-def test_damaged_durations_are_only_a_warning(project, tmp_path):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "damaged",
+        '{"format": "1", "seconds": {}, "measured": {}}',
+        '{"format": 1, "seconds": {"tests/test_a.py@1": NaN}, "measured": {}}',
+    ],
+    ids=["no JSON", "format as text", "NaN"],
+)
+def test_damaged_durations_heal(project, tmp_path, damage):
     store = tmp_path / "store"
     record_durations(store, tmp_path / "scratch")
-    next(store.glob("durations/**/cpu_1card.json")).write_text("damaged")
+    file = next(store.glob("durations/**/cpu_1card.json"))
+    file.write_text(damage)
+    for checksum in file.parent.glob(".*"):
+        checksum.unlink()
+    project.package("cases = ['tests']", THREE_CASES)
 
-    ran = project.package("cases = ['tests']", THREE_CASES).nox("cpu_1card", CARDRUN_STORE=store)
+    project.nox("cpu_1card", "--shard", "1/2", CARDRUN_STORE=store)
+    project.nox("cpu_1card", CARDRUN_STORE=store)
 
-    assert "durations are not used" in ran.text
+    assert project.result("cpu_1card")["notes"] == []
+    assert len(json.loads(file.read_text())["seconds"]) == 3

@@ -43,7 +43,7 @@ def names(jobs):
 
 
 def test_a_suite_has_its_backends_card_counts(graph):
-    jobs = graph()["cuda"].expected_jobs("nightly")
+    jobs = graph()["cuda"].suites["nightly"]
 
     assert names(jobs) == ["cuda_nightly_1card", "cuda_nightly_8cards"]
 
@@ -53,7 +53,7 @@ def test_a_suite_has_no_jobs_on_other_backends(graph):
 
 
 def test_the_ordinary_jobs_hold_none_of_a_suite(graph):
-    assert names(graph()["b200"].expected_jobs()) == ["b200_unit", "b200_8cards"]
+    assert names([graph()["b200"].unit, *graph()["b200"].cases]) == ["b200_unit", "b200_8cards"]
 
 
 def test_a_suites_settings_lie_between_the_backends_and_the_jobs(graph):

@@ -6,16 +6,9 @@ from cardrun.pages.times import card_hours, slowest_files
 from made_up_runs import passed, result
 
 
-@pytest.mark.parametrize(
-    ("fields", "hours"),
-    [
-        ({"card_seconds": 7200}, 2),
-        ({}, 1),
-        ({"steps": [], "spans": [Span("a.py", [0], 0, 450, True)]}, 0.5),
-    ],
-)
-def test_card_hours_come_from_the_best_record_that_a_result_has(fields, hours):
-    assert card_hours(result("j", passed(), cards=[0, 1, 2, 3], **fields)) == hours
+@pytest.mark.parametrize(("card_seconds", "hours"), [(7200, 2), (0, 0)])
+def test_card_hours_are_the_card_time_that_the_job_recorded(card_seconds, hours):
+    assert card_hours(result("j", passed(), cards=[0, 1], card_seconds=card_seconds)) == hours
 
 
 def test_a_file_with_its_own_process_costs_that_processs_time():

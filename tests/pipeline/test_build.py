@@ -80,12 +80,31 @@ def test_every_build_has_the_same_paths_for_the_sake_of_compiler_caches(calls_af
     assert len(paths) == 1
 
 
-def test_a_commit_does_not_rebuild_a_fixed_version_even_with_a_byte_order_mark(project):
-    project.package("", {"pyproject.toml": codecs.BOM_UTF8 + PYPROJECT.encode()}).commit()
+def test_a_commit_does_not_rebuild_a_fixed_version(project):
+    project.package("").commit()
     assert "Built pkg-1.0" in project.nox("cpu_build").text
 
     project.commit()
+
     assert "Reusing the wheel" in project.nox("cpu_build").text
+
+
+def test_a_byte_order_mark_fails_the_build_as_under_pip(project):
+    project.package("", {"pyproject.toml": codecs.BOM_UTF8 + PYPROJECT.encode()})
+
+    assert "starts with a byte-order mark" in project.nox("cpu_build", code=FAILED).text
+
+
+@pytest.mark.parametrize("session", ["cpu_build", "cpu_unit"])
+@pytest.mark.parametrize("file", ["*.whl", "artifacts.tar.gz"])
+def test_a_damaged_file_of_a_stored_build_is_built_again(project, session, file):
+    settings = 'unit = ["tests"]\nartifacts = ["noxfile.py"]'
+    project.package(settings, {"tests/test_a.py": "def test_a(): pass"}).nox("cpu_build")
+    (stored,) = project.root.glob(f".cardrun/store/wheels/*/*/*/{file}")
+    stored.write_bytes(b"damaged")
+
+    assert "The stored build is damaged" in project.nox(session).text
+    assert "Reusing the wheel" in project.nox(session).text
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from cardrun.pipeline.handover import (
     given_build,
     write_wheel_list,
 )
-from cardrun.source.files import all_files
+from cardrun.source.files import Listing, all_files
 from cardrun.source.tree import describe_tree
 from cardrun.store.download import Downloader
 from cardrun.store.remote import Access
@@ -34,7 +34,7 @@ DOWNLOADER = Downloader(Access(), Console())
 
 
 def tree_of(project):
-    return describe_tree(project.root, all_files(project.root), None, None)
+    return describe_tree(project.root, Listing(all_files(project.root), {}), None, None)
 
 
 def find(project, url, name="k"):

@@ -155,7 +155,6 @@ def test_changes_without_code_pass_and_say_so(repo, data):
 @pytest.mark.parametrize(
     ("options", "code", "message"),
     [
-        (["--diff-fail-under=80"], USAGE, "needs a base"),
         (["--base=main", "--diff-include=pkg/xpu/**"], USAGE, "matches no file"),
         (["--diff-include=pkg/[z-a].py"], USAGE, "is not valid"),
         (["--diff-include"], USAGE, "needs a value"),
@@ -167,3 +166,25 @@ def test_changes_without_code_pass_and_say_so(repo, data):
 )
 def test_a_gate_that_cannot_be_applied_never_passes(repo, data, options, code, message):
     assert message in repo.report("--url", data(1), *options, code=code).text
+
+
+@pytest.mark.parametrize(
+    ("branches", "code", "message"),
+    [("['main']", FAILED, "is below"), ("['trunk']", UNAVAILABLE, "correct 'workflow.branches'")],
+)
+def test_without_a_base_the_diff_gate_takes_the_first_branch(repo, data, branches, code, message):
+    settings = f"workflow.branches = {branches}\ncoverage.diff-fail-under = 80"
+    repo.commit({"cardrun.toml": settings, "pkg/new.py": FOUR_LINES})
+
+    assert message in repo.report("--url", data(1), "--formats=none", code=code).text
+
+
+@pytest.mark.parametrize(("rcfile", "code"), [("", UNAVAILABLE), ("[report]\nignore_errors=1", 0)])
+def test_a_file_that_does_not_parse_stops_the_total_gate_as_in_coverage_py(
+    repo, data, rcfile, code
+):
+    repo.commit({"pkg/old.py": "print 'x'", ".coveragerc": rcfile})
+
+    ran = repo.report("--url", data(1, 2, 3, 4), "--fail-under=90", "--formats=none", code=code)
+
+    assert "pkg/old.py" in ran.text

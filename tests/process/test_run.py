@@ -10,8 +10,8 @@ import pytest
 
 from cardrun.base.console import Console
 from cardrun.base.debug import debug_output
+from cardrun.base.masking import Secrets
 from cardrun.process import keeper
-from cardrun.process.masking import Secrets
 from cardrun.process.run import Process, Shell
 from throwaway import eventually, is_alive
 

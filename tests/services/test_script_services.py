@@ -17,6 +17,7 @@ from cardrun.services.yaml_text import as_yaml
 from cardrun.source.changes import find_changes
 from cardrun.source.git import find_git
 from pipelines import EVERY_SETTING
+from throwaway import mock_program
 
 PLAIN = 'install = "."\nunit = ["tests"]\n'
 
@@ -56,7 +57,7 @@ def test_every_dependency_names_an_earlier_job(generate, service, settings):
     earlier = set()
     for name, needs in read_needs[service]().items():
         assert set(needs) <= earlier
-        assert needs or name in ("archive", "status_passed", "status_failed", "untested_branch")
+        assert needs or name.startswith(("archive", "status_", "untested_branch"))
         earlier.add(name)
     assert "coverage_report" in earlier
 
@@ -151,8 +152,8 @@ def test_a_pattern_that_only_github_reads_is_refused(generate, service, setting)
 def test_a_branch_without_jobs_fails_on_buildkite(generate):
     step = generate("buildkite", PLAIN)["steps"][-1]
 
-    assert "build.pull_request.id == null" in step["if"]
-    assert "&& !(build.branch =~ /^(main)$$/) &&" in step["if"]
+    assert step["if"].startswith("(build.pull_request.id != null || ")
+    assert "&& !(build.branch =~ /^(main)$$/))" in step["if"]
     assert subprocess.run(["bash", "-ec", step["command"]], check=False).returncode == 1
 
 
@@ -268,3 +269,41 @@ def test_each_gitlab_section_ends_under_its_own_name(capsys):
 
     commands = re.findall(r"section_(\w+):\d+:(\w+)\S*\r", capsys.readouterr().out)
     assert commands == [("start", "step1"), ("end", "step1"), ("start", "step2"), ("end", "step2")]
+
+
+def test_buildkite_filters_paths_only_in_pull_requests(generate):
+    steps = generate("buildkite", PLAIN + '\nworkflow.paths-ignore = ["docs/**"]')["steps"]
+    tests = [step for step in steps if "nox -s" in step["command"]]
+    filtered = {step["key"] for step in tests if "if_changed" in step}
+
+    assert len(filtered) == len(tests) / 2
+    for step in tests:
+        is_filtered = step["key"] in filtered
+        assert step["if"].startswith(
+            f"build.pull_request.id {'!=' if is_filtered else '=='} null && "
+        )
+        assert all((name in filtered) == is_filtered for name in step.get("depends_on", ()))
+
+
+@pytest.mark.parametrize(("draft", "code"), [("true", 1), ("", 0)])
+def test_a_draft_fails_on_buildkite(generate, tmp_path, draft, code):
+    steps = generate("buildkite", PLAIN + "\nworkflow.skip-drafts = true")["steps"]
+    (command,) = (step["command"].replace("$$", "$") for step in steps if step["key"] == "status")
+    path = mock_program(tmp_path / "bin", "buildkite-agent", "true")
+
+    env = {"PATH": path, "BUILDKITE_PULL_REQUEST_DRAFT": draft}
+    assert subprocess.run(["bash", "-ec", command], env=env, check=False).returncode == code
+
+
+def test_a_draft_has_no_check_named_status_on_github(generate):
+    status = generate("github", PLAIN + "\nworkflow.skip-drafts = true")["jobs"]["status"]
+
+    assert status["name"].startswith("${{ github.event.pull_request.draft && 'draft' || ")
+
+
+def test_a_variable_keeps_its_case_on_azure(generate):
+    document = generate("azure", PLAIN + '\nworkflow.env = { http_proxy = "p", UPPER = "u" }')
+    steps = [step for step in document["jobs"][0]["steps"] if "bash" in step]
+
+    assert document["variables"]["http_proxy"] == "p"
+    assert [step["env"] for step in steps] == [{"http_proxy": "$(http_proxy)"}] * 2

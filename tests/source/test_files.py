@@ -8,7 +8,7 @@ from throwaway import Project
 
 
 def list_files(root, warn=pytest.fail):
-    return project_files(root, find_git(root, os.environ), warn)
+    return project_files(root, find_git(root, os.environ), warn).files
 
 
 def add_submodule(project, tmp_path):
@@ -28,16 +28,16 @@ def test_git_decides_and_submodules_come_along(project, tmp_path):
     assert names == [".gitignore", ".gitmodules", "kept.py", "new.py", "third/inner/kernel.cu"]
 
 
-def test_a_submodule_that_is_not_checked_out_gives_a_warning(project, tmp_path):
+def test_a_submodule_that_is_not_checked_out_is_listed_with_its_remedy(project, tmp_path):
     project.commit()
     add_submodule(project, tmp_path)
     project.commit()
     project.git("submodule", "deinit", "--all")
-    warnings = []
 
-    list_files(project.root, warnings.append)
+    listing = project_files(project.root, find_git(project.root, os.environ), pytest.fail)
 
-    assert "git submodule update --init" in warnings[0]
+    (remedy,) = listing.unfetched.values()
+    assert "git submodule update --init" in remedy
 
 
 @pytest.mark.parametrize("ignored_by_a_repository", [False, True])

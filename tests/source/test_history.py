@@ -66,6 +66,7 @@ def checkout(project):
     project.commit()
     project.git("remote", "add", "origin", "https://example.invalid/r.git")
     project.git("update-ref", "refs/remotes/origin/main", "HEAD~")
+    project.git("update-ref", "refs/remotes/origin/side", "side")
     project.git("symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/main")
     return project
 

@@ -9,12 +9,11 @@ POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'ab' * 32}\n
 
 def test_a_pointer_is_named_with_the_command_that_fetches_its_file(project):
     project.write({"weights.bin": POINTER, "fetched.bin": "x" * len(POINTER)})
-    warnings = []
 
-    project_files(project.root, None, warnings.append)
+    unfetched = project_files(project.root, None, print).unfetched
 
-    (warning,) = warnings
-    assert warning.endswith("files: weights.bin. Run in the checkout: git lfs pull")
+    assert list(unfetched) == ["weights.bin"]
+    assert "git lfs pull" in unfetched["weights.bin"]
 
 
 def test_a_comment_about_lfs_is_no_use_of_it(project):

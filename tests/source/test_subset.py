@@ -1,6 +1,6 @@
 import pytest
 
-from cardrun.source.files import all_files
+from cardrun.source.files import Listing, all_files
 from cardrun.source.subset import files_reached_from, subset_of
 from cardrun.source.tree import describe_tree
 
@@ -8,7 +8,7 @@ FILES = dict.fromkeys(["k/a.c", "k2/b.c", "lib/c.c", "lib/d.c", "real/e.c", "rea
 
 
 def tree_of(project):
-    return describe_tree(project.root, all_files(project.root), None, None)
+    return describe_tree(project.root, Listing(all_files(project.root), {}), None, None)
 
 
 @pytest.mark.parametrize(

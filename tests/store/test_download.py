@@ -3,6 +3,7 @@ import socket
 import threading
 
 import pytest
+import requests
 
 from cardrun.base.errors import Unavailable
 from cardrun.config.schema import Limits
@@ -97,10 +98,10 @@ def test_local_files_are_used_where_they_lie(tmp_path):
 @pytest.mark.parametrize(
     ("query", "hosts", "header"),
     [
-        ("", (), "Bearer hush"),
+        ("", (), "None"),
         ("", ("127.0.0.1",), "Bearer hush"),
         ("", ("other.example",), "None"),
-        ("?X-Amz-Signature=1", (), "None"),
+        ("?X-Amz-Signature=1", ("127.0.0.1",), "None"),
     ],
 )
 def test_the_token_goes_only_to_listed_hosts_and_unsigned_urls(web, tmp_path, query, hosts, header):
@@ -110,8 +111,28 @@ def test_the_token_goes_only_to_listed_hosts_and_unsigned_urls(web, tmp_path, qu
     assert download.fetch(url, tmp_path / "file", access).read_text() == header
 
 
-def test_the_public_store_gets_no_token(web, tmp_path):
-    url = web(echo_authorization)
-    access = Access(token="hush", public_url=url.rpartition("/")[0])
+def test_the_token_does_not_travel_in_the_clear(tmp_path, monkeypatch):
+    """No request is sent. With a proxy, even one for loopback would leave the host."""
+    monkeypatch.setenv("http_proxy", "http://proxy.invalid")
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    sent = []
 
-    assert download.fetch(url, tmp_path / "file", access).read_text() == "None"
+    def refuse(request, **_):
+        sent.append(request.headers.get("Authorization"))
+        raise requests.TooManyRedirects
+
+    monkeypatch.setattr(requests.Session, "send", staticmethod(refuse))
+    access = Access(token="hush", token_hosts=("files.invalid", "127.0.0.1"))
+    for url in ("http://files.invalid/a", "http://127.0.0.1:1/a", "https://files.invalid/a"):
+        with pytest.raises(Unavailable):
+            download.fetch(url, tmp_path / "file", access)
+
+    assert sent == [None, None, "Bearer hush"]
+
+
+def test_a_refusal_says_why_the_token_was_not_sent(web, tmp_path):
+    url = web(lambda handler: handler.reply(404))
+
+    with pytest.raises(Unavailable, match="CARDRUN_HTTP_TOKEN_HOSTS"):
+        download.fetch(url, tmp_path / "file", Access(token="hush"))

@@ -39,11 +39,10 @@ def test_a_refusal_names_the_keys(web, tmp_path):
 
 
 def test_a_failed_upload_names_the_status(web, tmp_path):
-    location, access = as_bucket(web(b""))
+    location, access = as_bucket(web(lambda request: request.reply(501)))
     file = tmp_path / "file"
     file.touch()
 
-    # The server does not implement PUT.
     with pytest.raises(Unavailable, match="cannot be written: 501"):
         S3Store(location, access).put("file", file)
 
@@ -98,3 +97,22 @@ def test_addressing_puts_the_bucket_in_the_host_or_the_path(
     url = signed("s3://bucket/key", Access(endpoint=endpoint, addressing=addressing), 60)
 
     assert url.startswith(start)
+
+
+def test_a_conflict_with_another_request_is_retried(web, tmp_path):
+    stored = []
+
+    def refuse(request):
+        request.rfile.read(int(request.headers["Content-Length"]))
+        request.reply(409, b"<Error><Code>ConditionalRequestConflict</Code></Error>")
+
+    def accept(request):
+        stored.append(request.rfile.read(int(request.headers["Content-Length"])))
+        request.reply(200)
+
+    location, access = as_bucket(web(b"<ListBucketResult/>", refuse, accept))
+    (tmp_path / "file").write_text("data")
+
+    S3Store(location, access).put("file", tmp_path / "file", replace=False)
+
+    assert stored == [b"data"]

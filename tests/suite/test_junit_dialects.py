@@ -1,6 +1,7 @@
 import pytest
 
 from cardrun.suite.junit_dialects import read_junit
+from cardrun.suite.process_record import ProcessEnd, ProcessRecord
 
 
 def read(tmp_path, content, *, succeeded=True):
@@ -63,3 +64,14 @@ def test_each_way_to_write_a_time(tmp_path, text, seconds):
 def test_a_file_that_is_cut_off_is_refused(tmp_path):
     with pytest.raises(ValueError, match="no element found"):
         read(tmp_path, b'<testsuite><testcase name="a"/>')
+
+
+@pytest.mark.parametrize(("last", "outcome"), [("<failure/>", "failed"), ("", "flaky")])
+def test_the_empty_records_of_pytests_reruns_are_no_passes(tmp_path, last, outcome):
+    cases = f'<testcase name="a"/><testcase name="a">{last}</testcase>'
+    content = f'<testsuites><testsuite name="pytest">{cases}</testsuite></testsuites>'
+    record = ProcessRecord("all")
+
+    record.end_command(read(tmp_path, content.encode()), ProcessEnd(0, False, "", ""))
+
+    assert [test.outcome for test in record.results.values()] == [outcome]

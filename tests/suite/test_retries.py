@@ -147,18 +147,18 @@ def after_a_failure_while_sharing(retries=0):
     process.add_event({"event": "collected", "ids": TESTS})
     process.add_event(report(TESTS[0], "teardown", "failed"))
     process.add_event(report(TESTS[1], "teardown", "passed"))
-    results.add_uncounted_process(process, "shared log")
+    results.add_doubtful_process(process, "shared log")
     return results
 
 
-def test_a_failure_while_sharing_that_passes_alone_is_a_pass_that_keeps_the_attempt():
+def test_a_failure_while_sharing_that_passes_alone_is_flaky():
     results = after_a_failure_while_sharing()
 
     assert not run_pytest(results, ALL_PASS, 0)
     test = results.tests[TESTS[0]]
-    assert test.outcome is Outcome.PASSED
+    assert test.outcome is Outcome.FLAKY
     assert [(attempt.outcome, attempt.reason, attempt.log) for attempt in test.attempts] == [
-        (Outcome.SKIPPED, Reason.FAILED_WHILE_SHARING, "shared log"),
+        (Outcome.FAILED, Reason.FAILED_WHILE_SHARING, "shared log"),
         (Outcome.PASSED, None, "log"),
     ]
 
@@ -185,14 +185,14 @@ def test_a_failure_while_sharing_counts_if_the_run_alone_lacks_the_test():
     assert [test.id for test in results.failures] == TESTS[:1]
 
 
-def test_a_process_that_died_while_sharing_is_cleared_by_a_clean_run_alone():
+def test_a_process_that_died_while_sharing_is_flaky_after_a_clean_run_alone():
     results = batch(0)
     process = ProcessRecord("f.py")
     process.end_pytest(ProcessEnd(-9, False, "was killed", ""))
-    results.add_uncounted_process(process, "shared log")
+    results.add_doubtful_process(process, "shared log")
 
     assert not run_pytest(results, ALL_PASS, 0)
-    assert {name: test.outcome for name, test in results.tests.items()} == ALL_PASS
+    assert outcomes_of(results) == ALL_PASS | {"f.py": Outcome.FLAKY}
 
 
 def ended_by_test_timeout(*events):
@@ -232,3 +232,11 @@ def test_an_overdue_test_that_handles_sigterm_fails_and_no_later_one_is_blamed()
 
     assert [(test.id, test.reason) for test in process.failures] == [("f.py::a", Reason.TIMED_OUT)]
     assert process.unfinished == ["f.py::b"]
+
+
+def test_a_retry_that_lacks_one_of_the_tests_makes_no_failure_good():
+    results = batch(retries=1)
+    assert run_pytest(results, ALL_PASS | {TESTS[1]: "failed"}, 1)
+
+    assert not run_pytest(results, {TESTS[1]: "passed"}, 0, collected=TESTS[1:])
+    assert [test.id for test in results.failures] == TESTS[1:]

@@ -41,6 +41,10 @@ class Unavailable(CardrunError):
     code = 3
 
 
+class Damaged(Unavailable):
+    """A stored file is not what was stored. Whoever can make it again should do so."""
+
+
 class NotRun(Unavailable):
     """A job that the setting `after` names did not pass."""
 

@@ -9,7 +9,7 @@ _COLOUR_CODE = r"\x1b\[[0-9;?]*[A-Za-z]"
 _CONTROL_CHARACTER = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # All except tab and newline.
 _UNPRINTABLE = re.compile(f"{_COLOUR_CODE}|{_CONTROL_CHARACTER}")
 _URL = re.compile(
-    r"""\b(?P<scheme>(?:https?|s3)://)
+    r"""\b(?P<scheme>(?:https?|s3|ssh|git|ftps?)://)
         (?:[^/\s]*@)?                  # The user and the password.
         (?P<address>[^\s?\#]*)
         (?:\?\S*[^\s.,:;)'"])?         # The query, without the punctuation that follows it.

@@ -29,7 +29,7 @@ class Baselines:
 
     def read(self, branch: str, commit_id: str) -> dict[str, Figures]:
         """The figures that a commit is to be compared with. Empty if the branch has none."""
-        baseline = self.records.find(Baseline, self.store, self._key(branch))
+        baseline = self.records.find_undamaged(Baseline, self.store, self._key(branch))
         if baseline is None:
             return {}
         if baseline.commit == commit_id:
@@ -44,7 +44,7 @@ class Baselines:
         Unless `is_complete`, the benchmarks that are missing from `figures` keep their old ones.
         """
         key = self._key(branch)
-        old = self.records.find(Baseline, self.store, key)
+        old = self.records.find_undamaged(Baseline, self.store, key)
 
         if old is None:
             new = Baseline(commit.id, commit.committed, dict(figures))

@@ -15,10 +15,11 @@ from cardrun.bench import table
 from cardrun.bench.baselines import Baselines, Commit
 from cardrun.bench.gate import RegressionGate
 from cardrun.bench.records import TuningTable, find_winners
+from cardrun.config.schema import Settings
 from cardrun.hardware.cards import Card
 from cardrun.model.benchmarks import Benchmarks, Figures
 from cardrun.model.codec import dumps
-from cardrun.model.jobs import Job
+from cardrun.model.jobs import Job, JobKind
 from cardrun.model.manifests import Manifest
 from cardrun.model.results import Outcome, TestResult
 from cardrun.services.detect import CiRun
@@ -26,6 +27,10 @@ from cardrun.source.git import Git
 
 # A name like this stands for a commit and not a branch, so it has no baseline of its own.
 _COMMIT_NAME = re.compile(r"[0-9a-f]{7,}|HEAD|.*[~^@].*")
+_NO_LASTING_STORE = (
+    "A CI service's checkout removes the store, and the baselines with it. Set 'store' to a "
+    "bucket, or to a folder outside the checkout."
+)
 _BRANCH_PREFIX = re.compile(r"^(refs/(heads|remotes)/)?((origin|upstream)/)?")
 
 
@@ -88,7 +93,9 @@ class Comparison:
         base: str | None,
         main_branches: Sequence[str],
         threshold_percent: float,
+        store_lasts: bool,
     ) -> None:
+        self._store_lasts = store_lasts
         self._baselines = baselines
         self._revision = revision
         self._candidates = revision.base_candidates(base, main_branches)
@@ -131,11 +138,13 @@ class Comparison:
         warnings = []
         measured = [timing for timing in benchmarks.timings if timing.figures]
         new = [timing for timing in measured if timing.ratio is None]
-        if not self._base:
+        if not self._base and not self._store_lasts:
+            warnings.append(f"The benchmarks are not gated. {_NO_LASTING_STORE}")
+        elif not self._base:
             branches = " or ".join(self._candidates) or "any branch"
             warnings.append(
-                f"There is no baseline from {branches} for {benchmarks.model}, so the regression "
-                "gate is not applied."
+                f"There is no baseline from {branches} for {benchmarks.model}, so the benchmarks "
+                "are not gated."
             )
         elif new:
             warnings.append(f"{self._base} has no baseline for {plural(len(new), 'measurement')}.")
@@ -173,6 +182,15 @@ class Comparison:
         else:
             console.say(f"{revision.branch} has a newer baseline.")
         return []
+
+
+def check_gate_can_apply(settings: Settings, job: Job) -> None:
+    """Call this for a job that runs on a CI service."""
+    has_gate = job.kind is JobKind.BENCH and settings.is_set(
+        "bench_threshold", job.backend.name, job.name
+    )
+    if has_gate and not settings.store_is_outside:
+        raise UsageError(f"'bench-threshold' is set, and cannot be applied. {_NO_LASTING_STORE}")
 
 
 def model_name(job: Job, cards: Sequence[Card]) -> str:

@@ -39,7 +39,7 @@ def row(timing: Timing) -> list[str]:
 def caption(benchmarks: Benchmarks, simulated: bool) -> str:
     where = f"simulated cards ({benchmarks.model})" if simulated else benchmarks.model
     if not benchmarks.base:
-        return f"Medians on {where}. There is no baseline."
+        return f"Medians on {where}. They are not gated, since there is no baseline."
     return f"Medians on {where}. 'baseline' compares the fastest round with {benchmarks.base}'s."
 
 

@@ -11,6 +11,7 @@ from cardrun.base.errors import Cancelled, CardrunError, Unavailable, describe_o
 from cardrun.config.host import read_host
 from cardrun.config.load import find_root, load_settings
 from cardrun.model.jobs import job_graph
+from cardrun.pipeline.apart import OtherCommit
 from cardrun.pipeline.context import Context
 from cardrun.process.cancel import cancellable
 from cardrun.services.detect import CiRun, detect_run, undefined_variables
@@ -49,7 +50,10 @@ def run_command(
         with cancellable(), debug_output(console, enabled=debug or host.debug):
             settings = load_settings(root or find_root(Path.cwd()), host.environ, assignments)
             job_graph(settings)  # This checks the names of the job tables.
-            command(Context(settings, host, ci, console))
+            try:
+                command(Context(settings, host, ci, console))
+            except OtherCommit as other:
+                command(Context(settings, host, ci, console, other.commit))
     except (CardrunError, OSError) as error:
         return report_error(error, debug=debug)
     except Cancelled as cancelled:

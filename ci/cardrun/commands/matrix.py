@@ -14,7 +14,7 @@ from cardrun.model.codec import Word
 from cardrun.model.jobs import Pipeline, job_graph
 from cardrun.pipeline.checkout import list_project
 from cardrun.pipeline.context import Context
-from cardrun.suite.left_out import left_out_warnings
+from cardrun.suite.left_out import find_left_out
 from cardrun.suite.outline_cache import cached_outlines
 from cardrun.suite.project import route_project, routing_warnings
 from cardrun.suite.routing import Piece
@@ -82,7 +82,8 @@ def matrix(context: Context, output_format: str) -> None:
         raise UsageError(f"There are no cardrun settings in {settings.root} or above it.")
 
     project = settings.project
-    _, files = list_project(project, context.host.environ, context.console)
+    _, listing = list_project(project, context.host.environ, context.console)
+    files = listing.files
     document = MatrixDocument(backends=list(settings.backends))
     show_progress = context.console.slow_progress("Reading Python files")
 
@@ -119,9 +120,11 @@ def _notes(
         notes += [
             f"{path} does not exist." for path in plain_paths if not (project / path).exists()
         ]
-        notes += left_out_warnings(
+        left_out = find_left_out(
             job, pipeline, project, files=files, pieces=pieces, backend_names=backends
         )
+        notes += left_out.warnings
+        notes += [f"{file}: {why}" for file, why in left_out.untaken.items()]
     notes += _notes_on_parameters(pipeline)
     return [f"{pipeline.backend.name}: {note}" for note in dict.fromkeys(notes)]
 

@@ -24,7 +24,7 @@ from cardrun.process.terminal import has_terminal, terminal_server
 from cardrun.suite.arguments import PytestArguments
 from cardrun.suite.batches import Batch
 from cardrun.suite.demand import Demand
-from cardrun.suite.discovery import read_pytest_settings
+from cardrun.suite.discovery import pytest_settings_of
 
 # A user's own start-up files would put other programs before the job's on PATH.
 _START_A_SHELL = "if command -v bash >/dev/null; then exec bash --norc; else exec sh; fi"
@@ -53,7 +53,7 @@ def shell(
         tree = workspace.copy_source()
         make_empty(logs)
 
-        plan = Plan(read_pytest_settings(tree.folder, job.own_paths))
+        plan = Plan(pytest_settings_of(job, tree.folder))
         installation, job_shell = workspace.build_and_install(tree, plan.pytest_settings, steps)
         files_before = take_snapshot(tree.folder)
         leased, job_shell = workspace.lease_cards(count, job_shell, lease)

@@ -1,9 +1,6 @@
 """`doctor --run`: starting a process on leased cards as a job would, and checking what it sees."""
 
-import json
 import os
-import shlex
-import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -15,20 +12,18 @@ from cardrun.base.files import make_empty
 from cardrun.base.text import plural
 from cardrun.commands.checklist import Checklist, Finding, ok, problem, warning
 from cardrun.envs.runtime import make_runtime, user_name
-from cardrun.guest import framework
 from cardrun.guest.protocol import JOB_FILE
 from cardrun.hardware.cards import Card, describe_cards
 from cardrun.hardware.leased import LeasedCards
 from cardrun.hardware.leases import Ledger, Ticket
 from cardrun.hardware.pool import Pool
-from cardrun.job.cards import card_pool, hidden_variables
+from cardrun.job.cards import card_pool, view_of_host
+from cardrun.job.frameworks import ask_frameworks
 from cardrun.job.launch import Launcher
 from cardrun.job.plan import Plan
 from cardrun.model.jobs import Job, Pipeline
 from cardrun.pipeline.context import Context
 from cardrun.suite.arguments import PytestArguments
-from cardrun.suite.batches import Batch
-from cardrun.suite.demand import Demand
 from cardrun.suite.discovery import PytestSettings
 
 _WAIT_SECONDS = 20.0
@@ -133,7 +128,7 @@ def _launcher(context: Context, job: Job, pool: Pool, lock: int) -> Launcher:
         shell=replace(shell, timeout=_PROCESS_SECONDS),
         ledger=Ledger(context.host.lock_dir),
         owner=Ticket("doctor", user_name(), os.getpid(), str(settings.root)),
-        hidden=hidden_variables(settings, job, pool, context.console),
+        host=view_of_host(settings, job, pool, context.console),
     )
 
 
@@ -152,22 +147,6 @@ def _lease(
 
 
 def _run(launcher: Launcher, cards: Sequence[Card]) -> Trial:
-    folder = launcher.shell.cwd
-    program = shutil.copyfile(framework.__file__, folder / "ask_framework.py")
-    answer_file = folder / f"answer-{len(cards)}.json"
-
-    command = shlex.join([str(launcher.python), str(program), str(answer_file)])
-    batch = Batch("doctor", Demand(len(cards)), 0, command=command)
-
-    with launcher.running(batch, cards) as process:
-        result = process.shell.check(process.wait(), "The process")
-
-    if not result.ok:
-        cause = result.cause(process.shell.timeout)
-        raise Unavailable(
-            f"The process on {describe_cards(cards)} {cause}:\n{process.shell.tail()}"
-        )
-
     job = launcher.job
     held = [card.index for card in cards]
-    return Trial(job.name, job.is_simulated, held, **json.loads(answer_file.read_bytes()))
+    return Trial(job.name, job.is_simulated, held, **ask_frameworks(launcher, cards, "compute"))

@@ -9,6 +9,7 @@ from pathlib import Path
 from cardrun.base.errors import Failed, UsageError
 from cardrun.base.files import atomic_write, read_text
 from cardrun.base.text import suggest
+from cardrun.bench.comparison import check_gate_can_apply
 from cardrun.config.host import first_set
 from cardrun.config.load import load_settings
 from cardrun.config.schema import Settings
@@ -97,6 +98,10 @@ def make_layout(settings: Settings, backends: Sequence[str], environ: Mapping[st
         )
 
     pipelines = select_pipelines(settings, backends)
+    for pipeline in pipelines:
+        if pipeline.bench.has_tests:
+            check_gate_can_apply(settings, pipeline.bench)
+
     suites = suites_with_tests(pipelines)
     git = find_git(settings.root, environ)
     return Layout(

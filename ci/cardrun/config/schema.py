@@ -6,6 +6,7 @@ write the editors' schema again: `cardrun schema > ci/cardrun/config/cardrun.sch
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -159,6 +160,10 @@ class WorkflowSettings:
         (), values.steps, "Steps to run after the report, written with the CI service's own keys."
     )
 
+    def lists(self, branch: str | None) -> bool:
+        """Whether `branches` names a branch."""
+        return branch is not None and any(fnmatchcase(branch, name) for name in self.branches)
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -183,6 +188,9 @@ class TopSettings:
     )
     store: str | None = setting(
         None, text, "The store: a folder, or s3://bucket/prefix. Default: .cardrun/store."
+    )
+    store_repository: str | None = setting(
+        None, text, "Whose runs write the store's main part, as owner/name. Default: the first's."
     )
     store_endpoint: str | None = setting(
         None, values.web_url, "The address of an S3-compatible service. Default: that of AWS."
@@ -233,6 +241,14 @@ class Settings:
     def project(self) -> Path:
         return (self.root / self.top.project).resolve()
 
+    @property
+    def store_is_outside(self) -> bool:
+        """Whether the store lies outside the checkout, and so outlives a CI service's run."""
+        if not self.top.store or self.top.store_is_remote:
+            return self.top.store_is_remote
+        folder = self.root / Path(self.top.store.removeprefix("file://")).expanduser()
+        return not folder.resolve().is_relative_to(self.root.resolve())
+
     def lineage(self, backend: str) -> list[str]:
         """A backend's vendor, each backend that it is `like`, and then its own name."""
         names = [backend]
@@ -246,6 +262,11 @@ class Settings:
         if suite:
             names.append(suite_layer(suite))
         return list(dict.fromkeys([*names, job]))
+
+    def is_set(self, name: str, backend: str, job: str) -> bool:
+        """Whether a job's setting is the user's, and not the default."""
+        layers = [self.layers.get(layer, {}) for layer in self.layer_names(backend, job)]
+        return any(name in layer for layer in (*layers, self.overrides))
 
     def of(self, backend: str = "", job: str = "", suite: str | None = None) -> JobSettings:
         """Merge the top level, a backend, a suite, a job and the overrides."""

@@ -171,7 +171,7 @@ class InputReader:
         elif base_name == BUNDLE_RESULT:
             # Other programs use this name too, so it is parsed only once a manifest has shown up.
             self._found.results[folder] = file.head + file.rest.read(_MAX_RESULT_SIZE)
-        elif base_name == BUNDLE_DATA:
+        elif f"{base_name}.".startswith(f"{BUNDLE_DATA}."):
             self._submit(self._found.bundles[folder], [(file.name, self._on_disk(file))])
         elif not is_archive and is_data_file(base_name, file.head):
             self._add_to_batch(file)

@@ -112,8 +112,10 @@ def analyse_file(
 class CachingCoverage(coverage.Coverage):
     """A Coverage that takes a file's analysis from the cache, where that has one."""
 
-    def __init__(self, data_file: Path, cache: Mapping[str, _CacheEntry | None]) -> None:
-        super().__init__(data_file=data_file)
+    def __init__(
+        self, data_file: Path, config_file: str | bool, cache: Mapping[str, _CacheEntry | None]
+    ) -> None:
+        super().__init__(data_file=data_file, config_file=config_file)
         self._cached_files = cache
 
     def _get_file_reporter(self, morf: Any) -> Any:

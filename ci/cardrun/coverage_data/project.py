@@ -56,6 +56,9 @@ class CoverageConfig:
     plugins: list[str] = field(default_factory=list)
     missing_plugins: list[str] = field(default_factory=list)
     fail_under: float | None = None
+    ignores_errors: bool = False
+    # None lets coverage.py look for its settings.
+    file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -133,10 +136,10 @@ class Project:
         return (self.folder / file).read_bytes()
 
 
-def read_coverage_config(folder: Path) -> CoverageConfig:
+def read_coverage_config(folder: Path, file: str | None = None) -> CoverageConfig:
     with _working_in(folder):
         try:
-            coverage: Any = Coverage(data_file=None)
+            coverage: Any = Coverage(data_file=None, config_file=file or True)
             listed_plugins = coverage.get_option("run:plugins")
             plugins = [plugin for plugin in listed_plugins if _is_installed(plugin)]
             coverage.set_option("run:plugins", plugins)
@@ -171,6 +174,8 @@ def read_coverage_config(folder: Path) -> CoverageConfig:
         plugins=plugins,
         missing_plugins=[plugin for plugin in listed_plugins if plugin not in plugins],
         fail_under=coverage.get_option("report:fail_under") or None,
+        ignores_errors=coverage.get_option("report:ignore_errors"),
+        file=file,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from cardrun.base.text import first_few
 from cardrun.coverage_data.merge import Input, InputStatus
-from cardrun.model.results import JobResult, Shard, shard_name
+from cardrun.model.results import JobResult, Shard, shard_name, why_nothing_was_tested
 
 _ADVICE = "Run all of its shards again, with one store and one run id."
 
@@ -60,6 +60,10 @@ def _faults_of_job(job: str, results: Sequence[JobResult]) -> Iterator[str]:
         yield f"The shards of {job} leave a gap: none ran {first_few(never_run)}. {_ADVICE}"
     elif not any(sum(result.tests.values()) for result in results):
         yield f"No shard of {job} collected a test."
+    elif not any(result.tests.get("passed") or result.allowed_to_fail for result in results):
+        tests = [test for result in results for test in result.remarkable]
+        if cause := why_nothing_was_tested(tests):
+            yield f"No shard of {job} tested anything. {cause}"
 
 
 def _newest_results(inputs: Sequence[Input]) -> list[JobResult]:

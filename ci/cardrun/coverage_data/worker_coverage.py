@@ -47,12 +47,13 @@ def load_coverage(project: Project, data: MergedData, cache: Mapping[str, object
     sys.path.append(str(project.folder))  # A plugin may be a file of the project.
     warnings.simplefilter("ignore")
 
+    config_file = project.config.file or True
     internals = private_api()
     if internals:
         internals.use_faster_writers()
-        _coverage = internals.CachingCoverage(data.file, cache)
+        _coverage = internals.CachingCoverage(data.file, config_file, cache)
     else:
-        _coverage = Coverage(data_file=data.file)
+        _coverage = Coverage(data_file=data.file, config_file=config_file)
 
     _coverage.set_option("run:plugins", [*project.config.plugins, recorded_plugin.__name__])
     _coverage.set_option(f"{recorded_plugin.__name__}:files", data.traced)

@@ -12,6 +12,7 @@ from uv import find_uv_bin
 
 from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable
+from cardrun.base.masking import Secrets, secrets_of
 from cardrun.config.schema import Settings
 from cardrun.envs.caches import open_caches
 from cardrun.envs.image import open_image
@@ -21,7 +22,6 @@ from cardrun.envs.venv import Venv
 from cardrun.model.jobs import Job
 from cardrun.model.state import StateFolder
 from cardrun.process.container import Container, Engine, declared_volume, find_engine
-from cardrun.process.masking import Secrets
 from cardrun.process.run import Shell
 from cardrun.source.git import without_repository
 
@@ -49,6 +49,10 @@ class Runtime:
     inherited: Mapping[str, str]
     env: dict[str, str]
     secrets: Secrets
+    # Where the output of its commands lies until it is masked.
+    drafts: Path
+    # The folder that holds those of the setting `caches`, if it names any.
+    cache: Path | None
 
     def in_copy(self, checkout: Path, copy: Path) -> "Runtime":
         """Make the entries of PYTHONPATH that lead into the checkout lead into the job's copy."""
@@ -77,6 +81,7 @@ class Runtime:
             locks=[lock],
             container=self.container,
             secrets=self.secrets,
+            drafts=self.drafts,
         )
 
 
@@ -122,12 +127,13 @@ def make_runtime(
         venv = replace(venv, inherited=find_inherited(interpreter, container, env))
     env = venv.activated(env)
 
-    return Runtime(venv, container, inherited, env, secrets_in(environ, settings))
+    secrets = secrets_in(environ, settings)
+    cache = next((folder.parent for folder in caches.values()), None)
+    return Runtime(venv, container, inherited, env, secrets, state.log_drafts(job.name), cache)
 
 
 def secrets_in(environ: Mapping[str, str], settings: Settings) -> Secrets:
-    names = (*_S3_KEYS, "CARDRUN_HTTP_TOKEN", *settings.workflow.secrets)
-    return Secrets([environ.get(name, "") for name in names])
+    return secrets_of(environ, settings.workflow.secrets)
 
 
 def user_name() -> str:
@@ -203,7 +209,13 @@ def _obtain_image(job: Job, engine: Engine, state: StateFolder, console: Console
 
     console.say(f"Pulling {image}.")
     log = state.job(job.name) / "logs/pull.log"
-    shell = Shell(state.root, engine.environ, log, job.settings.build_timeout)
+    shell = Shell(
+        state.root,
+        engine.environ,
+        log,
+        job.settings.build_timeout,
+        secrets=secrets_of(engine.environ),
+    )
     result = shell.run(engine.path, "pull", "--", image)
 
     image_id = engine.image_id(image) if result.ok else None

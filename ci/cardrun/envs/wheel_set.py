@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from cardrun.base.files import atomic_write
 from cardrun.base.hashing import digest
 from cardrun.config.job_settings import JobSettings
+from cardrun.envs.file_times import FileTimes
 from cardrun.envs.overlay import Overlay, patch_installed
 from cardrun.envs.siblings import replace_urls, sibling_urls, write_stand_in
 from cardrun.envs.venv import Venv
@@ -88,7 +89,7 @@ class WheelSet:
         return paths
 
 
-def install_if_changed(item: ProjectWheel, venv: Venv, shell: Shell) -> bool:
+def install_if_changed(item: ProjectWheel, venv: Venv, shell: Shell, file_times: FileTimes) -> bool:
     """Install a wheel and lay its edits over it. Return whether any file has changed.
 
     A wheel that is the last run's, and that no test has touched, is not installed again.
@@ -104,7 +105,8 @@ def install_if_changed(item: ProjectWheel, venv: Venv, shell: Shell) -> bool:
         patched = []
 
     patched, was_edited = patch_installed(wheel.path, item.overlay, patched, venv.site_packages)
-    if is_installed and not was_edited:
+    was_dated = file_times.date_wheel(wheel.path, item.overlay, venv.site_packages)
+    if is_installed and not was_edited and not was_dated:
         return False
 
     with atomic_write(state_file) as draft:

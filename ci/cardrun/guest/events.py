@@ -36,6 +36,11 @@ class _RunningTest:
     has_outcome: bool = False
 
 
+def stable_id(item: pytest.Item) -> str:
+    """The id under which a test is reported."""
+    return item.stash.get(_STABLE_ID, item.nodeid)
+
+
 class _Notes:
     """A pytest plugin that carries what cardrun has noted on a test over to its reports."""
 
@@ -83,7 +88,7 @@ class EventLog:
 
     def overdue_line(self, item: pytest.Item) -> bytes:
         """What the keeper is to add to the events if the test reaches `test-timeout`."""
-        return self._line({"event": "overdue", "id": item.stash.get(_STABLE_ID, item.nodeid)})
+        return self._line({"event": "overdue", "id": stable_id(item)})
 
     def give_reason(self, item: pytest.Item, reason: str | None) -> None:
         """Report a test that cardrun skips or fails with a value of cardrun's `Reason`."""
@@ -127,7 +132,7 @@ class EventLog:
             self.write(_report_event(report, report.nodeid, seconds=0.0))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        ids = [item.stash.get(_STABLE_ID, item.nodeid) for item in session.items]
+        ids = [stable_id(item) for item in session.items]
         self.write({"event": "collected", "ids": ids})
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:

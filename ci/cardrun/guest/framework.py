@@ -1,7 +1,7 @@
-"""A program that asks the installed framework which cards it sees, and computes on each.
+"""A program that asks the installed frameworks which cards they see.
 
-`doctor --run` starts it where cardrun's other files are missing, so it imports none of them. It
-writes JSON to the file that its argument names.
+`doctor --run` starts it where cardrun's other files are missing, so it imports none of them. Its
+arguments are "compute" or "count", and the file to which it writes its answer as JSON.
 """
 
 import importlib
@@ -10,15 +10,25 @@ import json
 import os
 import re
 import sys
+import traceback
+from collections.abc import Callable
 from typing import Any
 
 _CARD_VARIABLE = re.compile(r"\w+_VISIBLE_\w+|\w*DEVICE_ORD\w+|ZE_AFFINITY_MASK|CARDRUN_CARDS")
 
 
-def _torch_cards(torch: Any) -> list[dict[str, str]]:
+def _torch_kind(torch: Any) -> str:
     # A vendor's plugin may give its cards another kind than "cuda".
     has_accelerator = hasattr(torch, "accelerator") and torch.accelerator.is_available()
-    kind = torch.accelerator.current_accelerator().type if has_accelerator else "cuda"
+    return str(torch.accelerator.current_accelerator().type) if has_accelerator else "cuda"
+
+
+def _paddle_names(paddle: Any) -> list[str]:
+    return [name for name in paddle.device.get_available_device() if not name.startswith("cpu")]
+
+
+def _torch_cards(torch: Any) -> list[dict[str, str]]:
+    kind = _torch_kind(torch)
     module = getattr(torch, kind)
 
     cards = []
@@ -36,7 +46,7 @@ def _torch_cards(torch: Any) -> list[dict[str, str]]:
 
 
 def _paddle_cards(paddle: Any) -> list[dict[str, str]]:
-    names = [name for name in paddle.device.get_available_device() if not name.startswith("cpu")]
+    names = _paddle_names(paddle)
     for name in names:
         paddle.set_device(name)
         paddle.ones([1]).numpy()
@@ -50,7 +60,32 @@ def _jax_cards(jax: Any) -> list[dict[str, str]]:
 _FRAMEWORKS = {"torch": _torch_cards, "paddle": _paddle_cards, "jax": _jax_cards}
 
 
-def main(answer_file: str) -> None:
+_COUNTERS: dict[str, Callable[[Any], int]] = {
+    "torch": lambda torch: getattr(torch, _torch_kind(torch)).device_count(),
+    "paddle": lambda paddle: len(_paddle_names(paddle)),
+    "jax": lambda jax: len(_jax_cards(jax)),
+    "tensorflow": lambda tf: sum(d.device_type != "CPU" for d in tf.config.list_physical_devices()),
+}
+
+
+def count() -> dict[str, int]:
+    """How many cards each installed framework sees, up to the first one that sees any."""
+    counts = {}
+    for name, count_cards in _COUNTERS.items():
+        if not importlib.util.find_spec(name):
+            continue
+        try:
+            counts[name] = count_cards(importlib.import_module(name))
+        except Exception:
+            traceback.print_exc()
+            counts[name] = 0
+        if counts[name]:
+            break
+    return counts
+
+
+def compute() -> dict[str, Any]:
+    """Let the first installed framework compute on each card that it sees."""
     answer: dict[str, Any] = {
         "python": sys.executable,
         "variables": {
@@ -67,9 +102,11 @@ def main(answer_file: str) -> None:
             answer["cards"] = list_cards(framework)
             break
 
-    with open(answer_file, "w") as file:
-        json.dump(answer, file)
+    return answer
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    question, answer_file = sys.argv[1:]
+    found = count() if question == "count" else compute()
+    with open(answer_file, "w") as file:
+        json.dump(found, file)

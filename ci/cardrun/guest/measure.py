@@ -3,11 +3,11 @@
 import _thread
 import atexit
 import contextlib
+import functools
 import gc
 import os
 import signal
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +16,7 @@ import coverage
 
 from .journal import attach_journal
 from .protocol import PLUGINS_MARK, JobDescription
+from .savers import Savers
 from .shortcuts import start_with_shortcuts
 from .sigterm import SigtermGuard
 from .wrapping import call_first, wrap
@@ -34,6 +35,8 @@ def measure(job: JobDescription, data_folder: str) -> None:
     # A process may be about to kill itself.
     call_first(saver.save, os, "kill", "killpg")
     call_first(saver.save, signal, "raise_signal")
+    wrap(os, "kill", saver.savers.around_kill)
+    wrap(os, "killpg", saver.savers.around_killpg)
 
     os.register_at_fork(
         before=saver.block_sigterm,
@@ -55,11 +58,12 @@ class _Saver:
         self._journal = attach_journal(cov, data_folder)
         self.save: Callable[[], object] = self._journal.save if self._journal else cov.save
         self._guard = SigtermGuard(self.save, signal_folder)
+        self.savers = Savers(signal_folder)
         # The signal mask from before a fork, for each thread that is in one.
         self._masks: dict[int, set[int | signal.Signals]] = {}
 
         # gevent and freezegun replace these later, so we keep the originals.
-        self._sleep = time.sleep
+        self._native_id = _thread.get_native_id
         self._thread_id = _thread.get_ident
         self._start_new_thread = _thread.start_new_thread
 
@@ -74,6 +78,7 @@ class _Saver:
     def finish(self) -> None:
         self.save()
         self._guard.close()
+        self.savers.leave()
 
     def call_between_saves(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if not self._journal:
@@ -98,10 +103,12 @@ class _Saver:
             self.unblock_sigterm()
 
     def _keep_saving(self, in_forked_child: bool) -> None:
+        self.savers.join(self._native_id())
+        save = functools.partial(self.call_between_saves, self._save_and_check_signals)
+
         # A child that a thread has forked ends with that thread. Ours must not keep it alive.
         while not in_forked_child or len(sys._current_frames()) > 1:
-            self._sleep(_SECONDS_BETWEEN_SAVES)
-            self.call_between_saves(self._save_and_check_signals)
+            self.savers.save_when_due(_SECONDS_BETWEEN_SAVES, save)
         self.finish()
 
     def _save_and_check_signals(self) -> None:
@@ -115,7 +122,11 @@ def _start_coverage(job: JobDescription, data_folder: str) -> coverage.Coverage:
     with _inside(job["source_copy"]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            cov = coverage.Coverage(data_suffix=True)
+            cov = coverage.Coverage(
+                data_suffix=True,
+                config_file=job["coverage_settings"] or True,
+                branch=job["branch"] or None,
+            )
         except UnicodeDecodeError as error:
             # This is imported late, because every process of the job pays for an import.
             from .coverage_settings import explain_decode_error

@@ -1,5 +1,6 @@
 """The markers and fixtures. Plain pytest loads this too, through the package's entry point."""
 
+import functools
 import os
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any
@@ -7,30 +8,25 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from . import shapes
+from .marker_names import MARKERS, claimed_names
 from .protocol import MARKER_NAMES_VARIABLE
 
 if TYPE_CHECKING:
     from .servers import Servers
 
-_MARKERS = (
-    "cards(n): the case needs n cards",
-    "memory(gib): the case needs at most this much of one card's memory, and may share the card",
-    "backends(*names): the test runs on these backends only",
-    "skip_backend(*names, reason): the test is skipped on these backends",
-    "suite(name): the test runs only in the jobs of this suite, such as nightly",
-    "duration(seconds): an estimate of the test's time, used until one is measured",
-    "shapes(names, shapes): what a benchmark sweeps, unless one shape is given",
-)
+
+_claimed_names = functools.cache(claimed_names)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    for marker in _MARKERS:
-        config.addinivalue_line("markers", marker)
+    for name, description in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}{description} (cardrun)")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    shapes.parametrize(metafunc)
+    if any(mark.name == "shapes" for mark in _marks(metafunc.definition)):
+        shapes.parametrize(metafunc)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -59,13 +55,20 @@ def skip_reason(item: pytest.Item, backend: str, marker_names: Collection[str]) 
     return None
 
 
-def _marks(node: Any) -> list[pytest.Mark]:
-    """The same as `iter_markers`, whose nested generators are slow under coverage.py's tracer."""
+def _marks(item: pytest.Item) -> list[pytest.Mark]:
+    """cardrun's markers on a test. `iter_markers` would be slow under coverage.py's tracer."""
     marks = []
+    node: Any = item
     while node is not None:
-        marks += node.own_markers
+        for mark in node.own_markers:
+            if mark.name in MARKERS:
+                marks.append(mark)
         node = node.parent
-    return marks
+
+    if not marks:
+        return marks
+    claimed = _claimed_names(tuple(item.config.getini("markers")))
+    return [mark for mark in marks if mark.name not in claimed]
 
 
 def marked_cards(item: pytest.Item) -> object:

@@ -8,11 +8,13 @@ PACKAGE = "_cardrun"
 JOB_FILE = "cardrun-job.json"
 # The pytest option that names the file with the ProcessPlan.
 PLAN_OPTION = "--cardrun-plan"
+# The option that names the working folder, with the setting `own-workdir`.
+WORKDIR_OPTION = "--cardrun-workdir"
 # The reason of a failure that the setting `quarantine` excuses.
 QUARANTINED = "quarantined"
 # A process creates this file beside its events when its first test fails.
 FAILURE_MARK = "first-failure"
-# The variable that holds the HeldCards of a test process and of its children.
+# The variable that holds the HeldCards of a test process. It is empty if no other card is in reach.
 HELD_CARDS_VARIABLE = "CARDRUN_HELD_CARDS"
 # The variable with all words by which a marker can name the backend, between spaces.
 MARKER_NAMES_VARIABLE = "CARDRUN_MARKER_NAMES"
@@ -36,12 +38,14 @@ class TerminalAccess(TypedDict):
 
 
 class HeldCards(TypedDict):
-    """What a process may put into its visibility variables."""
+    """What keeps a test process and its children off the cards that they do not hold."""
 
-    variables: list[str]
-    # The indices and ids by which it can name its cards.
-    names: list[str]
-    # For a warning: whose cards they are, and which.
+    # The variables that select its cards, with their values.
+    variables: dict[str, str]
+    # By visibility variable, the numbers and ids of the other cards that it can reach. None stands
+    # for every card.
+    others: dict[str, list[str] | None]
+    # For messages: whose cards they are, and which.
     owner: str
     description: str
     events_file: str
@@ -53,6 +57,12 @@ class PluginAnswer(TypedDict):
     plugin: str
     statements: list[int]
     excluded: list[int]
+
+
+class PluginAnswers(TypedDict):
+    files: dict[str, PluginAnswer]
+    # The modules of the plugins that change coverage.py's settings.
+    configurers: list[str]
 
 
 class Watch(TypedDict):
@@ -87,12 +97,23 @@ NoteKind = Literal[
 ]
 
 
+class OldCopy(TypedDict):
+    """What the environment inherits of an earlier release of the project."""
+
+    modules: list[str]
+    # Only those that the wheel lacks.
+    scripts: list[str]
+    # Its .dist-info folders.
+    metadata: list[str]
+
+
 class JobDescription(TypedDict):
     """What every Python process of a job needs to know. All paths are absolute."""
 
     site_packages: str
     # The names under which the wheel is imported.
     top_level_names: list[str]
+    old_copy: OldCopy
     # The job's copy of the source, in which the tests run.
     source_copy: str
     # The folders from which the wheel's modules must not be imported.
@@ -105,6 +126,9 @@ class JobDescription(TypedDict):
     test_folders: list[str]
     # coverage.py's patterns of the files to measure.
     include: list[str]
+    # What pytest-cov's options ask for: a file of coverage.py's settings, and branches.
+    coverage_settings: str | None
+    branch: bool
     # Where coverage data goes. None if the job measures nothing.
     data_folder: str | None
     # Where each process keeps a file through which it tells its keeper of signals and stacks.
@@ -146,6 +170,8 @@ class ProcessPlan(TypedDict):
     # Whether it also runs what only pytest can find, such as doctests, except under `ignore`.
     runs_other_files: bool
     ignore: list[str]
+    # Further files in which a plugin may find tests.
+    other_files: list[str]
     # The paths and test ids that the user has narrowed the job to.
     only: list[str]
     # The setting `exclude`.
@@ -215,10 +241,9 @@ class ReportEvent(TypedDict):
 
 
 class TeardownEvent(TypedDict):
-    """A fixture that tests share starts or ends its teardown, while a quarantined test runs."""
+    """A teardown that is not its own starts or ends, while a quarantined test runs."""
 
     event: Literal["tearing_down", "torn_down"]
-    fixture: str
 
 
 class MatchedEvent(TypedDict):
@@ -230,10 +255,22 @@ class MatchedEvent(TypedDict):
 
 
 class WarningEvent(TypedDict):
-    """Something that the user must know, even if the job passes."""
+    """Something that the user must know. A "fault" also fails the process."""
 
-    event: Literal["warning"]
+    event: Literal["warning", "fault"]
     text: str
+
+
+OutputKind = Literal["junit", "log", "benchmarks"]
+
+
+class OutputEvent(TypedDict):
+    """The process writes `file` in place of `target`, which an option such as --junitxml names."""
+
+    event: Literal["output"]
+    kind: OutputKind
+    target: str
+    file: str
 
 
 class FinishedEvent(TypedDict):
@@ -254,6 +291,7 @@ Event = (
     | TeardownEvent
     | MatchedEvent
     | WarningEvent
+    | OutputEvent
     | FinishedEvent
 )
 

@@ -1,18 +1,20 @@
 """Letting quarantined tests fail as under `xfail`, so that pytest's exit code judges the rest.
 
-pytest blames the teardown of a fixture that tests share on whichever test is running: the last one
-that uses it, or the first one with its next parameter. Quarantine does not excuse that.
+pytest blames any teardown on whichever test is running, though it may be checking what other tests
+have done. Quarantine excuses only the teardown of the test's own function-scoped fixtures.
 """
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import pytest
 
 from .events import EventLog
 from .protocol import QUARANTINED
 from .selection import Selectors
+
+_ENDS_SESSION = (KeyboardInterrupt, pytest.exit.Exception)
 
 
 class Quarantine:
@@ -21,48 +23,80 @@ class Quarantine:
     def __init__(self, selectors: Iterable[str], events: EventLog) -> None:
         self._selectors = Selectors(selectors)
         self._events = events
-        self._current_test = ""
-        # Whether the current phase's error may be that of a shared fixture's teardown.
+        self._is_quarantined = False
+        self._is_in_teardown = False
+
+        # What the current test's own fixtures have raised in their teardown. pytest never sees it.
+        self._own_errors: list[pytest.CallInfo[Any]] = []
+        # Whether a set-up's error may be that of a shared fixture which takes its next parameter.
         self._shared_fixture_ended = False
         # The shared fixtures whose teardown the host has been told of, and which have yet to end.
         self._ending: set[Any] = set()
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._current_test = nodeid
+        self._is_quarantined = bool(self._selectors.matching(nodeid))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> Generator[None, Any, None]:
         # pytest sets up no further fixture after an error, so the one that has ended had none.
         self._shared_fixture_ended = False
+        is_own = fixturedef.scope == "function"
+        if is_own and self._is_quarantined:
+            add_finalizer = request.addfinalizer
+            request.addfinalizer = lambda step: add_finalizer(partial(self._tear_down_own, step))
 
         yield
-
-        if _is_shared(fixturedef):
+        if not is_own:
             # The finalizer that is added last runs first.
-            request.addfinalizer(partial(self._start_teardown, fixturedef))
+            request.addfinalizer(partial(self._start_shared_teardown, fixturedef))
 
-    def _start_teardown(self, fixturedef: Any) -> None:
-        self._shared_fixture_ended = True
-        if self._selectors.matching(self._current_test):
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        self._is_in_teardown = True
+        self._tell_host("tearing_down")
+        yield
+        self._tell_host("torn_down")
+        self._is_in_teardown = False
+
+    def _tear_down_own(self, step: Callable[[], object]) -> None:
+        self._tell_host("torn_down")
+        call = pytest.CallInfo.from_call(step, "teardown", reraise=_ENDS_SESSION)
+        self._tell_host("tearing_down")
+
+        if call.excinfo:
+            self._own_errors.append(call)
+
+    def _start_shared_teardown(self, fixturedef: Any) -> None:
+        if not self._is_in_teardown:
+            self._shared_fixture_ended = True
             self._ending.add(fixturedef)
-            self._events.write({"event": "tearing_down", "fixture": fixturedef.argname})
+            self._tell_host("tearing_down")
 
     def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
         if fixturedef in self._ending:
             self._ending.remove(fixturedef)
-            self._events.write({"event": "torn_down", "fixture": fixturedef.argname})
+            self._tell_host("torn_down")
+
+    def _tell_host(self, event: Literal["tearing_down", "torn_down"]) -> None:
+        """The host judges a crash or a timeout."""
+        if self._is_quarantined:
+            self._events.write({"event": event})
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
         outcome = yield
-
         may_be_anothers_error = self._shared_fixture_ended
         self._shared_fixture_ended = False
-        if outcome.excinfo is not None or may_be_anothers_error:
+        if outcome.excinfo is not None or not self._is_quarantined:
             return
 
         report = outcome.get_result()
-        if report.failed and self._selectors.matching(item.nodeid):
+        if report.when == "teardown":
+            errors, self._own_errors = self._own_errors, []
+            if errors and not report.failed:
+                report.longrepr = pytest.TestReport.from_item_and_call(item, errors[0]).longrepr
+                _excuse(report)
+        elif report.failed and not may_be_anothers_error:
             _excuse(report)
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -74,20 +108,14 @@ class Quarantine:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
         outcome = yield
-
         if outcome.excinfo is not None:
             return
+
         report = outcome.get_result()
         if report.failed and self._selectors.matching(collector.nodeid):
             report.longrepr = (collector.nodeid, 0, report.longreprtext)
             report.outcome = "skipped"
             report.cardrun_quarantined = True
-
-
-def _is_shared(fixturedef: Any) -> bool:
-    # pytest's own fixtures, such as tmp_path_factory, check nothing of the project's.
-    is_pytests_own = getattr(fixturedef.func, "__module__", "").startswith("_pytest.tmpdir")
-    return fixturedef.scope != "function" and not is_pytests_own
 
 
 def _excuse(report: Any) -> None:

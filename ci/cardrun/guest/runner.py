@@ -11,10 +11,18 @@ from typing import Any
 import pytest
 
 from . import debugger, startup
-from .events import EventLog
+from .events import EventLog, stable_id
 from .identity import stable_ids
+from .output_files import redirect_output_files
 from .plugin import marked_cards, marker_argument, skip_reason
-from .protocol import NO_TERMINAL, PLAN_OPTION, TERMINAL_VARIABLE, PlanEntry, ProcessPlan
+from .protocol import (
+    NO_TERMINAL,
+    PLAN_OPTION,
+    TERMINAL_VARIABLE,
+    WORKDIR_OPTION,
+    PlanEntry,
+    ProcessPlan,
+)
 from .quarantine import Quarantine
 from .selection import Selectors
 from .time_limit import RunningTests
@@ -28,6 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     startup.resume_garbage_collection()
     # It is an option and not a variable, so that a pytest which a test starts is left alone.
     parser.addoption(PLAN_OPTION, help="the plan of this process, written by cardrun")
+    parser.addoption(WORKDIR_OPTION, help="the folder in which the tests of this process run")
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -38,6 +47,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     # pytest-cov would take over the tracer, and judge this one process as if it were the whole.
     early_config.known_args_namespace.cov_source = []
     _let_pytest_follow_links()
+
+    # pytest has started in the copy of the source, from where it prints its paths.
+    if workdir := getattr(early_config.known_args_namespace, "cardrun_workdir", None):
+        os.chdir(workdir)
+        os.environ["PWD"] = workdir
     yield
 
 
@@ -59,15 +73,21 @@ def pytest_configure(config: pytest.Config) -> None:
     _prepare_debugger(config, events)
     if not hasattr(config, "workerinput"):
         _use_own_basetemp(config, plan["name"])
-        _warn_of_coverage_gate(config, events)
-
-    # In a working folder of its own, pytest would print ids that start with "../".
-    if config.invocation_params.dir != config.rootpath:
-        config.cwd_relative_nodeid = str  # type: ignore[assignment]
+        redirect_output_files(config, os.path.dirname(plan["events_file"]), events)
+    if plan["earlier_ids"]:
+        _ignore_earlier_failures(config)
 
     # A plugin such as syrupy must see that the other files of these folders do not run here.
     if plan["ignore"] or not plan["runs_other_files"]:
         config.option.file_or_dir = list(plan["files"]) or config.option.file_or_dir
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_sessionfinish(session: pytest.Session) -> Generator[None, None, None]:
+    # pytest has gone back to the folder in which it started.
+    if workdir := session.config.getoption(WORKDIR_OPTION):
+        os.chdir(workdir)
+    yield
 
 
 def _prepare_debugger(config: pytest.Config, events: EventLog) -> None:
@@ -90,14 +110,9 @@ def _use_own_basetemp(config: pytest.Config, name: str) -> None:
         config.option.basetemp = os.path.join(config.option.basetemp, name)
 
 
-def _warn_of_coverage_gate(config: pytest.Config, events: EventLog) -> None:
-    minimum = config.getoption("cov_fail_under", None)
-    if minimum:
-        text = (
-            f"pytest-cov's --cov-fail-under={minimum} is not applied, since a process sees only a "
-            f"part of the coverage. Move it to [tool.cardrun.coverage] as fail-under = {minimum}."
-        )
-        events.write({"event": "warning", "text": text})
+def _ignore_earlier_failures(config: pytest.Config) -> None:
+    """With these options, pytest would leave out the tests that the first process has passed."""
+    config.option.lf = config.option.stepwise = config.option.stepwise_skip = False
 
 
 def _let_pytest_follow_links() -> None:
@@ -126,8 +141,8 @@ class _PlanFollower:
         self._done = set(plan["done"])
         self._ignored = self._done | set(plan["ignore"])
 
-        self._own_paths = set(plan["files"])
-        for file in plan["files"]:
+        self._own_paths = {*plan["files"], *plan["other_files"]}
+        for file in list(self._own_paths):
             self._own_paths.update(str(folder) for folder in Path(file).parents)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -215,9 +230,15 @@ class _PlanFollower:
             self._events.give_reason(item, entry["reason"])
             pytest.fail(entry["message"], pytrace=False)
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """In another order, a test that fails after its neighbour could pass."""
+        if self._plan["earlier_ids"]:
+            places = {test_id: place for place, test_id in enumerate(self._plan["earlier_ids"])}
+            session.items.sort(key=lambda item: places.get(stable_id(item), len(places)))
+
     def pytest_runtest_logfinish(self) -> None:
         debugger.give_back_terminal()
-        startup.check_visibility()
 
     def _report_matches(self, items: list[pytest.Item]) -> None:
         if not self._plan["exclude"] and not self._plan["only"]:

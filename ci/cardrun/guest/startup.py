@@ -8,20 +8,19 @@ import gc
 import json
 import os
 import sys
-from collections.abc import Callable
 
+from .ancestors import inherited_variable
 from .debugger import watch_for_breakpoints
-from .imports import WheelFinder
+from .imports import WheelFinder, hide_metadata
 from .protocol import HELD_CARDS_VARIABLE, JOB_FILE, PLAN_OPTION, JobDescription
 
 # Why coverage.py could not start, if it could not. A test process then refuses to run.
 coverage_error = ""
 _finder: WheelFinder | None = None
-_check_visibility: Callable[[], None] | None = None
 
 
 def start() -> None:
-    global _finder, _check_visibility
+    global _finder
     if _finder:
         return  # Python reads a virtual environment's .pth files twice.
 
@@ -37,11 +36,13 @@ def start() -> None:
     _finder = WheelFinder(job)
     sys.meta_path.insert(0, _finder)
 
+    if job["old_copy"]["metadata"]:
+        hide_metadata(job["old_copy"]["metadata"])
     watch_for_breakpoints()
-    if HELD_CARDS_VARIABLE in os.environ:
-        from .visibility import watch_visibility
+    if held_cards := inherited_variable(HELD_CARDS_VARIABLE):
+        from .visibility import guard_cards
 
-        _check_visibility = watch_visibility().check_is_set
+        guard_cards(held_cards)
 
     watch = job.get("watch")
     if not watch:
@@ -87,11 +88,6 @@ def resume_garbage_collection() -> None:
     if not gc.isenabled():
         gc.freeze()
         gc.enable()
-
-
-def check_visibility() -> None:
-    if _check_visibility:
-        _check_visibility()
 
 
 def source_imports() -> list[str]:

@@ -14,7 +14,7 @@ from typing import Any
 
 import coverage
 
-from .protocol import PluginAnswer
+from .protocol import PluginAnswer, PluginAnswers
 
 # A reporter with its own version of one of these does more than a list of statements can say.
 _BEYOND_STATEMENTS = ("translate_lines", "translate_arcs", "arcs", "exit_counts", "code_regions")
@@ -47,7 +47,8 @@ def main(request_file: str, answer_file: str) -> None:
         measured: dict[str, str] = json.load(file)
 
     answers = {}
-    for name, plugin in _load_file_tracers().items():
+    tracers, configurers = _load_plugins()
+    for name, plugin in tracers.items():
         paths = {path for path, tracer in measured.items() if tracer == name}
         paths.update(os.path.abspath(path) for path in plugin.find_executable_files(os.getcwd()))
 
@@ -57,11 +58,11 @@ def main(request_file: str, answer_file: str) -> None:
                 answers[path] = answer
 
     with open(answer_file, "w") as output:
-        json.dump(answers, output)
+        json.dump(PluginAnswers(files=answers, configurers=configurers), output)
 
 
-def _load_file_tracers() -> dict[str, Any]:
-    """The plugins that trace files, by the names that coverage.py's data gives them."""
+def _load_plugins() -> tuple[dict[str, Any], list[str]]:
+    """The tracers, by their names in coverage.py's data, and the modules that change settings."""
     config = coverage.Coverage(data_file=None).config
 
     tracers = {}
@@ -69,13 +70,17 @@ def _load_file_tracers() -> dict[str, Any]:
     for module in config.plugins:
         registry = _Registry()
         importlib.import_module(module).coverage_init(registry, config.get_plugin_options(module))
-        configurers += registry.configurers
+        configurers += [(module, plugin) for plugin in registry.configurers]
         for plugin in registry.file_tracers:
             tracers[f"{module}.{type(plugin).__name__}"] = plugin
 
-    for plugin in configurers:
+    changing = []
+    for module, plugin in configurers:
+        before = repr(vars(config))
         plugin.configure(config)
-    return tracers
+        if repr(vars(config)) != before:
+            changing.append(module)
+    return tracers, changing
 
 
 def _ask(plugin: Any, name: str, path: str) -> PluginAnswer | None:

@@ -1,60 +1,128 @@
-"""Warning when a process of a job points its visibility variable at cards that it does not hold."""
+"""Keeping the processes of a job off the cards that they can reach and do not hold.
+
+A process that would start on such a card fails, and one that would start without its visibility
+variable gets it back. A running process may change `os.environ` as it likes, since tests mock it.
+The runtimes of the cards read the C library's copy, which keeps the cards that the process holds.
+"""
 
 import contextlib
+import functools
 import json
 import os
-from collections.abc import Callable
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 from .protocol import HELD_CARDS_VARIABLE, HeldCards, WarningEvent
 from .wrapping import wrap
 
-_MAX_WARNINGS = 5
-_NO_CARD = ("", "-1")
+# Before a variable's name, this tells a child what its parent has tried to set that variable to.
+_ASKED = "CARDRUN_ASKED_"
+_NO_CARD = ("", "-1", "none", "NoDevFiles")
+_MAX_EVENTS = 5
 
 
-def watch_visibility() -> "Watcher":
-    """Check the values that this process was started with, and each that it sets later."""
-    watcher = Watcher(json.loads(os.environ[HELD_CARDS_VARIABLE]))
-    watcher.check_is_set()
-    for name in watcher.held["variables"]:
-        watcher.check(name, os.environ.get(name, ""))
-    wrap(os, "putenv", watcher.around_putenv)
-    return watcher
+def guard_cards(description: str) -> None:
+    """`description` is the JSON of the HeldCards."""
+    guard = _Guard(description)
+    guard.check_own_start()
+
+    wrap(os, "putenv", guard.around_putenv)
+    wrap(os, "unsetenv", guard.around_unsetenv)
+    for name in ("execve", "posix_spawn", "posix_spawnp"):
+        wrap(os, name, guard.around_start)
+
+    start_process = subprocess.Popen.__init__
+
+    @functools.wraps(start_process)
+    def start_guarded(*args: Any, env: Any = None, **kwargs: Any) -> None:
+        if completed := guard.for_child(env):
+            kwargs["env"] = completed
+        start_process(*args, **kwargs)
+
+    subprocess.Popen.__init__ = start_guarded  # type: ignore[method-assign]
 
 
-class Watcher:
-    def __init__(self, held: HeldCards) -> None:
-        self.held = held
-        self._warned: set[str] = set()
-        # Tests may patch this, so we keep the original.
+class _Guard:
+    def __init__(self, description: str) -> None:
+        self._held: HeldCards = json.loads(description)
+        self._variables = {**self._held["variables"], HELD_CARDS_VARIABLE: description}
+        self._reported: set[str] = set()
+
+        # Tests may patch these, so we keep the originals.
         self._open = open
+        self._putenv = os.putenv
+        self._unsetenv = os.unsetenv
 
-    def around_putenv(self, putenv: Callable[..., None], name: bytes, value: bytes, /) -> None:
-        putenv(name, value)
-        if os.fsdecode(name) in self.held["variables"]:
-            self.check(os.fsdecode(name), os.fsdecode(value))
+    def check_own_start(self) -> None:
+        for name, value in self._variables.items():
+            os.environ.setdefault(name, value)
 
-    def check(self, name: str, value: str) -> None:
-        cards = [card.strip() for card in value.split(",")]
-        if not all(card in _NO_CARD or card in self.held["names"] for card in cards):
-            self._warn(f"set {name}={value}")
+        for name in self._held["others"]:
+            value = os.environ.get(_ASKED + name, os.environ[name])
+            if self._names_other_card(name, value):
+                print(self._refuse(name, value), file=sys.stderr, flush=True)
+                os._exit(1)
 
-    def check_is_set(self) -> None:
-        """Call this between tests, since a mock removes the variable and puts it back."""
-        name = self.held["variables"][0]
-        if name not in os.environ:
-            self._warn(f"removed {name}")
+    def for_child(self, env: Mapping[Any, Any] | None) -> dict[str, str] | None:
+        """The variables with which to start a child. None, as in `env`, stands for our own."""
+        wanted = os.environ if env is None else env
+        variables = {os.fsdecode(name): os.fsdecode(value) for name, value in wanted.items()}
 
-    def _warn(self, what: str) -> None:
-        if what in self._warned or len(self._warned) >= _MAX_WARNINGS:
-            return
-        self._warned.add(what)
+        for name in self._held["others"]:
+            if self._names_other_card(name, variables.get(name, "")):
+                raise RuntimeError(self._refuse(name, variables[name]))
+        return None if env is None else self._variables | variables
 
+    def around_start(
+        self, start: Callable[..., Any], path: Any, argv: Any, env: Any, **options: Any
+    ) -> Any:
+        return start(path, argv, self.for_child(env), **options)
+
+    def around_putenv(self, putenv: Callable[..., None], key: bytes, value: bytes, /) -> None:
+        name, text = os.fsdecode(key), os.fsdecode(value)
+        if name not in self._held["others"]:
+            putenv(key, value)
+        elif self._names_other_card(name, text):
+            putenv(_ASKED + name, value)
+            self._report("warning", f"set {name}={text}", "It stays on its own cards")
+        else:
+            putenv(key, value)
+            self._unsetenv(_ASKED + name)
+
+    def around_unsetenv(self, unsetenv: Callable[..., None], key: bytes, /) -> None:
+        name = os.fsdecode(key)
+        if name in self._variables:
+            self._putenv(name, self._variables[name])
+            unsetenv(_ASKED + name)
+        else:
+            unsetenv(key)
+
+    def _names_other_card(self, name: str, value: str) -> bool:
+        others = self._held["others"][name]
+        for entry in (part.strip() for part in value.split(",")):
+            if entry in _NO_CARD:
+                continue
+            if others is None or entry == "all" or entry in others:
+                return True
+            # A runtime also takes the start of an id.
+            if not entry.isdecimal() and any(card.startswith(entry) for card in others):
+                return True
+        return False
+
+    def _refuse(self, name: str, value: str) -> str:
+        return self._report("fault", f"started a process with {name}={value}", "That is refused")
+
+    def _report(self, kind: Literal["warning", "fault"], what: str, consequence: str) -> str:
         text = (
-            f"{self.held['owner']} {what}, and holds only {self.held['description']}. "
-            "It may have run on another job's cards. If it takes them from a variable of your "
-            "own, set that in 'test-env'."
+            f"{self._held['owner']} {what}, and holds only {self._held['description']}. "
+            f"{consequence}, since other jobs may use the rest. Leave the variable as it is, or "
+            "let 'test-env' give the test its cards."
         )
-        event: WarningEvent = {"event": "warning", "text": text}
-        with contextlib.suppress(OSError), self._open(self.held["events_file"], "a") as events:
-            events.write(json.dumps(event) + "\n")
+        if kind == "fault" or (text not in self._reported and len(self._reported) < _MAX_EVENTS):
+            self._reported.add(text)
+            event: WarningEvent = {"event": kind, "text": text}
+            with contextlib.suppress(OSError), self._open(self._held["events_file"], "a") as events:
+                events.write(json.dumps(event) + "\n")
+        return text

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from .ancestors import inherited_variable
 from .protocol import LOGS_VARIABLE, NO_OWNER, NoteKind, Watch
 from .wrapping import wrap
 
@@ -23,23 +24,7 @@ _HEADER_READERS = ("version", "name", "requires")
 
 def find_owner() -> str:
     """The name of the test process that this one descends from."""
-    if LOGS_VARIABLE in os.environ:
-        return os.path.basename(os.environ[LOGS_VARIABLE])
-
-    # A test has started us with variables of its own.
-    start = f"{LOGS_VARIABLE}=".encode()
-    pid = os.getppid()
-    try:
-        while pid > 1:
-            with open(f"/proc/{pid}/environ", "rb") as file:
-                for variable in file.read().split(b"\0"):
-                    if variable.startswith(start):
-                        return os.fsdecode(os.path.basename(variable))
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                pid = int(file.read().rpartition(b")")[2].split()[1])
-    except OSError:
-        pass
-    return NO_OWNER
+    return os.path.basename(inherited_variable(LOGS_VARIABLE) or NO_OWNER)
 
 
 def start_watching(watch: Watch, owner: str, *, is_test_process: bool) -> None:

@@ -26,11 +26,14 @@ class _Wrapper:
     """Like a built-in function, this pickles by name and does not become a method in a class."""
 
     def __init__(self, module: ModuleType, name: str, around: Callable[..., Any]) -> None:
-        self._original = getattr(module, name)
+        original = getattr(module, name)
+        # This comes first, since it copies the attributes of an original that is a wrapper too.
+        functools.update_wrapper(self, original)
+        self.__module__ = module.__name__
+
+        self._original = original
         self._around = around
         self._name = name
-        functools.update_wrapper(self, self._original)
-        self.__module__ = module.__name__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._around(self._original, *args, **kwargs)

@@ -28,11 +28,8 @@ _FURTHER_CARDS_BY_TOOLKIT = re.compile(r"(^|\s)(--gpus\b|--device[=\s]\S+=)")
 
 def in_container(vendor: Vendor, cards: Sequence[Card], options: Sequence[str]) -> list[Card]:
     """`options` are the user's own for the engine, which may let further cards in."""
-    templates = [device.partition(":")[0] for device in vendor.devices if "{index}" in device]
-    fixed = [f"--device={device}" for device in vendor.devices if "{index}" not in device]
-    words = " ".join([*options, *fixed])
-    is_by_card = vendor.cdi or templates or vendor.runtime_options
-    if not is_by_card or vendor.keeps_numbers_in_container or _ALL_DEVICES.search(words):
+    words = _engine_words(vendor, options)
+    if not _is_by_card(vendor) or vendor.keeps_numbers_in_container or _ALL_DEVICES.search(words):
         return list(cards)
 
     if vendor.cdi and _may_add_cards(vendor, words):
@@ -41,16 +38,45 @@ def in_container(vendor: Vendor, cards: Sequence[Card], options: Sequence[str]) 
     if _DEVICE_FOLDER.search(words):
         return list(cards)
 
-    visible = {card.device for card in cards}
-    for template in templates:
-        pattern = re.escape(template).replace(r"\{index\}", r"(\d+)")
-        visible.update(int(index) for index in re.findall(pattern, words))
-
+    visible = {card.device for card in cards} | _further_devices(vendor, words)
     positions = {index: position for position, index in enumerate(sorted(visible))}
     return [
         replace(card, selector=str(positions[card.device])) if card.selector.isdecimal() else card
         for card in cards
     ]
+
+
+def reaches_further_cards(vendor: Vendor, options: Sequence[str]) -> bool:
+    """Whether a container may reach other cards than those that it is given."""
+    words = _engine_words(vendor, options)
+    return bool(
+        not _is_by_card(vendor)
+        or _ALL_DEVICES.search(words)
+        or _may_add_cards(vendor, words)
+        or _further_devices(vendor, words)
+    )
+
+
+def _engine_words(vendor: Vendor, options: Sequence[str]) -> str:
+    fixed = [f"--device={device}" for device in vendor.devices if "{index}" not in device]
+    return " ".join([*options, *fixed])
+
+
+def _device_templates(vendor: Vendor) -> list[str]:
+    return [device.partition(":")[0] for device in vendor.devices if "{index}" in device]
+
+
+def _is_by_card(vendor: Vendor) -> bool:
+    """Whether the engine hands the cards out one by one."""
+    return bool(vendor.cdi or _device_templates(vendor) or vendor.runtime_options)
+
+
+def _further_devices(vendor: Vendor, words: str) -> set[int]:
+    numbers: set[int] = set()
+    for template in _device_templates(vendor):
+        pattern = re.escape(template).replace(r"\{index\}", r"(\d+)")
+        numbers.update(int(index) for index in re.findall(pattern, words))
+    return numbers
 
 
 def _may_add_cards(vendor: Vendor, words: str) -> bool:

@@ -13,6 +13,8 @@ _LEAST_PAUSE_SECONDS = 0.5
 # The pause is this many times as long as the probe, since some tools keep a processor busy.
 _PAUSE_PER_PROBE = 10
 _STOP_SECONDS = 1.0
+# The figure of an idle card varies by less than this.
+_NOISE_MIB = 32
 
 
 @dataclass(eq=False)
@@ -28,6 +30,8 @@ class MemoryWatcher:
 
     def __init__(self, probe: Callable[[], list[Card]]) -> None:
         self._probe = probe
+        # Whether the memory of a watched card has ever risen above its level at the lease.
+        self.has_seen_use = False
         self._watched: list[Peaks] = []
         self._lock = threading.Lock()
         self._stopped = threading.Event()
@@ -52,6 +56,10 @@ class MemoryWatcher:
         """Each card's peak in MiB. Empty unless a probe has shown them all."""
         with self._lock:
             self._watched.remove(peaks)
+
+        for card in peaks.cards:
+            if peaks.seen_mib.get(card.key, 0) > (card.used_mib or 0) + _NOISE_MIB:
+                self.has_seen_use = True
 
         if len(peaks.seen_mib) < len(peaks.cards):
             return []

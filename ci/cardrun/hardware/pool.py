@@ -11,6 +11,7 @@ from cardrun.base.text import plural
 from cardrun.base.tools import ToolNotFound
 from cardrun.hardware.cards import Card, Tools, by_model, describe_cards, describe_models, of_model
 from cardrun.hardware.claims import HostCards
+from cardrun.hardware.grants import given_by_plugin, shows_only_grant
 from cardrun.hardware.leased import LeasedCards, LedgerEntry
 from cardrun.hardware.leases import Lease, Ledger, Ticket
 from cardrun.hardware.slices import with_whole_cards
@@ -115,6 +116,9 @@ class Pool:
         cards = with_whole_cards(self.vendor, cards, all_cards, self.tools)
         if not variables:
             cards = self._granted_by_slurm(cards)
+        if not self.simulated:
+            given = {card.key for card in given_by_plugin(self.vendor, all_cards, environ)}
+            cards = [card for card in cards if given.intersection(card.part_of or [card.key])]
 
         if not self.vendor.pick(needed, cards, may_mix=True):
             raise Unavailable(self._explain_misfit(needed, len(all_cards), cards, variables))
@@ -273,11 +277,7 @@ class Pool:
 
     def _granted_by_slurm(self, cards: list[Card]) -> list[Card]:
         indices = self._slurm_indices
-        if not indices:
-            return cards
-
-        # If Slurm hides the other cards, all that show are ours, and they may have new indices.
-        if len(cards) <= len(indices):
+        if not indices or shows_only_grant(cards, indices):
             return cards
         return [card for card in cards if card.index in indices]
 
@@ -290,6 +290,8 @@ class Pool:
         if variables:
             assignments = " and ".join(f"{name}={self.environ[name]}" for name in variables)
             message += f", of which {assignments} leaves {len(usable)}"
+        elif len(usable) < total and self.environ.get(self.vendor.plugin_variable or ""):
+            message += f", of which {self.vendor.plugin_variable} gives {len(usable)}"
         elif len(usable) < total:
             message += f", of which Slurm granted {len(usable)}"
 

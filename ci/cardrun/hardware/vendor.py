@@ -27,6 +27,8 @@ class Vendor:
     variables: tuple[str, ...] = ()
     # Whether a job that does not inherit the first of those obeys the next.
     obeys_each_variable: bool = False
+    # The variable in which a device plugin names the cards that it has given to a container.
+    plugin_variable: str | None = None
     # Variables that choose again among the cards that `variables` show, counting from 0. A job
     # obeys the first one that it inherits. Tests get none of them.
     subfilters: tuple[str, ...] = ()

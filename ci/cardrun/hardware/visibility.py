@@ -21,7 +21,7 @@ NO_CARDS = "-1"
 
 def granted(vendor: Vendor, cards: Sequence[Card], environ: Mapping[str, str]) -> list[Card]:
     """List the cards that the inherited variables leave to us, in the order of their indices."""
-    all_cards = sorted(cards, key=_runtime_position)
+    all_cards = sorted(cards, key=runtime_position)
 
     visible = all_cards
     for step, variable in enumerate(inherited(vendor, environ)):
@@ -72,7 +72,7 @@ def environ_for_cards(
     if vendor.sole_variable:
         for variable in vendor.variables:
             changed.pop(variable, None)
-        positions = sorted(_runtime_position(card) for card in cards)
+        positions = sorted(runtime_position(card) for card in cards)
         changed[vendor.sole_variable] = ",".join(map(str, positions)) or NO_CARDS
         return changed
 
@@ -107,7 +107,7 @@ def _select(variable: str, value: str, cards: list[Card], *, by_position: bool) 
         if entry.startswith(SLICE_PREFIX):
             matches = [_mig_device(entry, entries.index(entry))]
         elif not entry.isdecimal():
-            matches = _match_uuid(entry, cards)
+            matches = match_uuid(entry, cards)
         elif by_position:
             matches = _match_position(int(entry), cards)
         else:
@@ -141,7 +141,7 @@ def _mig_device(uuid: str, index: int) -> Card:
     return Card(index=index, key=uuid, selector=uuid, name="MIG device", uuid=uuid)
 
 
-def _match_uuid(prefix: str, cards: list[Card]) -> list[Card]:
+def match_uuid(prefix: str, cards: Sequence[Card]) -> list[Card]:
     def has_prefix(name: str | None) -> bool:
         return name is not None and name.lower().startswith(prefix.lower())
 
@@ -165,7 +165,7 @@ def _match_number(number: str, cards: list[Card]) -> list[Card]:
     return matches
 
 
-def _runtime_position(card: Card) -> int:
+def runtime_position(card: Card) -> int:
     return card.index if card.position is None else card.position
 
 

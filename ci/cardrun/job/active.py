@@ -31,7 +31,7 @@ class ActiveBatch:
     was_in_debugger: bool = False
     # Whether another process has been on its card at any time while the current one ran.
     has_shared: bool = False
-    # Whether the process has failed there, so that its results do not count.
+    # Whether a neighbour may have made one of its tests fail or skip itself.
     must_run_alone: bool = False
     # None where the memory of its cards is not watched.
     peaks: Peaks | None = None
@@ -53,20 +53,12 @@ class ActiveBatch:
             return
 
         self.record.end_pytest(end)
-        if not self._set_aside_if_failed_while_sharing():
-            self.results.add_pytest_process(self.record, self.log)
 
-    def add_stop(self, why: str) -> None:
-        """Add the results of its process, which the job has stopped."""
-        if not self._set_aside_if_failed_while_sharing():
-            self.results.add_stopped_process(self.record, self.log, why)
-
-    def _set_aside_if_failed_while_sharing(self) -> bool:
         # A debugger that was quit leaves no chance to run it again.
-        if not self.has_shared or self.was_in_debugger:
-            return False
+        if self.has_shared and not self.was_in_debugger:
+            self.must_run_alone = any(map(may_be_a_neighbours_fault, self.record.results.values()))
 
-        self.must_run_alone = any(map(may_be_a_neighbours_fault, self.record.results.values()))
         if self.must_run_alone:
-            self.results.add_uncounted_process(self.record, self.log)
-        return self.must_run_alone
+            self.results.add_doubtful_process(self.record, self.log)
+        else:
+            self.results.add_pytest_process(self.record, self.log)

@@ -36,14 +36,14 @@ def check_earlier_jobs(context: Context, job: Job, options: JobOptions, content_
 
 
 def _earlier_results(context: Context, job: Job, content_id: str) -> list[JobResult]:
-    bundles = bundles_by_job(context.stores.own, bundles_prefix(context.ci.id, content_id))
+    prefix = bundles_prefix(context.ci.id, content_id)
+    bundles = bundles_by_job(context.stores.own, prefix, partial=False)
     download = context.state.work(job.name) / "earlier-bundle.tar.gz"
 
     results = []
     for name in job.after:
         for bundle in bundles.get(name, ()):
             result = read_result(context.downloader.fetch(bundle.url, download, bundle.name))
-            # A narrowed run fails if its arguments match none of that job's tests.
-            if result and not result.partial:
+            if result:
                 results.append(result)
     return results

@@ -98,12 +98,6 @@ def read_result(bundle: Path) -> JobResult | None:
     return loads(JobResult, content, str(bundle))
 
 
-def holds_whole_run(bundle: Path) -> bool:
-    """Whether a bundle is that of a job which ran its tests with no narrowing arguments."""
-    result = read_result(bundle)
-    return result is not None and bool(result.spans or result.reused) and not result.partial
-
-
 def write_result_and_junit(result: JobResult, progress: JobProgress) -> None:
     tests = list(progress.tests)
     if result.status is not Status.PASSED and not progress.failures:
@@ -125,13 +119,15 @@ def pack_bundle(progress: JobProgress, run: str, measured_files: Collection[str]
     record = _bundle_record(progress, run, measured_files)
     members: dict[str, Path | bytes] = {BUNDLE_MANIFEST: dumps(record).encode()}
 
-    for name in (BUNDLE_RESULT, BUNDLE_JUNIT, BUNDLE_TUNING, BUNDLE_DATA):
+    for name in (BUNDLE_RESULT, BUNDLE_JUNIT, BUNDLE_TUNING):
         if (folder / name).exists():
             members[name] = folder / name
+    if (folder / BUNDLE_DATA).exists():
+        # A team's own script may unpack all bundles into one folder.
+        members[f"{BUNDLE_DATA}.{progress.name}"] = folder / BUNDLE_DATA
 
     troubled = [test for test in progress.tests if _has_failed(test)]
     logs = {log for test in troubled for log in (test.log, *test.server_logs) if log}
-    logs.update(span.log for span in progress.spans if not span.counts)
     for log in sorted(logs):
         limit = min(_MAX_LOG_BYTES, _MAX_TOTAL_LOG_BYTES // len(logs))
         members[log] = read_ends(folder / log, limit)
@@ -167,4 +163,5 @@ def _bundle_record(progress: JobProgress, run: str, measured_files: Collection[s
         generated=shipped.generated,
         other_files=other_files(shipped, measured_files, progress.traced),
         traced=progress.traced,
+        configuring_plugins=progress.configuring_plugins,
     )

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from cardrun.base.console import Console
@@ -13,6 +14,7 @@ from cardrun.hardware.cards import Card, Tools, by_model, describe_cards, descri
 from cardrun.hardware.hiding import hide_real_cards
 from cardrun.hardware.pool import Pool
 from cardrun.hardware.vendors import VENDORS
+from cardrun.job.variables import HostView
 from cardrun.model.jobs import Job, make_backend
 from cardrun.process.run import Shell
 
@@ -78,8 +80,7 @@ def announce_cards(job: Job, pool: Pool, cards: Sequence[Card], console: Console
         console.warn("The memory use of some of them is unknown, so they may be in use.")
 
 
-def hidden_variables(settings: Settings, job: Job, pool: Pool, console: Console) -> dict[str, str]:
-    """The variables that keep a job's tests off the real cards which it does not lease."""
+def view_of_host(settings: Settings, job: Job, pool: Pool, console: Console) -> HostView:
     configured = [make_backend(settings, name).vendor for name in settings.backends]
     hidden = hide_real_cards(
         job.backend.vendor,
@@ -96,7 +97,11 @@ def hidden_variables(settings: Settings, job: Job, pool: Pool, console: Console)
         if not job.backend.vendor.has_cards:
             message += " To show them without a lease, set their visibility variable in 'env'."
         console.say(message)
-    return hidden.variables
+
+    # A job that needs no card has not probed, and also runs on a host that has none.
+    with suppress(Unavailable):
+        return HostView(pool.host.cards or pool.all_cards(), hidden.variables)
+    return HostView([], hidden.variables)
 
 
 def why_no_group(cards: Sequence[Card], tests: str) -> str:

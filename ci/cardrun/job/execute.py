@@ -13,12 +13,14 @@ from cardrun.hardware.peaks import MemoryWatcher
 from cardrun.job.active import ActiveBatch
 from cardrun.job.cards import why_no_group
 from cardrun.job.display import Display
+from cardrun.job.frameworks import check_frameworks_see
 from cardrun.job.held_cards import HeldCards
 from cardrun.job.launch import Launcher
 from cardrun.job.progress import JobProgress
 from cardrun.job.recording import Recorder
 from cardrun.job.reruns import Reruns, next_run
 from cardrun.job.streaming import LogReader
+from cardrun.model.jobs import JobKind
 from cardrun.model.results import TestResult
 from cardrun.process.cancel import deferred
 from cardrun.process.run import ProcessResult
@@ -54,6 +56,7 @@ class Execution:
         self._progress = progress
         self._console = console
         self._check = check
+        self._memory = memory
         self._quarantine = Quarantine(job.settings.quarantine)
         self._details = DetailBudget()
         self._stop_at_first_failure = (
@@ -78,7 +81,7 @@ class Execution:
         self._recorder = Recorder(progress, self._display, console, cards, memory)
         self._waiting = list(batches)
         self._active: list[ActiveBatch] = []
-        may_rerun = job.settings.retries > 0 or may_share
+        may_rerun = job.settings.retries > 0 or may_share or bool(job.settings.quarantine)
         self._reruns = Reruns(launcher.shell.cwd, console, are_possible=may_rerun)
         self._has_quit_debugger = False
 
@@ -161,7 +164,7 @@ class Execution:
             record=ProcessRecord(batch.name, partial(self._judge, batch), self._details),
             started=time.monotonic(),
             files_before=files_before,
-            log_reader=LogReader(process.shell.log, process.shell.secrets),
+            log_reader=LogReader(process.shell),
             shown_files=shown_files,
         )
 
@@ -250,16 +253,31 @@ class Execution:
         else:
             self._cards.allocator.release(active.cards, active.batch.demand)
             self._recorder.add_batch(active)
+            if self._has_passed_without_cards(active):
+                check_frameworks_see(self._launcher, self._cards.at(active.cards))
+
+    def _has_passed_without_cards(self, ended: ActiveBatch) -> bool:
+        """Whether that was the last batch on real cards, and all have passed without using any."""
+        job = self._job
+        has_real_cards = job.backend.vendor.has_cards and not job.is_simulated
+        if job.kind is not JobKind.CASES or not has_real_cards or not ended.cards:
+            return False
+
+        left = [*self._waiting, *[other.batch for other in (*self._active, *self._reruns)]]
+        if any(batch.demand.cards for batch in left) or self._progress.failures:
+            return False
+        has_run = any(test.has_run for test in self._progress.tests)
+        return has_run and not (self._memory and self._memory.has_seen_use)
 
     def _go_on(self, active: ActiveBatch) -> None:
         """Start a batch's next process, or let it wait for other cards."""
         batch = active.batch
         if active.must_run_alone:
-            self._console.say(f"{batch.name}: failed on a shared card, and runs again alone.")
+            self._console.say(f"{batch.name}: not all passed on a shared card, so it runs alone.")
         else:
             self._console.say(f"{batch.name}: going on in a fresh process.")
 
-        is_repeat = active.must_run_alone or active.results.is_retry
+        is_repeat = active.results.stands_in or active.results.is_retry
         if not is_repeat and self._cards.allocator.bad.isdisjoint(active.cards):
             self._start_process(batch, active.cards, active.results, active.shown_files)
             return
@@ -268,7 +286,7 @@ class Execution:
         self._cards.allocator.release(active.cards, batch.demand)
         self._reruns.add(rerun)
         self._waiting.append(rerun.batch)
-        if not active.must_run_alone:
+        if not active.results.stands_in:
             self._cards.find_other_cards(rerun.batch.demand)
 
     def _stop_all(self, why: str) -> None:
@@ -281,7 +299,7 @@ class Execution:
             # If the events are damaged, the results before the damage are still to be kept.
             with suppress(Unavailable):
                 self._read_events(active)
-            active.add_stop(why)
+            active.results.add_stopped_process(active.record, active.log, why)
             if not active.results.tests:
                 self._waiting.append(active.batch)
             self._close_process(active, result)
@@ -297,6 +315,6 @@ class Execution:
                 self._recorder.add_unstarted(batch, why)
 
     def _close_process(self, active: ActiveBatch, result: ProcessResult) -> None:
-        active.process.close()
+        self._progress.warnings += active.process.close()
         self._active.remove(active)
         self._recorder.add_process(active, result)

@@ -1,14 +1,14 @@
 """The end of a test job, however far it came: judge it, publish its results, and tell the user."""
 
-import posixpath
+from contextlib import suppress
+from dataclasses import replace
 
 from cardrun.base.console import Console
 from cardrun.base.errors import Cancelled, CardrunError, Failed, NotRun, Unavailable
-from cardrun.base.text import redact
+from cardrun.envs.runtime import secrets_in
 from cardrun.history.writing import append_job, origin_of
 from cardrun.job.bundle import (
     copy_result,
-    holds_whole_run,
     make_result,
     pack_bundle,
     write_result,
@@ -18,12 +18,12 @@ from cardrun.job.disk import as_unavailable, full_disk_error, release_room
 from cardrun.job.explain import next_steps, summary_line
 from cardrun.job.measure import collect_coverage
 from cardrun.job.options import JobOptions, desk_command, rerun_command
+from cardrun.job.output_files import write_output_files
 from cardrun.job.progress import JobProgress
 from cardrun.job.reuse import JobReuse
 from cardrun.job.server_logs import with_server_logs
-from cardrun.job.uploadable import make_uploadable
-from cardrun.job.verdict import Verdict, judge, warnings_for
-from cardrun.model.keys import bundle_key, whole_bundle_key
+from cardrun.job.verdict import UNFINISHED, Verdict, judge, warnings_for
+from cardrun.model.keys import bundle_key
 from cardrun.model.manifests import BUNDLE_FILE, BUNDLE_RESULT
 from cardrun.model.results import JobResult, Status
 from cardrun.pipeline.context import Context
@@ -33,6 +33,20 @@ from cardrun.process.cancel import time_limit_after_cancel
 # A cancelled job must be gone within 10 seconds, so it does not wait long for the store.
 _UPLOAD_SECONDS_IF_CANCELLED = 3.0
 _HISTORY_SECONDS_IF_CANCELLED = 1.0
+
+
+def withdraw_earlier_result(context: Context, progress: JobProgress) -> None:
+    """Call this as soon as the job has its source. If it is killed, the report must know."""
+    assert progress.tree is not None
+    run = context.ci.id
+    content_id = progress.tree.manifest.content_id
+    progress.bundle_key = bundle_key(run, content_id, progress.name, partial=progress.partial)
+
+    write_result_and_junit(make_result(progress, UNFINISHED, [], context.ci.branch), progress)
+    bundle = pack_bundle(progress, run, ())
+    # If the store is still down at the job's end, the job says so then.
+    with suppress(Unavailable):
+        context.stores.own.put(progress.bundle_key, bundle)
 
 
 def finish_job(
@@ -54,7 +68,6 @@ def finish_job(
         if not isinstance(error, Cancelled):
             error = full_disk_error(progress.folder, context.state.kept_root) or error
         release_room(progress.folder)
-        progress.warnings += make_uploadable(progress.folder)
         progress.tests = with_server_logs(progress.tests, progress.folder)
         progress.rerun = desk_command(progress.job, options, context.settings, context.host.environ)
 
@@ -67,19 +80,22 @@ def finish_job(
         reuse.record(error)
         verdict = judge(progress, error)
         progress.warnings += warnings_for(verdict, progress)
-        if progress.partial and progress.tree:
-            progress.warnings += _keep_whole_bundle(context, _key(context, progress), progress)
+
+        secrets = secrets_in(context.host.environ, context.settings)
+        verdict = replace(verdict, cause=secrets.masked(verdict.cause))
+        progress.warnings = [secrets.masked(warning) for warning in progress.warnings]
 
         result = make_result(progress, verdict, steps.finished, branch)
         write_result_and_junit(result, progress)
+        progress.warnings += write_output_files(progress, secrets, is_only_job=options.is_only_job)
         if progress.spans or progress.reused:
             copy_result(progress.folder, context.state.last_result(progress.name))
 
-        if progress.tree:
+        if progress.bundle_key:
             try:
                 bundle = pack_bundle(progress, context.ci.id, measured_files)
                 with time_limit_after_cancel(_UPLOAD_SECONDS_IF_CANCELLED):
-                    bundle_url = context.stores.own.put(_key(context, progress), bundle)
+                    bundle_url = context.stores.own.put(progress.bundle_key, bundle)
             except (CardrunError, OSError) as upload_error:
                 error = _not_published(progress, verdict, error, upload_error)
                 verdict = judge(progress, error)
@@ -105,11 +121,6 @@ def finish_job(
     _show_or_raise_verdict(result, verdict, error, advice, context.console)
 
 
-def _key(context: Context, progress: JobProgress) -> str:
-    assert progress.tree is not None
-    return bundle_key(context.ci.id, progress.tree.manifest.content_id, progress.name)
-
-
 def _repack(progress: JobProgress, run: str, measured_files: set[str]) -> None:
     """The bundle that stays in the job's folder must hold the job's last verdict."""
     try:
@@ -129,28 +140,6 @@ def _add_to_history(context: Context, progress: JobProgress, result: JobResult) 
     except (CardrunError, OSError) as error:
         return [f"The job is not added to the history. {error}"]
     return []
-
-
-def _keep_whole_bundle(context: Context, key: str, progress: JobProgress) -> list[str]:
-    """A partial run's bundle replaces the job's last one. Keep that aside if its run was whole."""
-    store = context.stores.own
-    try:
-        with time_limit_after_cancel(_UPLOAD_SECONDS_IF_CANCELLED):
-            if key not in store.keys(posixpath.dirname(key)):
-                return []
-
-            download = context.state.work(progress.job.name) / "earlier-bundle.tar.gz"
-            earlier = context.downloader.fetch(store.url(key), download, "earlier bundle")
-            if not holds_whole_run(earlier):
-                return []
-            url = store.put(whole_bundle_key(key), earlier)
-    except (CardrunError, OSError) as error:
-        return [f"This partial run replaces any earlier bundle of the job. {error}"]
-
-    return [
-        f"This partial run replaces the bundle of a whole one, which is kept as {redact(url)}. Run "
-        "the job whole again before the report."
-    ]
 
 
 def _not_published(

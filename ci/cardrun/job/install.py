@@ -11,6 +11,7 @@ from cardrun.base.console import Console
 from cardrun.base.errors import BuildFailed, Unavailable, UsageError
 from cardrun.base.files import make_empty
 from cardrun.base.text import first_few, redact, suggest
+from cardrun.envs.file_times import FileTimes
 from cardrun.envs.kept_wheel import fetch_wheel
 from cardrun.envs.links import link_to_wheel, remove_unshipped_data
 from cardrun.envs.matching import hash_source_file
@@ -18,6 +19,7 @@ from cardrun.envs.origins import read_origins
 from cardrun.envs.requirements import Requirements, prepare_requirements
 from cardrun.envs.reuse import Reuse
 from cardrun.envs.shipped import Shipped, combined, match_wheel
+from cardrun.envs.stand_ins import hide_old_copy, stand_in_for_pip
 from cardrun.envs.venv import Venv
 from cardrun.envs.wheel_set import ProjectWheel, WheelSet, install_if_changed
 from cardrun.envs.wheels import Wheel
@@ -29,7 +31,7 @@ from cardrun.pipeline.artifacts import unpack_artifacts
 from cardrun.pipeline.handover import BuildOutput
 from cardrun.process.run import Shell
 from cardrun.source.ignored import ignored_files_warning
-from cardrun.source.tree import SourceTree, strip_byte_order_mark
+from cardrun.source.tree import SourceTree
 from cardrun.store.download import Downloader
 from cardrun.suite.discovery import PytestSettings
 
@@ -48,6 +50,7 @@ class Installation:
     # The hashes of the source's Python files, taken before any test could touch them.
     source_hashes: dict[str, str]
     warnings: list[str]
+    file_times: FileTimes
     overlay: OverlayNote | None = None
     wheels: Sequence[Wheel] = ()
 
@@ -65,6 +68,7 @@ class Installer:
     shell: Shell
     downloader: Downloader
     console: Console
+    file_times: FileTimes
 
     def install(
         self, build: BuildOutput, pytest_settings: PytestSettings, *, fresh: bool
@@ -72,7 +76,7 @@ class Installer:
         tree = self.tree
         wheels = self._fetch_wheels(build)
         source_hashes = _hash_python_files(tree)
-        strip_byte_order_mark(tree.folder)
+        self.file_times.date_source(tree, tree.folder)
 
         # A job that was killed leaves this file, which would make the installers save coverage.
         (self.venv.folder / JOB_FILE).unlink(missing_ok=True)
@@ -107,7 +111,9 @@ class Installer:
         warnings.append(self.venv.replacement_warning())
         given = [text for text in warnings if text]
         installed = [item.wheel for item in wheels.all]
-        return Installation(self.venv, shipped, source_hashes, given, note, installed)
+        return Installation(
+            self.venv, shipped, source_hashes, given, self.file_times, note, installed
+        )
 
     @property
     def _scratch(self) -> Path:
@@ -192,14 +198,18 @@ class Installer:
             venv.create(self.shell)
             self._install_requirements(wheels, extras, requirements)
 
-        changed = [install_if_changed(item, venv, self.shell) for item in wheels.all]
+        changed = [
+            install_if_changed(item, venv, self.shell, self.file_times) for item in wheels.all
+        ]
         if any(changed):
+            stand_in_for_pip(venv)
+            hide_old_copy(venv, self.shell, names)
             reuse.save()
 
     def _dependencies(self) -> list[str]:
         dependencies = [*self.job.settings.dependencies, _PYTEST, _COVERAGE]
         if self.job.settings.setup:
-            dependencies.append("pip")  # Else a command would find the host's pip.
+            dependencies.append("pip")  # A command may well need more of it than uv has.
         if self.job.runs_benchmarks:
             dependencies.append(_PYTEST_BENCHMARK)
         return dependencies

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +14,6 @@ from cardrun.base.errors import Unavailable
 from cardrun.base.files import make_empty, remove
 from cardrun.guest.protocol import (
     FAILURE_MARK,
-    HELD_CARDS_VARIABLE,
     LOGS_VARIABLE,
     MARKER_NAMES_VARIABLE,
     TERMINAL_VARIABLE,
@@ -25,8 +24,15 @@ from cardrun.hardware.cards import Card
 from cardrun.hardware.leases import Ledger, Ticket
 from cardrun.hardware.ports import lease_ports
 from cardrun.job.plan import Plan
-from cardrun.job.pytest_command import EVENTS_FILE, RUNNING_FOLDER, PytestCommand
-from cardrun.job.variables import expand_test_env, held_cards_variable, memory_variables, with_cards
+from cardrun.job.pytest_command import EVENTS_FILE, RUNNING_FOLDER, WORKDIR, PytestCommand
+from cardrun.job.uploadable import publish_logs
+from cardrun.job.variables import (
+    HostView,
+    expand_test_env,
+    held_cards_variable,
+    memory_variables,
+    with_cards,
+)
 from cardrun.job.workdir import keep_logs, make_workdir
 from cardrun.model.jobs import Job
 from cardrun.model.results import Outcome, TestResult
@@ -34,19 +40,23 @@ from cardrun.process.container import Container
 from cardrun.process.orders import LimitPerTest
 from cardrun.process.run import Process, ProcessResult, Shell
 from cardrun.process.terminal import TerminalServer
-from cardrun.suite.arguments import PytestArguments, starts_workers, turns_capture_off
+from cardrun.suite.arguments import (
+    PytestArguments,
+    split_options,
+    starts_workers,
+    turns_capture_off,
+)
 from cardrun.suite.batches import Batch
-from cardrun.suite.discovery import PytestSettings
+from cardrun.suite.discovery import PytestSettings, options_in_settings
 from cardrun.suite.junit_dialects import read_junit
 from cardrun.suite.retries import BatchResults
 
 # These would start a second measurement, or tell the process that it is another pytest's child.
 _REMOVED_VARIABLES = re.compile(
     r"COVERAGE_(PROCESS_\w+|FILE)|COV_CORE_\w+|PYTEST_(XDIST_\w+|CURRENT_TEST)"
-    rf"|CARDRUN_(SIMULATED|MEMORY_MIB|MEMORY_FRACTION)|{HELD_CARDS_VARIABLE}|{TERMINAL_VARIABLE}"
+    rf"|CARDRUN_(SIMULATED|MEMORY_MIB|MEMORY_FRACTION)|{TERMINAL_VARIABLE}"
 )
 _MAX_LOG_NAME_LENGTH = 120
-_WORKDIR = "workdir"
 _PAUSE_FILE = "at-a-prompt"
 
 
@@ -115,16 +125,13 @@ class TestProcess:
         mark = self.folder / FAILURE_MARK
         return mark.stat().st_ctime_ns if mark.exists() else None
 
-    def close(self) -> None:
-        """Call this once the process has ended."""
+    def close(self) -> list[str]:
+        """Call this once the process has ended. Return a warning for each log that is lost."""
         self.cleanup.close()
 
-        extra_logs = _extra_logs_folder(self.shell.log)
-        keep_logs(self.folder / _WORKDIR, extra_logs)
-        for log in extra_logs.rglob("*.log"):
-            self.shell.secrets.mask_file(log)
-        if not any(extra_logs.glob("*")):
-            remove(extra_logs)
+        drafts = _extra_logs_folder(self.shell.draft)
+        keep_logs(self.folder / WORKDIR, drafts)
+        return publish_logs(drafts, _extra_logs_folder(self.shell.log), self.shell.secrets)
 
 
 @dataclass
@@ -140,8 +147,7 @@ class Launcher:
     # Where ports are leased, and in whose name.
     ledger: Ledger
     owner: Ticket
-    # The variables that keep tests off the real cards which the job does not lease.
-    hidden: Mapping[str, str]
+    host: HostView
     # None where no user can type.
     terminal: TerminalServer | None = None
     _started: int = 0
@@ -175,13 +181,15 @@ class Launcher:
             temporary = self._make_temporary_folder()
             cleanup.callback(remove, Path(temporary))
 
-            logs = make_empty(_extra_logs_folder(log))
+            logs = make_empty(_extra_logs_folder(replace(self.shell, log=log).draft))
             env = self._variables(cards) | {
                 "CARDRUN_PORTS": f"{ports[0]}-{ports[-1]}",
                 LOGS_VARIABLE: str(logs),
                 "TMPDIR": temporary,
             }
-            env |= held_cards_variable(self.job, cards, env, batch.name, folder / EVENTS_FILE)
+            env |= held_cards_variable(
+                self.job, cards, self.host, env, owner=batch.name, events_file=folder / EVENTS_FILE
+            )
             env |= memory_variables(batch.demand, cards)
             env |= expand_test_env(self.job, cards, ports[0], logs)
 
@@ -195,7 +203,8 @@ class Launcher:
 
             cwd = self.shell.cwd
             if self.job.settings.own_workdir:
-                cwd = make_workdir(cwd, folder / _WORKDIR)
+                workdir = make_workdir(cwd, folder / WORKDIR)
+                cwd = workdir if batch.command else cwd  # pytest goes there by itself.
 
             if batch.command is None:
                 command = PytestCommand(self.job, self.plan, self.arguments, self.shell.cwd)
@@ -235,9 +244,8 @@ class Launcher:
         """Those from every place, in the order in which pytest reads them."""
         return [
             *settings.addopts,
-            *self.shell.env.get("PYTEST_ADDOPTS", "").split(),
-            *self.job.settings.test_env.get("PYTEST_ADDOPTS", "").split(),
-            *self.job.settings.pytest_args,
+            *split_options(self.shell.env.get("PYTEST_ADDOPTS")),
+            *options_in_settings(self.job),
             *self.arguments.options,
         ]
 
@@ -266,7 +274,7 @@ class Launcher:
             if not _REMOVED_VARIABLES.fullmatch(name)
         }
 
-        env = with_cards(self.job, cards, self.hidden, inherited)
+        env = with_cards(self.job, cards, self.host.hidden, inherited)
         env[MARKER_NAMES_VARIABLE] = " ".join(sorted(self.job.backend.marker_names))
         env["CARDRUN_SHAPE"] = shlex.join(self.arguments.shape)
         env["PYTHONUNBUFFERED"] = "1"

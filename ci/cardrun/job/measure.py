@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from cardrun import guest
@@ -16,20 +17,23 @@ from cardrun.coverage_data.data import read_journals
 from cardrun.coverage_data.measurements import Measurements
 from cardrun.envs.links import CYTHON_SUFFIXES
 from cardrun.envs.shipped import Shipped
+from cardrun.envs.stand_ins import read_old_copy
 from cardrun.guest.protocol import (
     JOB_FILE,
     PACKAGE,
     PLUGINS_MARK,
     JobDescription,
-    PluginAnswer,
+    PluginAnswers,
     Watch,
 )
 from cardrun.job.install import Installation
 from cardrun.job.progress import JobProgress
+from cardrun.model.jobs import Job
 from cardrun.model.manifests import BUNDLE_DATA, TracedFile
 from cardrun.process.run import Shell
 from cardrun.source.link_targets import real_path
 from cardrun.source.tree import SourceTree
+from cardrun.suite.cov_options import cov_options_of
 
 
 @contextmanager
@@ -57,7 +61,7 @@ def guest_running(installation: Installation, description: JobDescription) -> It
 
 def describe_job(
     installation: Installation,
-    test_paths: tuple[str, ...],
+    job: Job,
     *,
     copy: Path,
     checkout: Path,
@@ -66,6 +70,7 @@ def describe_job(
     watch: Watch | None,
 ) -> JobDescription:
     shipped = installation.shipped
+    pytest_cov = cov_options_of([job], copy)
     package_folders = shipped.packages.values()
 
     source_folders = [str(copy)]
@@ -73,19 +78,22 @@ def describe_job(
         source_folders += [str(copy / folder), str(checkout / folder)]
 
     test_folders = []
-    for top in sorted({path.partition("/")[0] for path in test_paths} - {"."}):
+    for top in sorted({path.partition("/")[0] for path in job.paths} - {"."}):
         if not any(is_within(package, top) for package in package_folders):
             test_folders.append(str(copy / top))
 
     return {
         "site_packages": str(installation.venv.site_packages),
         "top_level_names": shipped.top_level_names,
+        "old_copy": read_old_copy(installation.venv),
         "source_copy": str(copy),
         "source_folders": source_folders,
         "editable_folders": installation.editable_folders(),
         "inner_tests": {module: str(copy / path) for module, path in shipped.inner_tests.items()},
         "test_folders": test_folders,
         "include": _include_patterns(installation, copy, checkout),
+        "coverage_settings": pytest_cov.config_file,
+        "branch": pytest_cov.branch,
         "data_folder": str(coverage_folder) if coverage_folder else None,
         "signal_folder": str(signal_folder),
         "watch": watch,
@@ -126,6 +134,8 @@ def ask_plugins(progress: JobProgress, shell: Shell) -> None:
     answer_file = folder.with_name("plugin-answers.json")
     request_file.write_text(json.dumps(read_journals(folder).tracers))
 
+    if settings_file := cov_options_of([progress.job], shell.cwd).config_file:
+        shell = replace(shell, env={**shell.env, "COVERAGE_RCFILE": settings_file})
     result = shell.run(
         installation.venv.python, "-m", f"{PACKAGE}.traced", request_file, answer_file
     )
@@ -135,7 +145,9 @@ def ask_plugins(progress: JobProgress, shell: Shell) -> None:
         )
         return
 
-    answers: dict[str, PluginAnswer] = json.loads(answer_file.read_bytes())
+    found: PluginAnswers = json.loads(answer_file.read_bytes())
+    progress.configuring_plugins = found["configurers"]
+    answers = found["files"]
     for path, file in project_paths(answers, installation, progress.tree).items():
         if os.path.isfile(path):
             answer = answers[path]

@@ -9,7 +9,7 @@ from cardrun.hardware.peaks import MemoryWatcher
 from cardrun.hardware.pool import Pool
 from cardrun.job.active import ActiveBatch
 from cardrun.model.jobs import Job, JobKind
-from cardrun.model.results import Outcome, Reason, TestResult
+from cardrun.model.results import Outcome, Reason
 from cardrun.suite.demand import MIB_PER_GIB
 
 # The probe sees only some moments, so a suggestion is this many times the peak.
@@ -66,31 +66,21 @@ def marker_warnings(
 
 
 def rerun_alone_warnings(active: ActiveBatch) -> list[str]:
-    """Say what became of a finished batch's tests that failed while it shared a card."""
-    uncounted = active.results.uncounted
-    if not uncounted:
+    """Name a finished batch's tests that failed on a shared card, and passed alone."""
+    failed_attempts = {}
+    for test in active.results.tests.values():
+        for attempt in test.attempts:
+            if test.outcome is Outcome.FLAKY and attempt.reason is Reason.FAILED_WHILE_SHARING:
+                failed_attempts[test.id] = attempt
+    if not failed_attempts:
         return []
 
-    _, attempt = next(iter(uncounted.values()))
-    start = f"{first_few(list(uncounted))} failed while sharing card {attempt.cards[0]}"
-    tests = active.results.tests.values()
-    if any(_has_failed_alone(test) for test in tests):
-        return [f"{start}, so {active.batch.name} ran again alone, and did not pass there either."]
-    if not tests or any(test.reason is Reason.NOT_RUN for test in tests):
-        return [f"{start}. That does not count, and the job stopped before it had run alone."]
-    if list(active.cards) != attempt.cards:
-        return [
-            f"{start}, and passed alone on card {active.cards[0]}. Its memory marker or a "
-            f"neighbour's may be too low, or card {attempt.cards[0]} may be bad. See {attempt.log}."
-        ]
+    attempt = next(iter(failed_attempts.values()))
     return [
-        f"{start}, and passed alone. Its memory marker or a neighbour's may be too low. "
-        f"See {attempt.log}."
+        f"{first_few(list(failed_attempts))} failed while sharing card {attempt.cards[0]}, and "
+        f"passed alone on card {active.cards[0]}. Its memory marker or a neighbour's may be too "
+        f"low. See {attempt.log}."
     ]
-
-
-def _has_failed_alone(test: TestResult) -> bool:
-    return test.outcome in (Outcome.FAILED, Outcome.FLAKY) or test.reason is Reason.QUARANTINED
 
 
 def _own_gib(card: Card, peak_mib: float) -> float:

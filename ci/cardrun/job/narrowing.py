@@ -49,7 +49,10 @@ def narrow_by_collection(launcher: Launcher) -> Plan:
     if len({piece.pytest_settings.config_file for piece in whole_files}) != 1:
         return plan
 
-    record = _collect(launcher, Batch(_COLLECTION, Demand(cards=0), 0, whole_files))
+    other_files = [file for batch in plan.batches for file in batch.other_files]
+    record = _collect(
+        launcher, Batch(_COLLECTION, Demand(cards=0), 0, whole_files, other_files=other_files)
+    )
     doubtful_files = set(record.results)
     if not record.collected or not doubtful_files <= pieces.keys():
         return plan

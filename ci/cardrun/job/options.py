@@ -2,10 +2,12 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cardrun.base.console import Console
+from cardrun.base.errors import Damaged
 from cardrun.base.text import redact
 from cardrun.config.schema import Settings
 from cardrun.envs.runtime import secrets_in
@@ -38,6 +40,8 @@ class JobOptions:
     last_failed: bool = False
     # Whether the same call of nox runs a job that the setting `after` names.
     follows_earlier_jobs: bool = False
+    # Whether it is the only test job of that call.
+    is_only_job: bool = True
     # The KEY=VALUE pairs of --set, which the job's settings already hold.
     assignments: Sequence[str] = ()
     pytest_words: Sequence[str] = ()
@@ -69,7 +73,7 @@ def narrow_to_last_failed(
 ) -> PytestArguments:
     """Select the tests that failed or did not run last time."""
     test_ids = []
-    if last_result.exists():
+    with suppress(FileNotFoundError, Damaged):
         result = loads(JobResult, last_result.read_bytes(), str(last_result))
         for test in result.remarkable:
             if test.outcome is Outcome.FAILED or test.reason is Reason.NOT_RUN:

@@ -28,7 +28,6 @@ _SECONDS_IF_CANCELLED = 1.5
 _FAILED = "A test of its process failed last time."
 _FLAKY = "A test of its process was flaky last time."
 _QUARANTINED = "A test of its process failed in quarantine last time."
-_FAILED_WHILE_SHARING = "It failed on a shared card last time."
 _UNWATCHED = "A process could not be watched last time, so what it read is unknown."
 _CHECKOUT_IMPORTED = "The job imported the checkout in place of the wheel last time."
 
@@ -188,7 +187,7 @@ def _inputs_of(ended: EndedBatch, usage: Usage) -> set[str]:
         inputs.add(Kind.UNROUTED.of())
 
     # cardrun's own skips have a reason, and follow from the source and the settings.
-    if any(test.outcome is Outcome.SKIPPED and test.reason is None for test in ended.tests):
+    if any(test.has_skipped_itself for test in ended.tests):
         inputs.add(Kind.HOST.of())
         inputs.update(Kind.OUTSIDE.of(path) for path in usage.missing)
     return inputs
@@ -201,8 +200,6 @@ def _obstacle(tests: Sequence[TestResult]) -> str:
         return _QUARANTINED
 
     attempts = [attempt for test in tests for attempt in test.attempts]
-    if any(attempt.reason is Reason.FAILED_WHILE_SHARING for attempt in attempts):
-        return _FAILED_WHILE_SHARING
 
     outcomes = {test.outcome for test in tests} | {attempt.outcome for attempt in attempts}
     return _FLAKY if outcomes & {Outcome.FAILED, Outcome.FLAKY} else ""

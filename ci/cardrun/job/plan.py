@@ -21,10 +21,11 @@ from cardrun.suite.batches import (
     make_batches,
     share_processes,
     take_shard,
+    with_other_files,
 )
 from cardrun.suite.demand import Demand
-from cardrun.suite.discovery import PytestSettings, read_pytest_settings
-from cardrun.suite.left_out import left_out_warnings
+from cardrun.suite.discovery import PytestSettings, pytest_settings_of
+from cardrun.suite.left_out import find_left_out
 from cardrun.suite.ownership import case_folder_of
 from cardrun.suite.project import has_wildcard, routing_warnings, wildcard_message
 from cardrun.suite.routing import Piece
@@ -42,6 +43,8 @@ class Plan:
     shard: Shard | None = None
     # The results of the tests that need no process, because they are skipped or wrongly marked.
     decided: list[TestResult] = field(default_factory=list)
+    # A failure for each part of the source whose tests no job can run.
+    missing: list[TestResult] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # The exclusions that only pytest can match, such as one of a single parameter.
     unconfirmed_exclusions: list[str] = field(default_factory=list)
@@ -65,7 +68,10 @@ def plan_job(
     `selectors` narrow the job, if there are any.
     """
     paths = _existing_paths(job, tree.folder)
-    batches = _all_batches(job, all_pieces, paths, durations)
+    left_out = find_left_out(
+        job, pipeline, tree.folder, files=tree.files, pieces=all_pieces, backend_names=backend_names
+    )
+    batches = _all_batches(job, all_pieces, paths, durations, left_out.for_pytest)
 
     if shard:
         batches, shard = take_shard(batches, shard.index, shard.count)
@@ -80,14 +86,16 @@ def plan_job(
     batches = [batch for batch in batches if all(piece.runs for piece in batch.pieces)]
 
     warnings = [
-        f"{test.id} {test.message}." for test in decided if test.reason is Reason.NO_JOB_FITS
+        f"{test.id} {test.message}."
+        for test in decided
+        if test.reason is Reason.NO_JOB_FITS and test.outcome is Outcome.SKIPPED
     ]
     warnings += [f"{path} does not exist." for path in job.own_paths if path not in paths]
-    warnings += routing_warnings(pipeline, all_pieces, tree.files, backend_names)
-    warnings += left_out_warnings(
-        job, pipeline, tree.folder, files=tree.files, pieces=all_pieces, backend_names=backend_names
+    warnings += routing_warnings(
+        pipeline, all_pieces, [*tree.files, *tree.manifest.unfetched], backend_names
     )
-    pytest_settings = read_pytest_settings(tree.folder, job.own_paths)
+    warnings += left_out.warnings
+    pytest_settings = pytest_settings_of(job, tree.folder)
     warnings += _ignored_test_warnings(job, tree, paths, pytest_settings)
 
     running = [piece for piece in pieces if piece.runs]
@@ -98,6 +106,7 @@ def plan_job(
         batches=_group_into_processes(job, batches),
         shard=shard,
         decided=decided,
+        missing=_missing_results(job, tree, left_out.untaken),
         warnings=warnings,
         unconfirmed_exclusions=_unconfirmed_exclusions(job, all_pieces, running),
         own_selectors=own_selectors,
@@ -140,7 +149,11 @@ def _ignored_test_warnings(
 
 
 def _all_batches(
-    job: Job, all_pieces: Sequence[Piece], paths: Sequence[str], durations: Mapping[str, float]
+    job: Job,
+    all_pieces: Sequence[Piece],
+    paths: Sequence[str],
+    durations: Mapping[str, float],
+    other_files: Sequence[str],
 ) -> list[Batch]:
     """One batch for each of the job's pieces and commands."""
     commands = job.settings.commands
@@ -155,6 +168,8 @@ def _all_batches(
 
     if collects_other_files:
         batches.append(Batch(OTHER_FILES, _unit_demand(job), seconds=0, runs_other_files=True))
+    elif other_files:
+        batches = with_other_files(batches, other_files, command_demand)
     return batches
 
 
@@ -185,6 +200,22 @@ def _decided_results(pieces: Sequence[Piece]) -> list[TestResult]:
                 reason=decision.reason,
             )
             results.append(result)
+    return results
+
+
+def _missing_results(job: Job, tree: SourceTree, untaken: Mapping[str, str]) -> list[TestResult]:
+    results = [
+        TestResult(file, Outcome.FAILED, message=why, reason=Reason.NO_JOB_FITS)
+        for file, why in untaken.items()
+    ]
+
+    exclusions = Selectors(job.settings.exclude)
+    for path, why in tree.manifest.unfetched.items():
+        if not exclusions.matching(path):
+            message = f"{why} If no build and no test needs it, say so in 'exclude'."
+            results.append(
+                TestResult(path, Outcome.FAILED, message=message, reason=Reason.NOT_FETCHED)
+            )
     return results
 
 

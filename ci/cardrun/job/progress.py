@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cardrun.base.text import first_few
 from cardrun.coverage_data.measurements import Measurements
+from cardrun.guest.protocol import OutputEvent
 from cardrun.job.ended import EndedBatch
 from cardrun.job.install import Installation
 from cardrun.model.benchmarks import Benchmarks
@@ -32,6 +33,7 @@ class JobProgress:
     started: float = field(default_factory=time.time)
 
     tree: SourceTree | None = None
+    bundle_key: str | None = None
     installation: Installation | None = None
     cards: list[int] = field(default_factory=list)
     card_seconds: float = 0.0
@@ -39,6 +41,7 @@ class JobProgress:
     coverage_folder: Path | None = None
     # What coverage.py's plugins said about their files, by the project's paths.
     traced: dict[str, TracedFile] = field(default_factory=dict)
+    configuring_plugins: list[str] = field(default_factory=list)
     benchmarks: Benchmarks | None = None
 
     tests: list[TestResult] = field(default_factory=list)
@@ -46,6 +49,8 @@ class JobProgress:
     suggested_memory: dict[str, int] = field(default_factory=dict)
     # The measured seconds of each piece or command that ran whole and passed.
     durations: dict[str, float] = field(default_factory=dict)
+    # What the processes have written for options such as --junitxml.
+    output_files: list[OutputEvent] = field(default_factory=list)
     leaked_processes: list[str] = field(default_factory=list)
     # Files of the wheel's packages that a process took from a source tree.
     source_imports: set[str] = field(default_factory=set)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cardrun.base.files import is_within, make_empty, parent_folders
-from cardrun.guest.protocol import PACKAGE, PLAN_OPTION, PlanEntry, ProcessPlan
+from cardrun.guest.protocol import PACKAGE, PLAN_OPTION, WORKDIR_OPTION, PlanEntry, ProcessPlan
 from cardrun.job.plan import Plan
 from cardrun.model.jobs import Job, JobKind
 from cardrun.suite.arguments import PytestArguments
@@ -15,6 +15,7 @@ from cardrun.suite.routing import Decision
 
 EVENTS_FILE = "events"
 RUNNING_FOLDER = "running"
+WORKDIR = "workdir"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class PytestCommand:
         paths = self._paths(process_plan) or [str(make_empty(folder / "nothing"))]
         if self.job.settings.own_workdir:
             paths = [str(self.copy / path) for path in paths]
+            paths.append(f"{WORKDIR_OPTION}={folder / WORKDIR}")
 
         return [
             "-m",
@@ -70,6 +72,7 @@ class PytestCommand:
             "files": files,
             "runs_other_files": batch.runs_other_files,
             "ignore": ignore,
+            "other_files": list(batch.other_files),
             "only": self.arguments.selectors,
             "exclude": dict(self.job.settings.exclude),
             # pytest opens no debugger for an excused failure.
@@ -91,7 +94,8 @@ class PytestCommand:
             if path in left_out:
                 continue
 
-            holds_own_file = any(is_within(file, path) for file in process_plan["files"])
+            files = (*process_plan["files"], *process_plan["other_files"])
+            holds_own_file = any(is_within(file, path) for file in files)
             if holds_own_file or process_plan["runs_other_files"]:
                 paths.append(path)
 

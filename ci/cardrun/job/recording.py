@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cardrun.base.console import Console
+from cardrun.base.masking import Secrets
 from cardrun.base.text import first_few, plural
 from cardrun.hardware.peaks import MemoryWatcher
 from cardrun.job.active import ActiveBatch
@@ -20,7 +21,6 @@ from cardrun.job.memory import (
 )
 from cardrun.job.progress import JobProgress
 from cardrun.model.results import Outcome, Reason, Span, TestResult
-from cardrun.process.masking import Secrets
 from cardrun.process.run import ProcessResult
 from cardrun.suite.batches import Batch
 from cardrun.suite.process_record import SUCCESS_CODES
@@ -53,6 +53,7 @@ class Recorder:
     def add_process(self, active: ActiveBatch, result: ProcessResult) -> None:
         progress = self._progress
 
+        progress.output_files += active.record.output_files
         progress.source_imports |= active.record.source_imports
         progress.matched_exclusions |= active.record.matched_exclusions
         progress.matched_selectors |= active.record.matched_selectors
@@ -62,13 +63,12 @@ class Recorder:
         self._add_warnings(active, active.record.warnings)
 
         peak_mib = self._memory.finish(active.peaks) if self._memory and active.peaks else []
-        has_failed = bool(active.results.failures) or active.must_run_alone
         span = Span(
             name=active.batch.name,
             cards=list(active.cards),
             start=round(active.started - self._started, 3),
             end=round(time.monotonic() - self._started, 3),
-            passed=result.code in SUCCESS_CODES and not has_failed,
+            passed=result.code in SUCCESS_CODES and not active.results.failures,
             log=active.log,
             shared=active.has_shared,
             counts=not active.must_run_alone,
@@ -101,7 +101,7 @@ class Recorder:
         tests_by_file = _by_file(tests)
         self._display.show_files(active, tests_by_file)
         self._display.show_quarantined(tests)
-        if active.results.first_collected is not None and not active.must_run_alone:
+        if active.results.first_collected is not None:
             for piece in active.batch.pieces:
                 if piece.file not in tests_by_file:
                     self._progress.empty_pieces.append(piece)
@@ -117,11 +117,8 @@ class Recorder:
 
     def add_lost_rerun(self, earlier: ActiveBatch, why: str) -> None:
         """The job has stopped while a batch waited for its next process."""
-        if not earlier.must_run_alone:
-            self._progress.warnings.append(f"The retry of {earlier.batch.name} did not run: {why}.")
+        self._progress.warnings.append(f"The retry of {earlier.batch.name} did not run: {why}.")
         self.add_batch(earlier)
-        if not earlier.results.tests:
-            self.add_unstarted(earlier.batch, why)
 
     def add_unstarted(self, batch: Batch, why: str) -> None:
         test_ids = [piece.test_id(test) for piece in batch.pieces for test in piece.tests]

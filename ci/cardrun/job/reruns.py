@@ -28,7 +28,7 @@ def next_run(active: ActiveBatch, *, avoid_cards: bool) -> Rerun:
     demand = replace(active.batch.demand, is_rerun=True)
     undo_from = None
 
-    if active.must_run_alone:
+    if active.results.stands_in:
         # This run stands in for the first, so it must not pass thanks to anything that one wrote.
         undo_from = 0
     elif active.results.is_retry:

@@ -2,16 +2,19 @@
 
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from cardrun.base.errors import Cancelled, CardrunError, NoTests, UsageError
 from cardrun.base.files import make_empty
 from cardrun.base.text import first_few
 from cardrun.bench.baselines import Baselines
-from cardrun.bench.comparison import Comparison, Revision, model_name
+from cardrun.bench.comparison import Comparison, Revision, check_gate_can_apply, model_name
 from cardrun.guest.protocol import NO_TERMINAL
+from cardrun.guest.selection import Selectors
 from cardrun.hardware.cards import Card
 from cardrun.hardware.leased import LeasedCards
+from cardrun.hardware.vendors import VENDORS
 from cardrun.job.accounting import check_selectors, whole_run_warnings
 from cardrun.job.after import check_earlier_jobs
 from cardrun.job.bundle import make_result, write_result_and_junit
@@ -19,7 +22,7 @@ from cardrun.job.cards import card_pool, check_cards
 from cardrun.job.disk import as_unavailable, reserve_room
 from cardrun.job.durations import JobDurations
 from cardrun.job.execute import Execution
-from cardrun.job.finish import finish_job
+from cardrun.job.finish import finish_job, withdraw_earlier_result
 from cardrun.job.first import with_likely_failures_first
 from cardrun.job.held_cards import HeldCards
 from cardrun.job.install import Installation
@@ -35,7 +38,7 @@ from cardrun.job.updates import report_updates
 from cardrun.job.verdict import UNFINISHED, judge
 from cardrun.job.workspace import Workspace
 from cardrun.model.benchmarks import Benchmarks
-from cardrun.model.jobs import Job, JobKind, Pipeline
+from cardrun.model.jobs import Job, JobKind, Pipeline, job_graph
 from cardrun.model.manifests import BUNDLE_TUNING
 from cardrun.model.results import WAIT_STEP, Status, shard_name
 from cardrun.pipeline.context import Context
@@ -46,9 +49,11 @@ from cardrun.process.terminal import has_terminal, terminal_server
 from cardrun.source.git import find_git
 from cardrun.source.tree import SourceTree
 from cardrun.store.records import Records
-from cardrun.suite.arguments import PytestArguments
+from cardrun.suite.arguments import PytestArguments, option_values
 from cardrun.suite.outline_cache import cached_outlines
 from cardrun.suite.project import route_project
+from cardrun.suite.routing import Piece
+from cardrun.suite.untaken import fail_untaken
 
 
 def run_job(context: Context, pipeline: Pipeline, job: Job, options: JobOptions) -> None:
@@ -137,7 +142,8 @@ class _JobRun:
         with steps.step("source"):
             tree = workspace.copy_source()
             progress.tree = tree
-            self._check_debugger()
+            withdraw_earlier_result(self.context, progress)
+            self._check_usage()
             if not progress.partial:
                 check_earlier_jobs(self.context, self.job, self.options, tree.manifest.content_id)
             try:
@@ -174,6 +180,8 @@ class _JobRun:
         with ExitStack() as lease:
             with steps.step(WAIT_STEP):
                 leased, shell = workspace.lease_cards(self._cards_needed(plan), shell, lease)
+                # Another job may have compiled other source into the caches meanwhile.
+                installation.file_times.apply_again()
                 progress.cards = [card.index for card in leased.cards]
                 lease.callback(self._count_card_time, leased)
 
@@ -216,10 +224,18 @@ class _JobRun:
     def _has_terminal(self) -> bool:
         return self.context.ci.service is None and has_terminal()
 
-    def _check_debugger(self) -> None:
+    def _check_usage(self) -> None:
         option = self.arguments.debugger_option
         if option and not self._has_terminal:
             raise UsageError(NO_TERMINAL.format(what=option))
+
+        if option_values(self.arguments.options, "--cov-fail-under"):
+            raise UsageError(
+                "One job has only a part of the coverage. In place of --cov-fail-under, give "
+                "coverage_report the option --fail-under."
+            )
+        if self.context.ci.service:
+            check_gate_can_apply(self.context.settings, self.job)
 
     def _check_cards(self, plan: Plan | None) -> None:
         batches = plan.batches if plan else []
@@ -242,8 +258,21 @@ class _JobRun:
         cache_dir = self.context.host.cache_dir
         pull_request = self.context.ci.pull_request
         with cached_outlines(tree.folder, cache_dir, settings.project, pull_request) as outlines:
-            pieces = route_project(
-                self.pipeline, outlines, tree.files, settings.top.router, show_progress
+
+            def route(pipeline: Pipeline) -> list[Piece]:
+                router = settings.top.router
+                return route_project(pipeline, outlines, tree.files, router, show_progress)
+
+            others = [
+                line
+                for line in job_graph(settings).values()
+                if line.backend.name != self.job.backend.name
+            ]
+            pieces = fail_untaken(
+                route(self.pipeline),
+                lambda: chain.from_iterable(map(route, others)),
+                known_backends={*VENDORS, *settings.backends},
+                exclusions=Selectors(self.job.settings.exclude),
             )
 
         common_id = self.reuse.read_source(tree, pieces)
@@ -264,6 +293,8 @@ class _JobRun:
 
         self.progress.shard = plan.shard
         self.progress.tests += plan.decided
+        if not self.progress.partial:
+            self.progress.tests += plan.missing
         self.progress.warnings += plan.warnings
         return plan
 
@@ -287,6 +318,7 @@ class _JobRun:
             base=self.options.base,
             main_branches=context.settings.workflow.branches,
             threshold_percent=self.job.settings.bench_threshold,
+            store_lasts=context.settings.store_is_outside or not context.ci.service,
         )
 
     def _run_tests(

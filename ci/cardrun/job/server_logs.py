@@ -37,6 +37,5 @@ def _failed_processes(test: TestResult) -> list[str]:
 
 def _logs_left_by(process_log: str, job_folder: Path) -> list[str]:
     folder = job_folder / process_log.removesuffix(".log")
-    # Secrets are masked only in plain files whose names end like this.
-    files = [file for file in folder.rglob("*.log") if file.is_file() and not file.is_symlink()]
+    files = [file for file in folder.rglob("*.log") if file.is_file()]
     return sorted(file.relative_to(job_folder).as_posix() for file in files)

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from cardrun.process.masking import Secrets
+from cardrun.process.run import Shell
 
 _MAX_BYTES_AT_ONCE = 1 << 20
 # A line without an end is shown after this long, such as a progress bar.
@@ -12,12 +12,17 @@ _SECONDS_FOR_A_LINE = 2.0
 
 
 class LogReader:
-    def __init__(self, log: Path, secrets: Secrets) -> None:
-        self._log = log
-        self._secrets = secrets
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._secrets = shell.secrets
         self._position = 0
         self._size = 0
         self._last_growth = time.monotonic()
+
+    @property
+    def _log(self) -> Path:
+        """Masking moves the log when its process has ended, and keeps its length."""
+        return self._shell.draft if self._shell.draft.exists() else self._shell.log
 
     @property
     def has_more(self) -> bool:

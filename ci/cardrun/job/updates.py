@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import ClassVar
 
 from cardrun.base.console import Console
+from cardrun.base.files import parent_folders
 from cardrun.base.hashing import sha256_of
 from cardrun.base.text import first_few
 from cardrun.job.source_copy import Snapshot, changed_names, take_snapshot
 from cardrun.model.codec import dumps
+from cardrun.source.files import is_disposable
 from cardrun.source.git import Git, find_git
 from cardrun.source.tree import SourceTree
 
@@ -47,7 +49,7 @@ def report_updates(
 
     source_files = set(tree.files)
     new_files = [name for name in names if name not in source_files and name in after]
-    wanted = source_files | _worth_keeping(new_files, find_git(checkout, environ))
+    wanted = source_files | _worth_keeping(new_files, tree.folder, find_git(checkout, environ))
 
     written = []
     removed = []
@@ -70,9 +72,12 @@ def report_updates(
     )
 
 
-def _worth_keeping(new_files: Collection[str], git: Git | None) -> set[str]:
-    """Logs, caches and all that git would ignore are no updates."""
-    files = {name for name in new_files if not name.endswith(".log") and "_cache/" not in name}
+def _worth_keeping(new_files: Collection[str], copy: Path, git: Git | None) -> set[str]:
+    """Logs and all that git would ignore are no updates. Tools' caches ignore themselves."""
+    folders = {folder for name in new_files for folder in parent_folders(name)} - {"."}
+    disposable = {folder for folder in folders if is_disposable(copy / folder)}
+    files = {name for name in new_files if disposable.isdisjoint(parent_folders(name))}
+    files = {name for name in files if not name.endswith(".log")}
 
     if files and git:
         names = os.fsencode("".join(f"{name}\0" for name in files))

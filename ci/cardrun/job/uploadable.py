@@ -1,9 +1,16 @@
-"""Making a job's folder fit for a CI service's artifact, whatever its tests have left there."""
+"""Moving what tests have left in CARDRUN_LOGS to the job's folder, which a CI service uploads.
+
+Each file is masked first. A service refuses a whole artifact if it cannot take one of its files.
+"""
 
 import os
 import re
+import shutil
 import stat
 from pathlib import Path
+
+from cardrun.base.files import atomic_write, remove
+from cardrun.base.masking import Secrets
 
 # GitHub refuses a whole artifact for one of these in a path, and reads a backslash as a slash.
 # Surrogates stand for bytes that are not UTF-8.
@@ -12,75 +19,85 @@ _REFUSED_CHARACTER = re.compile(r'[":<>|*?\\\x00-\x1f\ud800-\udfff]')
 _MAX_NAME_BYTES = 240
 
 
-def make_uploadable(job_folder: Path) -> list[str]:
-    """Return a warning for each file that could not be changed.
+def publish_logs(drafts: Path, logs: Path, secrets: Secrets) -> list[str]:
+    """Return a warning for each file that has to stay behind."""
+    if drafts.is_symlink() or not drafts.is_dir():
+        return []
 
-    A name that is fine never changes, so the paths in the job's results stay right.
-    """
-    job_folder = job_folder.resolve()
-    warnings = []
+    warnings: list[str] = []
+    entries = _entries(drafts, warnings)
+    # A link goes first, since the file that it leads to may be about to move.
+    entries.sort(key=lambda path: not path.is_symlink())
+    folders = {drafts: logs}
 
-    folders = [job_folder]
-    while folders:
-        folder = folders.pop()
+    def place_of(path: Path) -> Path:
+        if path.parent not in folders:
+            folders[path.parent] = place_of(path.parent)
+        folders[path.parent].mkdir(parents=True, exist_ok=True)
+        return _free_name(path, folders[path.parent], secrets)
+
+    for path in entries:
         try:
-            paths = sorted(folder.iterdir())
+            _mask_in_place(path, secrets)
+            shutil.move(path, place_of(path))
         except OSError as error:
-            warnings.append(_warning(folder, error))
-            continue
+            warnings.append(_warning(path, error))
 
-        for path in paths:
-            try:
-                new_path = _rename(path)
-                _make_readable(new_path, job_folder)
-                if new_path.is_dir() and not new_path.is_symlink():
-                    folders.append(new_path)
-            except OSError as error:
-                warnings.append(_warning(path, error))
+    # The tests' messages name their logs by these paths.
+    if not warnings:
+        remove(drafts)
+        drafts.symlink_to(logs)
     return warnings
 
 
-def _rename(path: Path) -> Path:
-    name = _REFUSED_CHARACTER.sub("_", path.name)
-    if name == path.name:
-        return path
+def _entries(folder: Path, warnings: list[str]) -> list[Path]:
+    """The files and links below a folder. A socket or a pipe has no content to keep."""
+    try:
+        if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+            folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        warnings.append(_warning(folder, error))
+        return []
 
-    new_path = path.with_name(name)
+    entries = []
+    for path in paths:
+        if path.is_symlink() or path.is_file():
+            entries.append(path)
+        elif path.is_dir():
+            entries += _entries(path, warnings)
+    return entries
+
+
+def _mask_in_place(path: Path, secrets: Secrets) -> None:
+    """A link becomes a file of its own, since what it leads to is not ours to change."""
+    if path.is_symlink() and not os.path.isfile(path):
+        note = b"This was a link to " + os.fsencode(path.readlink()) + b"\n"
+        path.unlink()
+        path.write_bytes(note)
+    elif path.is_symlink() or path.stat().st_nlink > 1:
+        with atomic_write(path) as draft:
+            shutil.copyfile(path, draft)
+    elif not os.access(path, os.R_OK | os.W_OK):
+        path.chmod(path.stat().st_mode | stat.S_IRUSR | stat.S_IWUSR)
+
+    secrets.mask_file(path)
+
+
+def _free_name(path: Path, folder: Path, secrets: Secrets) -> Path:
+    """A name that is fine never changes, so the paths in the job's results stay right."""
+    name = _REFUSED_CHARACTER.sub("_", secrets.masked(_REFUSED_CHARACTER.sub("_", path.name)))
+    if name == path.name:
+        return folder / name
+
+    new_name = name
     number = 1
-    while os.path.lexists(new_path):
+    while os.path.lexists(folder / new_name) or os.path.lexists(path.with_name(new_name)):
         number += 1
         end_of_name = name.encode()[-_MAX_NAME_BYTES:].decode(errors="ignore")
-        new_path = path.with_name(f"{number}-{end_of_name}")
-    return path.rename(new_path)
-
-
-def _make_readable(path: Path, job_folder: Path) -> None:
-    mode = path.lstat().st_mode
-    if stat.S_ISDIR(mode):
-        if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
-            path.chmod(mode | stat.S_IRWXU)
-    elif stat.S_ISREG(mode):
-        if not os.access(path, os.R_OK):
-            path.chmod(mode | stat.S_IRUSR)
-    elif stat.S_ISLNK(mode):
-        _replace_unfit_link(path, job_folder)
-    else:
-        path.unlink()  # A socket or a pipe has no content, and an upload would fail or hang on it.
-
-
-def _replace_unfit_link(link: Path, job_folder: Path) -> None:
-    """An upload follows links, also in circles and into folders whose names we must not change."""
-    target = Path(os.path.realpath(link))
-    if os.path.isfile(target):
-        # The target may still get a new name, and then this link would lead nowhere.
-        is_ours = target.is_relative_to(job_folder)
-        if not is_ours or not _REFUSED_CHARACTER.search(str(target.relative_to(job_folder))):
-            return
-
-    note = b"This was a link to " + os.fsencode(link.readlink()) + b"\n"
-    link.unlink()
-    link.write_bytes(note)
+        new_name = f"{number}-{end_of_name}"
+    return folder / new_name
 
 
 def _warning(path: Path, error: OSError) -> str:
-    return f"A CI service may refuse to upload {path}: {error.strerror}."
+    return f"{path} is not kept with the job's logs: {error.strerror}."

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from cardrun.base.text import first_few
 from cardrun.job.explain import describe_failures
 from cardrun.job.progress import JobProgress
-from cardrun.model.results import JobReason, Outcome, Status, reason_for, status_for
+from cardrun.model.results import (
+    JobReason,
+    Outcome,
+    Status,
+    reason_for,
+    status_for,
+    why_nothing_was_tested,
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,10 @@ def judge(progress: JobProgress, error: BaseException | None) -> Verdict:
         paths = ", ".join(progress.job.paths)
         return _failed(JobReason.NO_TESTS, f"It collected {which} under {paths}.")
 
+    is_whole = not progress.partial and not is_one_of_several_shards
+    if is_whole and (cause := why_nothing_was_tested(progress.tests)):
+        return _failed(JobReason.ALL_SKIPPED, cause)
+
     if progress.benchmarks is not None and _any_test_ran(progress):
         has_figures = any(timing.figures for timing in progress.benchmarks.timings)
         if not has_figures:
@@ -62,7 +73,11 @@ def judge(progress: JobProgress, error: BaseException | None) -> Verdict:
 
 def warnings_for(verdict: Verdict, progress: JobProgress) -> list[str]:
     """What the reader of a pass must know about it."""
-    if verdict.status is Status.PASSED and progress.tests and not _any_test_ran(progress):
+    if (
+        verdict.status is Status.PASSED
+        and progress.tests
+        and not any(test.has_run for test in progress.tests)
+    ):
         return ["Every test was skipped, so this job has tested nothing."]
     return []
 

@@ -10,23 +10,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from cardrun.base.errors import Damaged
 from cardrun.base.files import make_empty, remove
+from cardrun.envs.file_times import FileTimes
 from cardrun.envs.runtime import make_runtime, user_name
 from cardrun.envs.wheel_key import build_file_texts
 from cardrun.guest.protocol import Watch
 from cardrun.hardware.leased import LeasedCards
 from cardrun.hardware.leases import Ledger, Ticket
 from cardrun.hardware.pool import Pool
-from cardrun.job.cards import announce_cards, hidden_variables, reset_cards
+from cardrun.job.cards import announce_cards, reset_cards, view_of_host
 from cardrun.job.install import WHEELS_FOLDER, Installation, Installer
 from cardrun.job.launch import Launcher
 from cardrun.job.measure import describe_job, guest_running
 from cardrun.job.options import JobOptions
 from cardrun.job.plan import Plan
 from cardrun.job.setup import run_setup
-from cardrun.job.variables import with_cards
+from cardrun.job.variables import HostView, with_cards
 from cardrun.model.jobs import Job, Pipeline
-from cardrun.pipeline.build import obtain_wheel
+from cardrun.pipeline.build import obtain_wheel, rebuild_damaged
 from cardrun.pipeline.build_folder import folders_built_in
 from cardrun.pipeline.checkout import checkout
 from cardrun.pipeline.context import Context
@@ -77,11 +79,17 @@ class Workspace:
         installer = replace(installer, shell=self._seeing_builds(installer.shell))
 
         with steps.step("install"):
-            installation = installer.install(build, pytest_settings, fresh=self.options.fresh)
+            try:
+                installation = installer.install(build, pytest_settings, fresh=self.options.fresh)
+            except Damaged as error:
+                if self.options.wheel_url:
+                    raise
+                build = rebuild_damaged(self.context, self.pipeline, tree, error)
+                installation = installer.install(build, pytest_settings, fresh=self.options.fresh)
 
         if self.job.settings.setup:
             with steps.step("setup"):
-                env = with_cards(self.job, [], self._hidden_variables, installer.shell.env)
+                env = with_cards(self.job, [], self._host.hidden, installer.shell.env)
                 shell = replace(installer.shell, env=env)
                 run_setup(self.job, installation, shell, self.context.console)
         return installation, installer.shell
@@ -119,7 +127,7 @@ class Workspace:
         signal_folder = make_empty(self.folder / "signals")
         description = describe_job(
             installation,
-            self.job.paths,
+            self.job,
             copy=shell.cwd,
             checkout=self.context.settings.project,
             coverage_folder=coverage_folder,
@@ -138,12 +146,12 @@ class Workspace:
                 ),
                 ledger=self._ledger,
                 owner=self._owner,
-                hidden=self._hidden_variables,
+                host=self._host,
             )
 
     @cached_property
-    def _hidden_variables(self) -> dict[str, str]:
-        return hidden_variables(self.context.settings, self.job, self.pool, self.context.console)
+    def _host(self) -> HostView:
+        return view_of_host(self.context.settings, self.job, self.pool, self.context.console)
 
     @property
     def _ledger(self) -> Ledger:
@@ -160,7 +168,15 @@ class Workspace:
         )
         runtime = runtime.in_copy(context.settings.project, tree.folder)
         shell = runtime.shell(tree.folder, self.logs / "install.log", self.lock)
-        return Installer(self.job, tree, runtime.venv, shell, context.downloader, context.console)
+        return Installer(
+            self.job,
+            tree,
+            runtime.venv,
+            shell,
+            context.downloader,
+            context.console,
+            FileTimes(runtime.cache),
+        )
 
     def _seeing_builds(self, shell: Shell) -> Shell:
         """A library of the wheel may look for others where it was built, as it can on the host."""

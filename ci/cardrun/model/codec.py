@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from cardrun.base.errors import Unavailable
+from cardrun.base.errors import Damaged, Unavailable
 
 
 class Record(Protocol):
@@ -51,14 +51,14 @@ def loads(kind: type[R], text: str | bytes, name: str) -> R:
     """Read a record. `name` stands for the file in messages."""
     try:
         document = json.loads(text)
-        if document["format"] != kind.FORMAT:
+        if _checked(int, document["format"]) != kind.FORMAT:
             raise Unavailable(
                 f"{name} has format {document['format']}, and this cardrun reads format "
                 f"{kind.FORMAT}. Upgrade cardrun."
             )
         record: R = _decoder_for(typing.cast(type, kind))(document)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise Unavailable(f"{name} is damaged ({type(error).__name__}: {error}).") from error
+        raise Damaged(f"{name} is damaged ({type(error).__name__}: {error}).") from error
     return record
 
 

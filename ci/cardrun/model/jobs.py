@@ -178,11 +178,6 @@ class Pipeline:
         """The jobs that have tests or benchmarks."""
         return tuple(job for job in self.jobs if job.has_tests)
 
-    def expected_jobs(self, suite: str | None = None) -> tuple[Job, ...]:
-        """The jobs of a suite, or of no suite, from which the report expects a bundle."""
-        jobs = [job for job in self.jobs_with_tests if job.kind is not JobKind.BENCH]
-        return tuple(job for job in jobs if job.suite == suite)
-
     def job_named(self, name: str) -> Job:
         return next(job for job in self.jobs if job.name == name)
 

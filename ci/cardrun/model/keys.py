@@ -13,11 +13,14 @@ WHEEL_LIST_FILE = "wheels.json"
 OVERLAY_FILE = "overlay.json"
 HISTORY = "history"
 PULL_REQUESTS = "pr"
+OWNER_KEY = "owner/repository.json"
 # Patterns of the folders that `clean` removes when they are old. The main part's durations,
 # baselines and history are small, and stay.
 PRUNABLE = ("archives/*", "wheels/*/*/*", "runs/*/*", "passes/*/*", "pr/*")
 
-_BUNDLE_NAME = re.compile(r"(?P<job>\w+)(?:\.\d+of(?P<shards>\d+))?\.tar\.gz")
+_BUNDLE_NAME = re.compile(
+    r"(?P<job>\w+)(?:\.\d+of(?P<shards>\d+))?(?P<partial>\.partial)?\.tar\.gz"
+)
 # A wheel's path in a store, or in a build job's folder.
 _WHEEL_PATH = re.compile(r"/wheels?/(?:\w+/)?(?P<content_id>[0-9a-f]{32})/")
 _HISTORY_RECORD = re.compile(
@@ -29,6 +32,16 @@ _HISTORY_RECORD = re.compile(
 )
 # git allows no branch of this name.
 _NO_BRANCH = "-"
+
+
+@dataclass(frozen=True)
+class BundleName:
+    """What the key of a bundle tells."""
+
+    job: str
+    # How many shards the job had.
+    shards: int | None
+    partial: bool
 
 
 @dataclass(frozen=True)
@@ -83,9 +96,10 @@ def bundles_prefix(run: str, content_id: str) -> str:
     return f"{run_prefix(run)}/{content_id}"
 
 
-def bundle_key(run: str, content_id: str, name: str) -> str:
-    """`name` is that of a job, or of one of its shards."""
-    return f"{bundles_prefix(run, content_id)}/{name}.tar.gz"
+def bundle_key(run: str, content_id: str, name: str, *, partial: bool) -> str:
+    """`name` is that of a job, or of one of its shards. A partial run replaces no whole one."""
+    suffix = ".partial" if partial else ""
+    return f"{bundles_prefix(run, content_id)}/{name}{suffix}.tar.gz"
 
 
 def build_result_key(bundles: str, job: str) -> str:
@@ -93,17 +107,13 @@ def build_result_key(bundles: str, job: str) -> str:
     return f"{bundles}/builds/{job}.json"
 
 
-def whole_bundle_key(key: str) -> str:
-    """Where a whole run's bundle goes when a partial run replaces it. No report looks there."""
-    return key.removesuffix(".tar.gz") + ".whole.tar.gz"
-
-
-def parse_bundle_name(file_name: str) -> tuple[str, int | None] | None:
-    """The job that stored a bundle, and how many shards it had. None if it is no bundle."""
+def parse_bundle_name(file_name: str) -> BundleName | None:
+    """None if it is no bundle."""
     match = _BUNDLE_NAME.fullmatch(file_name)
     if not match:
         return None
-    return match["job"], int(match["shards"]) if match["shards"] else None
+    shards = int(match["shards"]) if match["shards"] else None
+    return BundleName(match["job"], shards, partial=bool(match["partial"]))
 
 
 def pinned_durations_key(run: str, content_id: str, job: str) -> str:

@@ -85,6 +85,8 @@ class Manifest:
     ignored: list[str] = field(default_factory=list)
     # The files that git does not track.
     untracked: list[str] = field(default_factory=list)
+    # The submodules that are not checked out and the pointers of Git LFS, each with its remedy.
+    unfetched: dict[str, str] = field(default_factory=dict)
 
     @property
     def pack_names(self) -> dict[str, str]:
@@ -134,6 +136,8 @@ class Bundle:
     # The files outside `packages` that count too, such as those of the project's other packages.
     other_files: list[str] = field(default_factory=list)
     traced: dict[str, TracedFile] = field(default_factory=dict)
+    # The coverage.py plugins that change its settings, and so perhaps the gate.
+    configuring_plugins: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

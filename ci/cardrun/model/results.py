@@ -2,11 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from cardrun.base import errors
+from cardrun.base.text import first_line
 from cardrun.model.benchmarks import Benchmarks
 from cardrun.model.codec import Word
 from cardrun.model.manifests import OverlayNote
@@ -40,8 +41,10 @@ class Reason(Word):
     OTHER_SUITE = "other_suite"
     # The project's router skips it.
     ROUTER = "router"
-    # It needs more cards than any job has.
+    # No job of this backend can take it. It fails if none of another backend can.
     NO_JOB_FITS = "no_job_fits"
+    # The entry stands for a submodule that is not checked out, or for a pointer of Git LFS.
+    NOT_FETCHED = "not_fetched"
     # Its marker is malformed, or disagrees with its job.
     WRONG_MARKER = "wrong_marker"
     # The job stopped before its turn.
@@ -55,7 +58,7 @@ class Reason(Word):
     EXPECTED_FAILURE = "expected_failure"
     # It failed, and the setting `quarantine` excuses that. Its outcome is "skipped" too.
     QUARANTINED = "quarantined"
-    # Only for an attempt: it failed on a shared card, and the test's run alone counts instead.
+    # Only for an attempt: it failed on a shared card, and the test then ran alone.
     FAILED_WHILE_SHARING = "failed_while_sharing"
     SLOWER_THAN_BASELINE = "slower_than_baseline"
     UNKNOWN = "unknown"
@@ -85,6 +88,7 @@ class JobReason(Word):
     SETUP_FAILED = "setup_failed"
     TESTS_FAILED = "tests_failed"
     NO_TESTS = "no_tests"
+    ALL_SKIPPED = "all_skipped"
     # A process ran the checkout's files in place of the wheel's.
     CHECKOUT_IMPORTED = "checkout_imported"
     # No test of a benchmark job timed anything.
@@ -140,6 +144,16 @@ class TestResult:
     def file(self) -> str:
         return self.id.partition("::")[0]
 
+    @property
+    def has_run(self) -> bool:
+        """An expected or a quarantined failure counts as skipped, and has run."""
+        ran_and_failed = self.reason in (Reason.EXPECTED_FAILURE, Reason.QUARANTINED)
+        return self.outcome is not Outcome.SKIPPED or ran_and_failed
+
+    @property
+    def has_skipped_itself(self) -> bool:
+        return self.outcome is Outcome.SKIPPED and self.reason is None
+
     @staticmethod
     def upgrade(document: dict[str, Any]) -> dict[str, Any]:
         """The first release stored no reason, and marked some tests in their messages."""
@@ -167,7 +181,7 @@ class Span:
     log: str = ""
     # Whether another process was on its card meanwhile.
     shared: bool = False
-    # False if it failed there, since the run alone then counts instead.
+    # False if it had to run again alone. Its failures then say nothing about its cards.
     counts: bool = True
     # The most MiB that the probe showed on each of its cards. Empty unless it was a lone case.
     peak_mib: list[float] = field(default_factory=list)
@@ -275,6 +289,14 @@ class JobResult:
     reused_from: list[ReusedFrom] = field(default_factory=list)
     ran_again: list[RanAgain] = field(default_factory=list)
 
+    @staticmethod
+    def upgrade(document: dict[str, Any]) -> dict[str, Any]:
+        """The first release stored no card time. Its jobs held all cards until their end."""
+        if "card_seconds" in document or document["backend"] == "cpu":
+            return document
+        last_end = max((span["end"] for span in document.get("spans", ())), default=0.0)
+        return document | {"card_seconds": len(document["cards"]) * last_end}
+
     @property
     def name(self) -> str:
         return shard_name(self.job, self.shard)
@@ -295,6 +317,18 @@ def shard_name(job: str, shard: Shard | None) -> str:
 def count_outcomes(tests: Iterable[TestResult]) -> dict[str, int]:
     counts = Counter(test.outcome for test in tests)
     return {outcome.value: counts[outcome] for outcome in Outcome}
+
+
+def why_nothing_was_tested(tests: Sequence[TestResult]) -> str | None:
+    """Tests that cardrun's own markers and settings skip are not meant to run."""
+    meant_to_run = [test for test in tests if test.reason in (None, Reason.NOT_RUN)]
+    if not meant_to_run or any(test.has_run for test in tests):
+        return None
+    first = meant_to_run[0]
+    return (
+        f"Every test skipped itself, such as {first.id} ({first_line(first.message)}). Give the "
+        "job what they need, or say in 'exclude' why they do not run."
+    )
 
 
 def describe_counts(counts: Mapping[str, int]) -> str:

@@ -77,6 +77,10 @@ class StateFolder:
         """A job's disposable files, such as its copy of the source."""
         return self.work_root / name
 
+    def log_drafts(self, name: str) -> Path:
+        """A job's logs while they grow. They are not masked yet, so nothing uploads them."""
+        return self.work(name) / "running/logs"
+
     @property
     def envs_root(self) -> Path:
         return self.kept / "envs"

@@ -25,6 +25,7 @@ class Caveat(Word):
     INPUTS_MISSING = "some inputs are missing"
     PARTIAL_RUN = "partial run"
     SIMULATED = "simulated cards"
+    NOT_GATED = "benchmarks not gated"
 
 
 @dataclass(frozen=True)
@@ -210,6 +211,10 @@ class Summary:
             caveats.append(Caveat.PARTIAL_RUN)
         if self.simulated:
             caveats.append(Caveat.SIMULATED)
+        if any(
+            result.benchmarks and not result.benchmarks.base for result in self.results_with_timings
+        ):
+            caveats.append(Caveat.NOT_GATED)
         return caveats
 
     @property

@@ -23,13 +23,7 @@ class FileTime:
 
 def card_hours(result: JobResult) -> float:
     """The cards that a job held, times the hours for which it held them."""
-    if result.card_seconds:
-        return result.card_seconds / _SECONDS_PER_HOUR
-
-    # Earlier releases stored less: only the steps, or only the processes.
-    last_end = max((span.end for span in result.spans), default=0.0)
-    seconds = step_seconds(result).get("tests", last_end)
-    return len(result.cards) * seconds / _SECONDS_PER_HOUR
+    return result.card_seconds / _SECONDS_PER_HOUR
 
 
 def describe_card_hours(hours: float) -> str:

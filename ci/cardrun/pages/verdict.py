@@ -20,6 +20,8 @@ class JobState(Word):
     ABSENT = "absent"
     # Its build, or a job that its setting `after` names, did not pass.
     NOT_RUN = "not run"
+    # Only some of its tests have run, which says nothing about the others.
+    PARTIAL = "partial"
     # It failed, and has the setting `allow-failure`.
     ALLOWED = "allowed"
     PASSED = "passed"
@@ -38,7 +40,7 @@ class JobState(Word):
     @property
     def style(self) -> str:
         """Its class in the page."""
-        if self is JobState.NOT_RUN:
+        if self in (JobState.NOT_RUN, JobState.PARTIAL):
             return "absent"
         return "error" if self is JobState.CANCELLED else self.value
 
@@ -64,6 +66,8 @@ def job_state(item: Input) -> JobState | None:
 
     if result.status is Status.ERROR:
         return JobState.CANCELLED if result.reason is JobReason.CANCELLED else JobState.ERROR
+    if result.partial:
+        return JobState.PARTIAL
     return JobState.PASSED if result.status is Status.PASSED else JobState.ALLOWED
 
 

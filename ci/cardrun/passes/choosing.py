@@ -34,7 +34,7 @@ class Choice:
 def batch_id(batch: Batch, options: Sequence[str]) -> str:
     """`options` are the user's, for pytest."""
     pieces = [[piece.name, piece.decisions, piece.pytest_settings] for piece in batch.pieces]
-    return digest(pieces, batch.demand, batch.runs_other_files, options)
+    return digest(pieces, batch.demand, batch.runs_other_files, batch.other_files, options)
 
 
 def piece_names(batch: Batch) -> list[str]:

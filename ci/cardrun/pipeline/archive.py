@@ -15,31 +15,41 @@ from cardrun.model.manifests import (
     ARCHIVE_MANIFEST,
     ARCHIVE_SOURCE,
 )
+from cardrun.pipeline.changed_lines import default_base
 from cardrun.pipeline.checkout import checkout, list_project, pull_request_changes
 from cardrun.pipeline.context import Context
 from cardrun.source.changes import find_changes
+from cardrun.source.git import Git
 from cardrun.source.ignored import ignored_beside_code
 from cardrun.source.packs import pack_histories
 from cardrun.source.tree import SourceTree, describe_tree
+from cardrun.source.untracked import without_untracked
 from cardrun.store.pack import pack
 
 _BYTES_PER_MIB = 1 << 20
+_MAX_NAMED = 10
 
 
 def archive(context: Context, base: str | None) -> str:
     """Pack the working tree into the store, and return the archive's URL."""
     project = context.settings.project
     console = context.console
-    git, files = list_project(project, context.host.environ, console)
+    git, listing = list_project(project, context.host.environ, console)
+    if git and context.leaves_checkout:
+        listing = without_untracked(listing, git, console)
+    files = listing.files
+    for path, why in list(listing.unfetched.items())[:_MAX_NAMED]:
+        console.warn(f"The archive lacks the content of {path}. {why}")
+
     change_times = _change_times(project, files)
 
     if not base:
-        changes = pull_request_changes(git, context.ci.target, console)
+        changes = pull_request_changes(git, _implied_base(context, git), console)
     elif git:
         changes = find_changes(git, base)
     else:
         raise UsageError(f"--base needs a git repository, and {project} is none.")
-    tree = describe_tree(project, files, git, changes)
+    tree = describe_tree(project, listing, git, changes)
     tree = replace(tree, manifest=replace(tree.manifest, ignored=ignored_beside_code(tree)))
 
     with context.state.lock("archive", console):
@@ -69,6 +79,15 @@ def fetch(context: Context, url: str | None) -> None:
         tree.folder.rename(folder)
 
     context.console.say(str(folder))
+
+
+def _implied_base(context: Context, git: Git | None) -> str | None:
+    """The report of a workflow has no history, so the diff gate needs the changes recorded."""
+    ci = context.ci
+    if ci.target or not git or context.settings.coverage.diff_fail_under is None:
+        return ci.target
+    branch = git.ask("symbolic-ref", "--quiet", "--short", "HEAD")
+    return default_base(context.settings, ci, branch)
 
 
 def _members(tree: SourceTree, history_mib: int) -> dict[str, Path | bytes]:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from cardrun.base.errors import CardrunError
-from cardrun.base.files import remove
+from cardrun.base.errors import CardrunError, Damaged
+from cardrun.base.files import make_empty, remove
 from cardrun.envs.runtime import make_runtime
 from cardrun.model.codec import dumps
 from cardrun.model.jobs import Job, Pipeline
@@ -18,8 +18,10 @@ from cardrun.pipeline.context import Context
 from cardrun.pipeline.handover import BuildOutput, copy_to_job_folder
 from cardrun.pipeline.overlays import store_overlaid_wheel
 from cardrun.pipeline.steps import Steps
+from cardrun.pipeline.stored_wheels import was_built_here
 from cardrun.pipeline.wheel_maker import WheelMaker
 from cardrun.source.tree import SourceTree
+from cardrun.store.download import Downloader, local_path
 
 
 def build(context: Context, pipeline: Pipeline, archive_url: str | None, *, fresh: bool) -> None:
@@ -37,7 +39,11 @@ def build(context: Context, pipeline: Pipeline, archive_url: str | None, *, fres
                 manifest = tree.manifest
             with steps.step("build"):
                 output = obtain_wheel(context, pipeline, tree, fresh=fresh)
-                wheel_url = _hand_on(context, pipeline, output, manifest.content_id)
+                try:
+                    wheel_url = _hand_on(context, pipeline, output, manifest.content_id)
+                except Damaged as error:
+                    output = rebuild_damaged(context, pipeline, tree, error)
+                    wheel_url = _hand_on(context, pipeline, output, manifest.content_id)
         except CardrunError as error:
             _write_result(job, state.job(job.name), error, manifest, steps.finished)
             if manifest:
@@ -65,6 +71,8 @@ def _hand_on(context: Context, pipeline: Pipeline, output: BuildOutput, content_
     """Fill the job's folder, and return the URL of one whole wheel of this source."""
     name = pipeline.build.name
     scratch = context.state.work(name) / "overlaid.wheel"
+    _verify_remote_files(output, make_empty(scratch), context.downloader)
+
     wheel_url = output.wheel_url
 
     if output.overlay:
@@ -81,6 +89,21 @@ def _hand_on(context: Context, pipeline: Pipeline, output: BuildOutput, content_
     copy_to_job_folder(output, context.state.job(name), content_id, context.downloader)
     remove(scratch)
     return wheel_url
+
+
+def _verify_remote_files(output: BuildOutput, scratch: Path, downloader: Downloader) -> None:
+    """A test job that is given a damaged file cannot make it again."""
+    for url in (output.wheel_url, output.artifacts_url, *[wheel.url for wheel in output.further]):
+        if url and not local_path(url) and not was_built_here(url):
+            downloader.fetch(url, scratch / "file", "wheel").unlink()
+
+
+def rebuild_damaged(
+    context: Context, pipeline: Pipeline, tree: SourceTree, error: Damaged
+) -> BuildOutput:
+    """Call this if a file of what `obtain_wheel` gave has turned out to be damaged."""
+    context.console.warn(f"The stored build is damaged, so it is built again. {error}")
+    return obtain_wheel(context, pipeline, tree, fresh=True)
 
 
 def obtain_wheel(
@@ -104,6 +127,7 @@ def obtain_wheel(
             console=console,
             lock=lock,
             fresh=fresh,
+            store_is_outside=context.store_is_outside,
         )
         try:
             output = maker.obtain(pipeline.wheels)

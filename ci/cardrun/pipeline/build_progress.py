@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cardrun.base.console import Console
-from cardrun.process.masking import Secrets
+from cardrun.base.masking import Secrets
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 # In a log, the pause between two lines doubles from the first value up to the second.

@@ -1,6 +1,5 @@
 """Running one build: laying out its source, filling its environment, and finding its wheel."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,12 +11,12 @@ from cardrun.base.files import make_empty
 from cardrun.base.text import first_few, plural
 from cardrun.config.job_settings import JobSettings
 from cardrun.envs.build_backend import build_requirements, build_with_backend, build_with_command
+from cardrun.envs.file_times import FileTimes
 from cardrun.envs.reuse import prepare_build_environment
 from cardrun.envs.runtime import Runtime
 from cardrun.pipeline.build_folder import BuildFolder
-from cardrun.source.git import Git, without_user_settings
 from cardrun.source.restore import Repositories, remove_unnoticed, restore_repositories
-from cardrun.source.tree import SourceTree, copy_files, strip_byte_order_mark
+from cardrun.source.tree import SourceTree, copy_files
 
 # What a `build` command finds in its environment.
 _TOOLS_FOR_COMMAND = ("pip", "setuptools", "wheel", "build")
@@ -78,6 +77,7 @@ class Builder:
 
             # An archive's repository is made from its files, so at first it needs all of them.
             copy_files(tree.folder, tree.files, project)
+            FileTimes(self.runtime.cache).date_source(tree, project)
             repositories = restore_repositories(self.folder, tree, environ)
             if unseen := set(tree.files).difference(visible):
                 remove_unnoticed(project, unseen, tree.manifest.submodules, environ)
@@ -85,6 +85,7 @@ class Builder:
             project = self.folder
             files = [file for file in visible if not _BUILD_LEFTOVER.match(file)]
             copy_files(tree.folder, files, project)
+            FileTimes(self.runtime.cache).date_source(tree, project)
             repositories = None
 
         build_dir = project / self.settings.build_dir
@@ -94,13 +95,6 @@ class Builder:
                 "The build would change the files there. Name a folder inside the project."
             )
 
-        for folder in (project, build_dir):
-            was_stripped = strip_byte_order_mark(folder)
-            name = os.path.relpath(folder / "pyproject.toml", self.folder)
-            if was_stripped and history and name not in history.dirty:
-                # This edit is ours, and must not make the version a dirty one.
-                git = Git(folder, without_user_settings(environ))
-                git.run("update-index", "--assume-unchanged", "pyproject.toml")
         return BuildSource(build_dir, repositories)
 
     def build(

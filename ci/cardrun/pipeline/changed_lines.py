@@ -6,11 +6,22 @@ from pathlib import Path
 from cardrun.base.errors import Unavailable
 from cardrun.base.hashing import source_hash
 from cardrun.base.text import first_few
+from cardrun.config.schema import Settings
 from cardrun.coverage_data.merge import Input
 from cardrun.coverage_data.project import Project
 from cardrun.model.manifests import Changes
+from cardrun.services.detect import CiRun
 from cardrun.source.changes import find_changes
 from cardrun.source.git import find_git
+
+
+def default_base(settings: Settings, ci: CiRun, own_branch: str | None) -> str:
+    """What the diff gate compares with outside a pull request. `own_branch` is the checkout's."""
+    branch = ci.branch or own_branch
+    if branch and settings.workflow.lists(branch):
+        # At a desk, that is what has been pushed. A service has the very commit that was pushed.
+        return "HEAD" if ci.service else branch
+    return next((name for name in settings.workflow.branches if "*" not in name), "main")
 
 
 def changed_lines(
@@ -19,15 +30,21 @@ def changed_lines(
     *,
     base: str | None,
     target: str | None,
+    fallback: str | None,
     counted_files: Collection[str],
     environ: Mapping[str, str],
     note: Callable[[str], None],
 ) -> Changes | None:
-    """Compare with `base`, from --base, or else with `target`, the pull request's branch."""
+    """Compare with `base`, from --base, or else with `target`, the pull request's branch.
+
+    Without those, the recorded changes count, and then `fallback`.
+    """
     recorded = _recorded_changes(project, inputs)
     ref = base or target
-    if not ref:
+    if not ref and (recorded or not fallback):
         return recorded
+    ref = ref or fallback
+    assert ref is not None
 
     is_archive = project.folder != project.checkout
     if is_archive and not base and recorded and recorded.base == target:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from cardrun.base.console import Console
@@ -15,11 +16,19 @@ from cardrun.model.manifests import (
     Changes,
     Manifest,
 )
+from cardrun.pipeline.apart import OtherCommit, names_other_commit
 from cardrun.pipeline.context import Context
 from cardrun.source.changes import find_changes
-from cardrun.source.files import all_files, fingerprint_files, id_of, project_files, stat_files
+from cardrun.source.files import (
+    Listing,
+    all_files,
+    fingerprint_files,
+    id_of,
+    project_files,
+    stat_files,
+)
 from cardrun.source.git import Git, find_git
-from cardrun.source.lfs import warn_of_pointers
+from cardrun.source.lfs import find_pointers
 from cardrun.source.mirror import Mirror
 from cardrun.source.tree import SourceTree, copy_files, describe_tree
 from cardrun.store.download import Downloader, local_path
@@ -31,40 +40,48 @@ def checkout(context: Context, url: str | None, to: Path, *, in_place: bool = Fa
 
     With `in_place`, the files that an earlier call has put there are not copied again.
     """
+    tree = _copy_source(context, url, to, in_place=in_place)
+    if tree.manifest.commit and names_other_commit(context.ci, tree.manifest.commit):
+        raise OtherCommit(tree.manifest.commit)
+    return tree
+
+
+def _copy_source(context: Context, url: str | None, to: Path, *, in_place: bool) -> SourceTree:
     environ = context.host.environ
     folder = local_path(url) if url else context.settings.project
     fingerprints = None
 
     if folder and folder.is_dir():
-        git, files = list_project(folder.resolve(), environ, context.console)
+        git, listing = list_project(folder.resolve(), environ, context.console)
         if in_place:
-            fingerprints = Mirror(to).update(folder, files)
+            fingerprints = Mirror(to).update(folder, listing.files)
         else:
-            copy_files(folder, files, to)
+            copy_files(folder, listing.files, to)
     else:
         assert url is not None
         Mirror(to).discard()
         tree = _unpack_archive(url, to, context.downloader, context.settings.of().build_dir)
         files = list(tree.files) if tree else all_files(to)
-        warn_of_pointers(str(to), stat_files(to, files), context.console.warn)
+        listing = Listing(files, find_pointers(str(to), stat_files(to, files)))
         if tree:
-            return tree
+            unfetched = tree.manifest.unfetched | listing.unfetched
+            return replace(tree, manifest=replace(tree.manifest, unfetched=unfetched))
         git = Git(to, environ) if (to / ".git").is_dir() else None
 
     # The copy is described and not the original, which may be edited meanwhile.
     changes = pull_request_changes(git, context.ci.target, context.console)
-    return describe_tree(to, files, git, changes, fingerprints)
+    return describe_tree(to, listing, git, changes, fingerprints)
 
 
 def list_project(
     folder: Path, environ: Mapping[str, str], console: Console
-) -> tuple[Git | None, list[str]]:
+) -> tuple[Git | None, Listing]:
     """A project's repository, if it has one, and the files that an archive of it would hold."""
     git = find_git(folder, environ)
-    files = project_files(folder, git, console.warn)
-    if not files:
+    listing = project_files(folder, git, console.warn)
+    if not listing.files:
         raise UsageError(f"{folder} holds no files to work on. Check the setting 'project'.")
-    return git, files
+    return git, listing
 
 
 def pull_request_changes(git: Git | None, target: str | None, console: Console) -> Changes | None:

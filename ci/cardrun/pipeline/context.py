@@ -12,8 +12,10 @@ from cardrun.base.text import redact
 from cardrun.config.host import Host, first_set
 from cardrun.config.schema import Settings
 from cardrun.model.state import StateFolder, open_state_folder
+from cardrun.pipeline.apart import kept_apart
 from cardrun.pipeline.kept_state import with_kept_files
 from cardrun.services.detect import CiRun
+from cardrun.source.git import find_git
 from cardrun.store.download import Downloader
 from cardrun.store.remote import REGION_VARIABLES, Access
 from cardrun.store.stores import Stores, open_stores
@@ -23,8 +25,27 @@ from cardrun.store.stores import Stores, open_stores
 class Context:
     settings: Settings
     host: Host
-    ci: CiRun
+    # What the CI service's variables say.
+    announced: CiRun
     console: Console
+    # The commit of the source, where that is not the checkout's.
+    commit: str | None = None
+
+    @cached_property
+    def ci(self) -> CiRun:
+        if not self.announced.service:
+            return self.announced
+
+        git = find_git(self.settings.project, self.host.environ) if self.announced.commit else None
+        commit = self.commit or (git.ask("rev-parse", "--verify", "HEAD") if git else None)
+        return kept_apart(
+            self.announced,
+            commit,
+            self.settings,
+            lambda: self._open_stores(None).main,
+            self.access,
+            self.console,
+        )
 
     @cached_property
     def state(self) -> StateFolder:
@@ -40,7 +61,6 @@ class Context:
             endpoint=None if self.host.has_aws_endpoint else top.store_endpoint,
             token=self.host.token,
             token_hosts=self.host.token_hosts,
-            public_url=top.store_public_url,
             region=top.store_region or first_set(self.host.environ, *REGION_VARIABLES),
             addressing=top.store_addressing,
         )
@@ -51,11 +71,24 @@ class Context:
 
     @cached_property
     def stores(self) -> Stores:
+        return self._open_stores(self.ci.pull_request)
+
+    def _open_stores(self, pull_request: str | None) -> Stores:
         root = self.settings.root
         # The default store stays beside the settings even with CARDRUN_STATE_DIR, so that jobs
         # with state folders of their own share it.
         location = self.settings.top.store or str(open_state_folder(root).store)
-        return open_stores(location, root, self.access, self.ci.pull_request)
+        return open_stores(location, root, self.access, pull_request)
+
+    @property
+    def store_is_outside(self) -> bool:
+        """Whether others may read the store."""
+        return self.settings.store_is_outside or bool(self.settings.top.store_public_url)
+
+    @property
+    def leaves_checkout(self) -> bool:
+        """Whether an archive does so. A workflow without a store uploads it as an artifact."""
+        return self.store_is_outside or self.ci.service is not None
 
     def output(self, name: str, url: str) -> None:
         """Show a stage's result, and hand it to the workflow's later jobs."""

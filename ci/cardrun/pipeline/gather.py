@@ -5,7 +5,7 @@ import re
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
@@ -14,15 +14,15 @@ from pathlib import Path
 from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable
 from cardrun.base.text import redact
-from cardrun.config.schema import ORDINARY
 from cardrun.coverage_data.datasets import Dataset
 from cardrun.coverage_data.inputs import InputReader
 from cardrun.coverage_data.merge import Input, InputStatus, Merger
 from cardrun.coverage_data.shards import missing_shards
 from cardrun.coverage_data.workers import worker_pool
-from cardrun.model.jobs import Job, Pipeline
-from cardrun.model.keys import bundles_prefix, parse_bundle_name, run_prefix
+from cardrun.model.jobs import Job
+from cardrun.model.keys import parse_bundle_name, run_prefix
 from cardrun.model.order import in_order
+from cardrun.pipeline.expected import Expectation
 from cardrun.store.download import Downloader, file_name
 from cardrun.store.stores import Store
 
@@ -49,72 +49,42 @@ def given_inputs(urls: Sequence[str], from_variables: Mapping[str, str]) -> list
     return inputs
 
 
-def required_jobs(
-    pipelines: Sequence[Pipeline], suites: Sequence[str], sessions: Collection[str]
-) -> list[Job]:
-    """The jobs of the suites that --suite names, or else of those that nox runs beside the report.
-
-    Empty if no suite is asked for in either way.
-    """
-    groups = [
-        (suite or ORDINARY, pipeline.expected_jobs(suite))
-        for pipeline in pipelines
-        for suite in (None, *pipeline.suites)
-    ]
-    if suites:
-        return [job for name, jobs in groups if name in suites for job in jobs]
-
-    selected: list[Job] = []
-    for _, jobs in groups:
-        if any(job.name in sessions for job in jobs):
-            selected += jobs
-    return selected if any(job.suite for job in selected) else []
-
-
-def stored_inputs(
-    store: Store, run: str, content_id: str, pipelines: Sequence[Pipeline], required: Sequence[Job]
-) -> list[ExpectedInput]:
-    """The pipelines' bundles of this run and source, and an input for each job that lacks one.
-
-    If no job is `required`, a backend's ordinary jobs are expected once one of them has a bundle.
-    """
-    bundles = bundles_by_job(store, bundles_prefix(run, content_id))
-
-    expected = {job.name for job in required}
-    for pipeline in pipelines:
-        ordinary = {job.name for job in pipeline.expected_jobs()}
-        if not required and not ordinary.isdisjoint(bundles):
-            expected |= ordinary
+def stored_inputs(store: Store, prefix: str, expectation: Expectation) -> list[ExpectedInput]:
+    """The bundles under a run's prefix, and an input for each expected job that lacks one."""
+    whole = bundles_by_job(store, prefix, partial=False)
+    partial = bundles_by_job(store, prefix, partial=True)
+    # A partial run proves nothing, so it is shown only where nothing else is known.
+    expected = {job.name for job in expectation.jobs(whole.keys() or partial.keys())}
 
     inputs = []
-    for pipeline in pipelines:
-        for job in pipeline.jobs_with_tests:
-            if job.name in bundles:
-                inputs += sorted(bundles[job.name], key=lambda bundle: bundle.name)
-            elif job.name in expected:
-                inputs.append(ExpectedInput(job.name, "", "it has not run on this source"))
-
+    for job in expectation.all_jobs:
+        if job.name in whole:
+            inputs += whole[job.name]
+        elif job.name in expected:
+            absent = ExpectedInput(job.name, "", "it has not run on this source")
+            inputs += partial.get(job.name, [absent])
     return inputs
 
 
-def bundles_by_job(store: Store, prefix: str) -> dict[str, list[ExpectedInput]]:
+def bundles_by_job(store: Store, prefix: str, *, partial: bool) -> dict[str, list[ExpectedInput]]:
     bundles: dict[str, list[ExpectedInput]] = {}
     newest_shard_count: dict[str, int | None] = {}
+    superseded = set()
 
     for key in store.keys(prefix):  # The newest comes first.
         name = key.removeprefix(f"{prefix}/")
         parsed = parse_bundle_name(name)
-        if not parsed:
+        if not parsed or parsed.partial != partial:
             continue
 
-        # A job that was split in one way and then in another counts in its newest way.
-        job, shard_count = parsed
-        newest_shard_count.setdefault(job, shard_count)
-        if shard_count == newest_shard_count[job]:
-            bundle = ExpectedInput(name=name.removesuffix(".tar.gz"), url=store.url(key))
-            bundles.setdefault(job, []).append(bundle)
+        # A job that was split in another way has replaced all bundles from before that.
+        if parsed.shards != newest_shard_count.setdefault(parsed.job, parsed.shards):
+            superseded.add(parsed.job)
+        if parsed.job not in superseded:
+            name = name.removesuffix(".tar.gz").removesuffix(".partial")
+            bundles.setdefault(parsed.job, []).append(ExpectedInput(name, store.url(key)))
 
-    return bundles
+    return {job: sorted(found, key=lambda bundle: bundle.name) for job, found in bundles.items()}
 
 
 def why_nothing_stored(store: Store, run: str) -> str:
@@ -185,9 +155,9 @@ class _Loader:
 
 
 def _last_attempts(datasets: Sequence[Dataset]) -> list[Dataset]:
-    """A CI service's artifacts hold a bundle for each attempt of a job, and the last one counts."""
+    """A service's artifacts have a bundle for each attempt of a job. The last whole one counts."""
     results = [dataset.result for dataset in datasets if dataset.result]
-    results.sort(key=lambda result: result.finished)
+    results.sort(key=lambda result: (not result.partial, result.finished))
     last = {result.name: result for result in results}
 
     kept = []

@@ -11,13 +11,13 @@ from cardrun.base.files import make_empty, remove
 from cardrun.base.hashing import digest
 from cardrun.base.text import suggest
 from cardrun.config import values
-from cardrun.config.schema import ORDINARY, CoverageSettings, Settings
+from cardrun.config.schema import CoverageSettings, Settings
 from cardrun.coverage_data.formats import FORMATS
 from cardrun.coverage_data.gates import GateSettings
 from cardrun.coverage_data.globs import select_files
 from cardrun.coverage_data.merge import Merger
 from cardrun.coverage_data.project import Project, read_coverage_config
-from cardrun.model.jobs import Job, Pipeline, select_pipelines
+from cardrun.model.jobs import Job, select_pipelines
 from cardrun.model.keys import bundles_prefix
 from cardrun.model.manifests import Changes
 from cardrun.model.runs import select_suites
@@ -26,9 +26,10 @@ from cardrun.pages.folder import INDEX_PAGE, MARKDOWN_PAGE, check_folder, clear_
 from cardrun.pages.render import write_pages
 from cardrun.pages.summary import Summary
 from cardrun.pages.terminal import annotate_uncovered, give_verdict, print_summary
-from cardrun.pipeline.changed_lines import changed_lines
+from cardrun.pipeline.changed_lines import changed_lines, default_base
 from cardrun.pipeline.checkout import checkout, list_project
 from cardrun.pipeline.context import Context
+from cardrun.pipeline.expected import Expectation
 from cardrun.pipeline.failed_builds import apply_failed_builds, stored_failed_builds
 from cardrun.pipeline.gather import (
     ExpectedInput,
@@ -36,7 +37,6 @@ from cardrun.pipeline.gather import (
     given_inputs,
     mark_held_back,
     missing_jobs,
-    required_jobs,
     stored_inputs,
 )
 from cardrun.pipeline.report_history import use_history
@@ -56,6 +56,9 @@ from cardrun.source.git import find_git
 from cardrun.source.tree import SourceTree
 from cardrun.store.download import local_path
 from cardrun.store.records import Records
+from cardrun.suite.cov_options import cov_options_of
+
+_NAME_A_BASE = "\nThe diff gate needs a base. Give --base, or correct 'workflow.branches'."
 
 
 @dataclass(frozen=True)
@@ -92,11 +95,13 @@ def report(context: Context, options: ReportOptions) -> None:
         check_folder(out, formats)
         gates = _gate_settings(options, settings.coverage)
         pipelines = select_pipelines(settings, options.backend)
-        required, named_backends = _what_is_expected(settings, pipelines, options)
+        suites = select_suites(settings, pipelines, options.suite)
+        expectation = Expectation(pipelines, bool(options.backend), suites, options.sessions)
+        named_backends = [*options.backend, *[job.backend.name for job in expectation.named_jobs()]]
 
         archive_url = options.archive_url or context.host.archive_url
         archive = checkout(context, archive_url, draft / "source") if archive_url else None
-        project = _open_project(archive, settings, environ, console)
+        project = _open_project(archive, settings, expectation.all_jobs, gates, environ, console)
         _check_diff_include(gates.diff_include, project)
         if gates.fail_under is None:
             gates = replace(gates, fail_under=project.config.fail_under)
@@ -106,11 +111,11 @@ def report(context: Context, options: ReportOptions) -> None:
         expected = given
         if not given:
             store = context.stores.own
-            expected = stored_inputs(store, ci.id, project.content_id, pipelines, required)
+            expected = stored_inputs(store, bundles_prefix(ci.id, project.content_id), expectation)
 
         merger = Merger(project)
         inputs = gather(expected, merger, context.downloader, draft, console)
-        inputs += missing_jobs(inputs, required)
+        inputs += missing_jobs(inputs, expectation.jobs({item.job for item in inputs}))
         if store:
             records = Records(context.access, draft / "build.json")
             run = bundles_prefix(ci.id, project.content_id)
@@ -130,7 +135,14 @@ def report(context: Context, options: ReportOptions) -> None:
             traced=merger.traced,
         )
         changes = _find_changes(
-            summary, project, options, gates, files=files, target=ci.target, environ=environ
+            summary,
+            project,
+            options,
+            gates,
+            files=files,
+            target=ci.target,
+            fallback=default_base(settings, ci, summary.subject.branch),
+            environ=environ,
         )
 
         if any_line_ran(inputs, files):
@@ -184,19 +196,6 @@ def _draft_folder(
             remove(draft)
 
 
-def _what_is_expected(
-    settings: Settings, pipelines: Sequence[Pipeline], options: ReportOptions
-) -> tuple[list[Job], Sequence[str]]:
-    """The jobs and the backends that are in the run even if they left no bundle."""
-    suites = select_suites(settings, pipelines, options.suite)
-    if jobs := required_jobs(pipelines, suites, options.sessions):
-        return jobs, [job.backend.name for job in jobs]
-
-    if not options.backend:
-        return [], []
-    return required_jobs(pipelines, [ORDINARY], ()), options.backend
-
-
 def _parse_formats(text: str | None) -> list[str]:
     if text is None:
         return list(FORMATS)
@@ -235,7 +234,12 @@ def _parse_percent(option: str, text: str | None, default: float | None) -> floa
 
 
 def _open_project(
-    archive: SourceTree | None, settings: Settings, environ: Mapping[str, str], console: Console
+    archive: SourceTree | None,
+    settings: Settings,
+    jobs: Sequence[Job],
+    gates: GateSettings,
+    environ: Mapping[str, str],
+    console: Console,
 ) -> Project:
     """The source to report on: the archive if there is one, and otherwise the working tree."""
     if archive:
@@ -243,14 +247,23 @@ def _open_project(
         files = archive.files
     else:
         folder = settings.project
-        _, files = list_project(folder, environ, console)
+        _, listing = list_project(folder, environ, console)
+        files = listing.files
+
+    pytest_cov = cov_options_of([job for job in jobs if job.is_measured], folder)
+    config = read_coverage_config(folder, pytest_cov.config_file)
+    if pytest_cov.fail_under is not None and gates.fail_under is None:
+        # The gate was set for these files.
+        config = replace(config, fail_under=pytest_cov.fail_under)
+        if pytest_cov.source:
+            config = replace(config, source=pytest_cov.source, source_packages=[])
 
     return Project(
         folder=folder,
         checkout=settings.project,
         files=files,
         build_dir=settings.of().build_dir,
-        config=read_coverage_config(folder),
+        config=config,
         manifest=archive.manifest if archive else None,
     )
 
@@ -271,6 +284,7 @@ def _find_changes(
     *,
     files: set[str],
     target: str | None,
+    fallback: str,
     environ: Mapping[str, str],
 ) -> Changes | None:
     """The changed lines. Where they are needed and unknown, the summary says why."""
@@ -281,24 +295,19 @@ def _find_changes(
             summary.inputs,
             base=options.base,
             target=target,
+            fallback=fallback if has_diff_gate else None,
             counted_files=files,
             environ=environ,
             note=summary.notes.append,
         )
     except Unavailable as error:
         if options.base or has_diff_gate:
-            summary.faults.append(str(error))
+            summary.faults.append(str(error) + ("" if options.base or target else _NAME_A_BASE))
         else:
             # A pull request with no diff gate has asked for nothing that needs the base.
             summary.notes.append(str(error))
         return None
 
-    if changes is None and options.diff_fail_under is not None:
-        raise UsageError("--diff-fail-under needs a base to compare with. Give --base REF.")
-    if changes is None and has_diff_gate:
-        summary.notes.append(
-            "The diff gate is not applied, since there is no base. Give --base REF to apply it."
-        )
     return changes
 
 

@@ -72,6 +72,10 @@ def store_wheel(files: Sequence[Path], stores: Stores, prefix: str) -> StoredWhe
     return StoredWheel(stores.own, prefix, files[-1].name)
 
 
+def was_built_here(url: str) -> bool:
+    return any(f"/{prefix}/" in url for prefix in _built)
+
+
 def remember_failure(prefix: str, error: CardrunError) -> None:
     _failures[prefix] = error
 

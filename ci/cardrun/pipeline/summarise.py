@@ -42,10 +42,11 @@ def summarise_inputs(
     summary.notes += _notes_on_data([item for item in inputs if item.is_ok])
     recorded = _plugins_with_records(inputs)
     for plugin in project.config.missing_plugins:
-        if plugin not in recorded:
-            summary.notes.append(
-                f"The coverage.py plugin {plugin} is not applied: install it beside cardrun."
-            )
+        text = f"The coverage.py plugin {plugin} is not applied: install it beside cardrun."
+        if any(plugin in item.bundle.configuring_plugins for item in inputs if item.bundle):
+            summary.faults.append(f"{text} It changes coverage.py's settings.")
+        elif plugin not in recorded:
+            summary.notes.append(text)
     for result in summary.results:
         if result.partial:
             summary.notes.append(f"{result.name} was a partial run, narrowed by pytest arguments.")
@@ -256,7 +257,8 @@ def add_figures(
     needs_total = bool(formats) or gates.fail_under is not None
     to_analyse = sorted(files if needs_total else changed)
     analysis = analyse(project, data, to_analyse, console, cache=bool(formats))
-    _add_parse_errors(summary, analysis.errors, changed)
+    has_total_gate = gates.fail_under is not None and not project.config.ignores_errors
+    _add_parse_errors(summary, analysis.errors, changed, has_total_gate=has_total_gate)
 
     analysed = analysis.files
     summary.by_input = statements_by_input(summary.inputs, analysed)
@@ -282,10 +284,17 @@ def add_figures(
         summary.formats = formats
 
 
-def _add_parse_errors(summary: Summary, errors: Mapping[str, str], changed: set[str]) -> None:
+def _add_parse_errors(
+    summary: Summary, errors: Mapping[str, str], changed: set[str], *, has_total_gate: bool
+) -> None:
     for file, cause in errors.items():
         if file in changed:
             summary.faults.append(f"{file} has changed, and this Python cannot parse it: {cause}")
+        elif has_total_gate:
+            summary.faults.append(
+                f"The total gate needs {file}, and this Python cannot parse it: {cause}\nRun the "
+                "report with a later Python, or name the file in coverage.py's setting `omit`."
+            )
         else:
             summary.notes.append(f"{file} is left out, since this Python cannot parse it: {cause}")
 

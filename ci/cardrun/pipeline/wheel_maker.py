@@ -1,5 +1,6 @@
 """Getting a build job's wheels. Each is reused if nothing that decides it has changed, or built."""
 
+import codecs
 import time
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -41,6 +42,7 @@ from cardrun.pipeline.stored_wheels import StoredWheel, find_wheel, remember_fai
 from cardrun.source.ignored import ignored_files_warning
 from cardrun.source.subset import subset_of
 from cardrun.source.tree import SourceTree
+from cardrun.source.untracked import check_ships_no_untracked
 from cardrun.store.download import Downloader, file_name
 from cardrun.store.records import Records
 from cardrun.store.stores import Stores
@@ -80,6 +82,7 @@ class WheelMaker:
     # The descriptor of the build job's lock.
     lock: int
     fresh: bool
+    store_is_outside: bool
     # Whether a build has begun, so that the job's folder is this run's.
     has_begun: bool = field(default=False, init=False)
 
@@ -174,9 +177,13 @@ class WheelMaker:
         self.console.say(f"Building {what} for {self.job.backend.name}. Log: {log}")
 
         try:
-            with showing_progress(log, self.runtime.secrets, self.console):
+            with showing_progress(
+                self.runtime.drafts / log.name, self.runtime.secrets, self.console
+            ):
                 files = self._build(recipe, job_folder, log)
             self._warn_of_ignored_files(recipe, files[-1])
+            if self.store_is_outside:
+                check_ships_no_untracked(files[-1], self.tree)
             stored = self._store(recipe, files)
         except CardrunError as error:
             if recipe.name and isinstance(error, BuildFailed | InstallFailed):
@@ -256,4 +263,11 @@ def _read_pyproject(tree: SourceTree, build_dir: str) -> dict[str, Any]:
         raise UsageError(f"'build-dir' names {build_dir}, which the source lacks.")
 
     file = tree.folder / build_dir / "pyproject.toml"
-    return read_toml(file) if file.is_file() else {}
+    if not file.is_file():
+        return {}
+    if file.read_bytes().startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise BuildFailed(
+            f"{Path(build_dir, file.name)} starts with a byte-order mark, so pip cannot build the "
+            "project. Save the file as UTF-8 without one."
+        )
+    return read_toml(file)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import NoReturn
 
-    from cardrun.process.orders import Answer, EngineOrder, LimitPerTest, Order
+    from cardrun.process.orders import Answer, EngineOrder, LimitPerTest, LogOrder, Order
 
 # A process gets this long between SIGTERM and SIGKILL.
 GRACE_SECONDS = 5.0
@@ -126,6 +126,16 @@ def _remove_folder(path: str) -> None:
     import shutil
 
     shutil.rmtree(path, ignore_errors=True)
+
+
+def _publish_log(order: LogOrder) -> None:
+    import runpy
+    from pathlib import Path
+
+    masking = runpy.run_path(str(Path(__file__).parents[1] / "base/masking.py"))
+    # cardrun may have done this just before it ended, and the next job may have cleared the folder.
+    with contextlib.suppress(FileNotFoundError):
+        masking["Secrets"](order["secrets"]).publish(Path(order["draft"]), Path(order["log"]))
 
 
 def _describe(pid: int) -> str:
@@ -359,7 +369,7 @@ def _run_container(order: Order, engine: EngineOrder) -> tuple[_Tree, Answer]:
     inner_input = os.open(f"{control}/input", os.O_RDWR)
     with open(f"{control}/order", "w") as file:
         # The client's variables are the host's, and must stay out of the container.
-        json.dump({**order, "engine": None}, file)
+        json.dump({**order, "engine": None, "log": None}, file)
 
     client = _Tree(engine["run"], engine["env"], signal_folder=None)
     client.wait_for_exit(order["timeout"] + _ENGINE_START_SECONDS, order["pause_file"])
@@ -432,6 +442,8 @@ def main() -> None:
     cardrun_is_gone = os.getppid() != order["parent"]
     if cardrun_is_gone and order["temporary"]:
         _remove_folder(order["temporary"])
+    if cardrun_is_gone:
+        _publish_log(order["log"])
 
 
 if __name__ == "__main__":

@@ -25,6 +25,14 @@ class LimitPerTest(TypedDict):
     events_file: str
 
 
+class LogOrder(TypedDict):
+    """How to publish a command's output if cardrun is gone at its end."""
+
+    draft: str
+    log: str
+    secrets: list[str]
+
+
 class Order(TypedDict):
     """What the keeper is to run."""
 
@@ -39,6 +47,7 @@ class Order(TypedDict):
     # cardrun's process id. If that process is gone at the end, the keeper removes `temporary`.
     parent: int
     temporary: str | None
+    log: LogOrder
     # None means that the command runs where the keeper does.
     engine: EngineOrder | None
 

@@ -17,11 +17,11 @@ from typing import ClassVar
 
 from cardrun.base.debug import log_command
 from cardrun.base.errors import Unavailable
+from cardrun.base.masking import Secrets
 from cardrun.base.text import redact
 from cardrun.process import keeper
 from cardrun.process.container import Container, volume
-from cardrun.process.masking import Secrets
-from cardrun.process.orders import Answer, EngineOrder, LimitPerTest, Order
+from cardrun.process.orders import Answer, EngineOrder, LimitPerTest, LogOrder, Order
 
 # In a log, each command's output follows a line that starts with this.
 _PROMPT = "cardrun$"
@@ -86,6 +86,12 @@ class Shell:
     temporary: str | None = None
     container: Container | None = None
     secrets: Secrets = field(default_factory=Secrets)
+    # The folder in which a command's output grows. It reaches `log` once it is masked.
+    drafts: Path | None = None
+
+    @property
+    def draft(self) -> Path:
+        return self.drafts / self.log.name if self.drafts else self.log.with_suffix(".draft")
 
     def run(self, *argv: str | Path) -> ProcessResult:
         """Run a command to its end. Its tree is gone afterwards, even if we are cancelled."""
@@ -164,7 +170,7 @@ class Process:
             self._clean_up_for_killed_keeper()
             self._result = ProcessResult(code=None, keeper_lost=True)
 
-        self._shell.secrets.mask_file(self._shell.log)
+        self._shell.secrets.publish(self._shell.draft, self._shell.log)
         self.stop()
         self._from_keeper.close()
 
@@ -201,10 +207,12 @@ class Process:
 
 def _start_keeper(shell: Shell, argv: list[str]) -> "subprocess.Popen[bytes]":
     shell.log.parent.mkdir(parents=True, exist_ok=True)
-    with (shell.command_log or shell.log).open("a", errors="replace") as log:
+    shell.draft.parent.mkdir(parents=True, exist_ok=True)
+    shell.draft.unlink(missing_ok=True)
+    with (shell.command_log or shell.draft).open("a", errors="replace") as log:
         print(_PROMPT, shell.secrets.masked(redact(shlex.join(argv))), file=log)
 
-    with shell.log.open("a") as log:
+    with shell.draft.open("a") as log:
         return subprocess.Popen(
             [sys.executable, *_KEEPER_ARGUMENTS],
             cwd=shell.cwd,
@@ -227,6 +235,7 @@ def _make_order(shell: Shell, argv: list[str]) -> Order:
         signal_folder=str(shell.signal_folder) if shell.signal_folder else None,
         parent=os.getpid(),
         temporary=shell.temporary,
+        log=LogOrder(draft=str(shell.draft), log=str(shell.log), secrets=shell.secrets.values),
         engine=_make_engine_order(shell, shell.container) if shell.container else None,
     )
 

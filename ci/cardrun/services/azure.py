@@ -4,7 +4,7 @@ Azure reads every value as text, and its schema wants numbers and booleans writt
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cardrun.base.console import LogDialect
@@ -90,7 +90,10 @@ def _input_variables(node: Node) -> dict[str, str]:
 
 
 def _steps(layout: Layout, node: Node) -> list[Any]:
-    steps: list[Any] = [_checkout_step(layout, node), _install_step(layout)]
+    steps: list[Any] = [
+        _checkout_step(layout, node),
+        _install_step(layout) | _step_variables(layout),
+    ]
     steps += [_download_step(artifact) for artifact in layout.downloads(node)]
     steps += node.before_steps
     steps.append(_nox_step(layout, node))
@@ -138,9 +141,13 @@ def _nox_step(layout: Layout, node: Node) -> dict[str, Any]:
     step: dict[str, Any] = {"bash": script, "name": "nox", "displayName": node.name}
     if layout.is_in_subfolder:
         step["workingDirectory"] = layout.folder
-    if secrets := layout.secrets():
-        step["env"] = {name: f"$({name})" for name in secrets}
-    return step
+    return step | _step_variables(layout, layout.secrets())
+
+
+def _step_variables(layout: Layout, secrets: Sequence[str] = ()) -> dict[str, Any]:
+    """The agent exports no secret by itself, and any other variable only in upper case."""
+    names = [*[name for name in layout.settings.env if name != name.upper()], *secrets]
+    return without_empty({"env": {name: f"$({name})" for name in names}})
 
 
 def _publish_steps(layout: Layout, node: Node) -> list[dict[str, Any]]:
@@ -260,6 +267,8 @@ AZURE = Service(
     name="azure",
     marker_variable="TF_BUILD",
     repository_variable="BUILD_REPOSITORY_ID",
+    other_repository_variable="BUILD_REPOSITORY_NAME",
+    commit_variable="BUILD_SOURCEVERSION",
     run_variable="BUILD_BUILDID",
     attempt=("SYSTEM_JOBATTEMPT", 1),
     schedule=("BUILD_REASON", "Schedule"),

@@ -19,8 +19,10 @@ from cardrun.services.service import MERGE_QUEUE_REF, Service, WorkflowWriter
 
 _TARGET = "BUILDKITE_PULL_REQUEST_BASE_BRANCH"
 _QUEUE_TARGET = "BUILDKITE_MERGE_QUEUE_BASE_BRANCH"
+_FILTERED = "_in_pull_request"
 _SHARD = "$((BUILDKITE_PARALLEL_JOB + 1))"
 _IS_NO_PULL_REQUEST = "build.pull_request.id == null"
+_IS_PULL_REQUEST = "build.pull_request.id != null"
 _IS_PUSH = f'build.source == "webhook" && {_IS_NO_PULL_REQUEST} && build.tag == null'
 _BY_HAND = f'{_IS_NO_PULL_REQUEST} && build.source != "webhook" && build.source != "schedule"'
 # A shell's word that tells the event, and its pattern for each. The first match counts.
@@ -36,9 +38,13 @@ _EVENT_PATTERNS = {
 def document(layout: Layout) -> dict[str, Any]:
     patterns.check(layout.settings)
 
-    steps = [*[_step(layout, node) for node in layout.nodes], *_status_steps(layout)]
-    if "pull_request" in layout.events.automatic:
-        steps.append(_untested_branch_step(layout))
+    steps = [_step(layout, node) for node in layout.nodes]
+    required = list(layout.required_names)
+    if _changed_files(layout) and "pull_request" in layout.events.automatic:
+        required += [name + _FILTERED for name in required]
+        steps = [*map(_unfiltered, steps), *[_filtered(layout, step) for step in steps]]
+
+    steps += [*_status_steps(layout, required), _untested_branch_step(layout)]
 
     pipeline: dict[str, Any] = _escaped({"env": scripts.common_variables(layout), "jobs": steps})
     return pipeline
@@ -67,7 +73,6 @@ def _step(layout: Layout, node: Node) -> dict[str, Any]:
         "depends_on": node.needs,
         "allow_dependency_failure": True if node.name == REPORT else None,
         "if": _condition(layout, node),
-        "if_changed": _changed_files(layout),
         "soft_fail": None if node.required else True,
         "parallelism": node.shards if node.shards > 1 else None,
         "secrets": layout.settings.secrets,
@@ -75,6 +80,21 @@ def _step(layout: Layout, node: Node) -> dict[str, Any]:
         "artifact_paths": [f"{folder}/**/*" for folder in folders] + files,
     }
     return without_empty(step)
+
+
+def _unfiltered(step: dict[str, Any]) -> dict[str, Any]:
+    return step | {"if": f"{_IS_NO_PULL_REQUEST} && {step['if']}"}
+
+
+def _filtered(layout: Layout, step: dict[str, Any]) -> dict[str, Any]:
+    """A step's twin for pull requests. After a push, the filter would see only the last commit."""
+    twin = step | {
+        "key": step["key"] + _FILTERED,
+        "depends_on": [name + _FILTERED for name in step.get("depends_on", ())],
+        "if": f"{_IS_PULL_REQUEST} && {step['if']}",
+        "if_changed": _changed_files(layout),
+    }
+    return without_empty(twin)
 
 
 def _named_step(name: str, labels: Sequence[str], minutes: int) -> dict[str, Any]:
@@ -137,8 +157,6 @@ def _commands(layout: Layout, node: Node) -> list[str]:
     if node.name == ARCHIVE:
         commands.append(f'target="${{{_TARGET}:-${_QUEUE_TARGET}}}"')
         commands.append(scripts.fetch_target("target"))
-        if _changed_files(layout):
-            commands.append(f"buildkite-agent meta-data set {ARCHIVE}{layout.suffix} started")
 
     commands += _downloads(layout, node)
     commands += scripts.preparation(layout, node, "command")
@@ -173,7 +191,7 @@ def _downloads(layout: Layout, node: Node) -> list[str]:
     ]
 
 
-def _status_steps(layout: Layout) -> list[dict[str, Any]]:
+def _status_steps(layout: Layout, required: Sequence[str]) -> list[dict[str, Any]]:
     """`all_passed` runs only if every required step has passed, and tells `status`."""
     all_passed = "all_passed" + layout.suffix
     runs_on = layout.nodes[0].runs_on
@@ -181,17 +199,16 @@ def _status_steps(layout: Layout) -> list[dict[str, Any]]:
 
     commands = []
     if layout.settings.skip_drafts:
-        commands.append('[ -z "$BUILDKITE_PULL_REQUEST_DRAFT" ] || echo "A draft skips every job."')
+        refusal = 'echo "A draft skips every job. Mark the pull request as ready."; exit 1'
+        commands.append(f'if [ "$BUILDKITE_PULL_REQUEST_DRAFT" = true ]; then {refusal}; fi')
     if script := layout.skip_labels_script("The label $word skipped $jobs."):
         commands += ['WORDS="$BUILDKITE_PULL_REQUEST_LABELS"', script]
-    if _changed_files(layout):
-        commands.append(_refuse_filtered_build(layout))
     commands.append(f"buildkite-agent meta-data exists {all_passed}")
 
     return [
         {
             **_named_step(all_passed, runs_on, scripts.STATUS_MINUTES),
-            "depends_on": layout.required_names,
+            "depends_on": required,
             "if": is_started,
             "command": f"buildkite-agent meta-data set {all_passed} true",
         },
@@ -208,32 +225,27 @@ def _status_steps(layout: Layout) -> list[dict[str, Any]]:
 def _untested_branch_step(layout: Layout) -> dict[str, Any]:
     """A build without jobs passes, and by default a pull request opened later keeps that status."""
     is_started = _is_started(layout, layout.events.suites)
+    needs_tests = _IS_PULL_REQUEST
+    if "pull_request" in layout.events.automatic:
+        needs_tests += f" || ({_IS_PUSH} && !(build.branch {_is_listed(layout)}))"
     message = (
-        "No job runs for this branch, and a pull request must not count that as a pass. "
-        "In the settings of the pipeline, limit the branches to those in workflow.branches."
+        "No job runs for this build, and a pull request must not count that as a pass. Name its "
+        "branch in workflow.branches, or leave such builds out in the settings of the pipeline."
     )
     name = "untested_branch" + layout.suffix
     return {
         **_named_step(name, layout.nodes[0].runs_on, scripts.STATUS_MINUTES),
-        "if": f"{_IS_PUSH} && !(build.branch {_is_listed(layout)}) && !({is_started})",
+        "if": f"({needs_tests}) && !({is_started})",
         "command": f'echo "{message}"; exit 1',
     }
-
-
-def _refuse_filtered_build(layout: Layout) -> str:
-    """Buildkite applies a path filter to every build, so it might skip a whole nightly run."""
-    is_by_hand_or_schedule = (
-        '[ "$BUILDKITE_PULL_REQUEST" = false -a "$BUILDKITE_SOURCE" != webhook ]'
-    )
-    has_started = f"buildkite-agent meta-data exists {ARCHIVE}{layout.suffix}"
-    message = "The path filter skipped every job. Upload such builds with --apply-if-changed=false."
-    return f'if {is_by_hand_or_schedule} && ! {has_started}; then echo "{message}"; exit 1; fi'
 
 
 BUILDKITE = Service(
     name="buildkite",
     marker_variable="BUILDKITE",
     repository_variable="BUILDKITE_PIPELINE_ID",
+    other_repository_variable="BUILDKITE_REPO",
+    commit_variable="BUILDKITE_COMMIT",
     run_variable="BUILDKITE_BUILD_ID",
     attempt=("BUILDKITE_RETRY_COUNT", 0),
     schedule=("BUILDKITE_SOURCE", "schedule"),

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cardrun.base.text import redact
 from cardrun.config.host import OUTPUT_FILE_VARIABLE, first_path, first_set
 from cardrun.services import SERVICES
 from cardrun.services.service import Service
@@ -19,12 +20,18 @@ class CiRun:
     # The run that bundles belong to.
     id: str
     branch: str | None
-    # For a pull request: its number, and the branch that it is to be merged into.
+    # For a pull request: its number, and the branch that it is to be merged into. A run that is
+    # kept apart like one has a name in place of the number.
     pull_request: str | None
     target: str | None
     output_file: Path | None
     summary_file: Path | None
     repository: str | None = None
+    # All that the service calls the repository by, the commit that it names, and the number of an
+    # open pull request from the run's branch.
+    repository_names: tuple[str, ...] = ()
+    commit: str | None = None
+    open_pull_request: str | None = None
     is_scheduled: bool = False
     # 1, unless the service runs the job again.
     attempt: int = 1
@@ -66,7 +73,7 @@ def detect_run(environ: Mapping[str, str]) -> CiRun:
     output_variables = [service.output_file_variable for service in services]
     summary_variables = [service.summary_file_variable for service in services]
     schedules = [service.schedule for service in services if service.schedule]
-    return CiRun(
+    run = CiRun(
         service=_detect_service(environ),
         id=run_id or LOCAL_RUN,
         branch=_branch_name(ref) if is_branch else None,
@@ -77,6 +84,20 @@ def detect_run(environ: Mapping[str, str]) -> CiRun:
         repository=first_set(environ, *[service.repository_variable for service in services]),
         is_scheduled=any(environ.get(name) == value for name, value in schedules),
         attempt=_attempt(environ),
+    )
+    return _with_origin(run, run.service, environ) if run.service else run
+
+
+def _with_origin(run: CiRun, service: Service, environ: Mapping[str, str]) -> CiRun:
+    variables = (service.repository_variable, service.other_repository_variable)
+    names = [first_set(environ, name) for name in variables]
+    open_pull_requests = first_set(environ, service.open_pull_requests_variable) or ""
+    number = re.search(r"(\d+)(,|$)", open_pull_requests)
+    return replace(
+        run,
+        repository_names=tuple(redact(name) for name in names if name),
+        commit=first_set(environ, service.commit_variable),
+        open_pull_request=number[1] if number else None,
     )
 
 

@@ -199,10 +199,14 @@ def _status_job(layout: Layout) -> dict[str, Any]:
         for step in steps:
             step["working-directory"] = "."  # This job checks nothing out, so it lacks that folder.
 
-    # Under its usual name, the run of a closed pull request would leave a green required check.
+    # Under its usual name, the run of a closed or a draft pull request would leave a green
+    # required check.
     name = {}
     if "pull_request" in layout.events.automatic:
-        name["name"] = _expression(f"{_IS_OPEN} && 'status{layout.suffix}' || 'closed'")
+        choices = f"{_IS_OPEN} && 'status{layout.suffix}' || 'closed'"
+        if layout.settings.skip_drafts:
+            choices = f"{_IS_DRAFT} && 'draft' || {choices}"
+        name["name"] = _expression(choices)
 
     archive = layout.nodes[0]
     return {
@@ -239,6 +243,8 @@ GITHUB = Service(
     name="github",
     marker_variable="GITHUB_ACTIONS",
     repository_variable="GITHUB_REPOSITORY",
+    other_repository_variable="GITHUB_REPOSITORY_ID",
+    commit_variable="GITHUB_SHA",
     run_variable="GITHUB_RUN_ID",
     attempt=("GITHUB_RUN_ATTEMPT", 1),
     schedule=("GITHUB_EVENT_NAME", "schedule"),

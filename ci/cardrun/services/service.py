@@ -48,6 +48,12 @@ class Service:
 
     # The variable that tells the repository from others on the same runner.
     repository_variable: str | None = None
+    # A second one, so that one of the two has its name, and one outlasts a change of that name.
+    other_repository_variable: str | None = None
+    # The variable with the commit that the run is for.
+    commit_variable: str | None = None
+    # The variable that lists the open pull requests from a run's branch, each ending in its number.
+    open_pull_requests_variable: str | None = None
 
     # The variable that tells what has started the run, and its value if that was a schedule.
     schedule: tuple[str, str] | None = None

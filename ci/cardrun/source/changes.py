@@ -85,6 +85,8 @@ def _resolve_base(git: Git, base: str, *, remote_first: bool) -> str | None:
     local = f"refs/heads/{base}"
     remote = f"refs/remotes/origin/{base}"
     refs = [remote, local, base] if remote_first else [local, base, remote]
+    if base == "HEAD":
+        refs = [base]  # origin/HEAD is the default branch.
 
     for ref in refs:
         if commit := git.ask("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"):

@@ -5,26 +5,42 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from cardrun.source.git import Git
-from cardrun.source.lfs import warn_of_pointers
+from cardrun.source.lfs import find_pointers
 
 # Files and folders with these names are never part of a project, even if git tracks them.
 _EXCLUDED_NAMES = frozenset({".cardrun", ".git", ".nox", ".venv", "__pycache__"})
 _BLOCK_SIZE = 1 << 18
+_MISSING_SUBMODULE = (
+    "It is a submodule that is not checked out. Run: `git submodule update --init --recursive`."
+)
 
 
-def project_files(root: Path, git: Git | None, warn: Callable[[str], None]) -> list[str]:
+@dataclass(frozen=True)
+class Listing:
+    files: list[str]
+    # What the checkout has not fetched, as in a Manifest.
+    unfetched: dict[str, str]
+
+
+def project_files(root: Path, git: Git | None, warn: Callable[[str], None]) -> Listing:
     """List tracked files, untracked ones that git doesn't ignore, and those of submodules.
 
     Without git it is every file, because an unpacked sdist needs files that its .gitignore names.
     """
-    candidates = _list_with_git(git, warn) if git else _walk(root, "", skip=_is_disposable)
+    missing_submodules: list[Path] = []
+    candidates = (
+        _list_with_git(git, missing_submodules) if git else _walk(root, "", skip=is_disposable)
+    )
     names = sorted({name for name in candidates if _EXCLUDED_NAMES.isdisjoint(name.split("/"))})
 
     statuses = stat_files(root, names)
-    warn_of_pointers(str(root), statuses, warn)
+    unfetched = find_pointers(str(root), statuses)
+    for path in missing_submodules:
+        unfetched[path.relative_to(root).as_posix()] = _MISSING_SUBMODULE
 
     links = [name for name in names if stat.S_ISLNK(statuses[name].st_mode)]
     for link in links:
@@ -36,7 +52,7 @@ def project_files(root: Path, git: Git | None, warn: Callable[[str], None]) -> l
 
     # git still lists the files of a folder that has since become a link.
     link_prefixes = tuple(f"{link}/" for link in links)
-    return [name for name in names if not name.startswith(link_prefixes)]
+    return Listing([name for name in names if not name.startswith(link_prefixes)], unfetched)
 
 
 def all_files(root: Path) -> list[str]:
@@ -118,7 +134,7 @@ def _leads_outside(root: Path, link: str) -> bool:
     return os.path.normpath(target).split("/")[0] == ".."
 
 
-def _list_with_git(git: Git, warn: Callable[[str], None]) -> Iterator[str]:
+def _list_with_git(git: Git, missing_submodules: list[Path]) -> Iterator[str]:
     for name in git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard"):
         # Nearly every name is a file, and making a Path of each would take longer than the check.
         path_text = f"{git.folder}/{name}"
@@ -129,13 +145,10 @@ def _list_with_git(git: Git, warn: Callable[[str], None]) -> Iterator[str]:
         path = Path(path_text)
         if (path / ".git").exists():
             submodule = name.rstrip("/")
-            for inner_name in _list_with_git(Git(path, git.environ), warn):
+            for inner_name in _list_with_git(Git(path, git.environ), missing_submodules):
                 yield f"{submodule}/{inner_name}"
         elif path.is_dir() and not any(path.iterdir()):
-            warn(
-                f"The submodule {path} is not checked out, so the archive lacks it. "
-                "Run: git submodule update --init --recursive"
-            )
+            missing_submodules.append(path)
 
 
 def _walk(root: Path, prefix: str, skip: Callable[[Path], bool]) -> Iterator[str]:
@@ -151,7 +164,7 @@ def _walk(root: Path, prefix: str, skip: Callable[[Path], bool]) -> Iterator[str
                 yield from _walk(root, f"{name}/", skip)
 
 
-def _is_disposable(folder: Path) -> bool:
+def is_disposable(folder: Path) -> bool:
     """Tell whether a folder is a virtual environment, or ignores itself like a cache or report."""
     if (folder / "pyvenv.cfg").is_file():
         return True

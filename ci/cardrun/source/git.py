@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cardrun.base.errors import Unavailable
+from cardrun.base.masking import secrets_of
 from cardrun.base.tools import ToolNotFound, ToolResult, run_tool
 
 _MISLEADING_VARIABLE = re.compile(
@@ -63,7 +64,7 @@ class Git:
         """Run a command that must succeed, and return its output."""
         result = self.run(*args, stdin=stdin)
         if not result.ok:
-            raise _failure(args[0], self.folder, result)
+            raise _failure(args[0], self, result)
         return result.stdout
 
     def text(self, *args: str) -> str:
@@ -95,7 +96,7 @@ def find_git(folder: Path, environ: Mapping[str, str]) -> Git | None:
     if not result.ok:
         if b"not a git repository" in result.stderr:
             return None
-        raise _failure("rev-parse", folder, result)
+        raise _failure("rev-parse", git, result)
 
     is_subfolder = result.output.rstrip("\n") != ""
     if is_subfolder and git.run("check-ignore", "--quiet", f"../{folder.name}").ok:
@@ -103,7 +104,9 @@ def find_git(folder: Path, environ: Mapping[str, str]) -> Git | None:
     return git
 
 
-def _failure(command: str, folder: Path, result: ToolResult) -> GitError:
+def _failure(command: str, git: Git, result: ToolResult) -> GitError:
     # git's advice often has commands on lines of their own, so the lines are kept.
     cause = result.stderr.decode(errors="replace").strip()
-    return GitError(f"git {command} failed in {folder}: {cause}")
+    return GitError(
+        f"git {command} failed in {git.folder}: {secrets_of(git.environ).masked(cause)}"
+    )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cardrun.base.text import redact
 from cardrun.model.manifests import History, Submodule
-from cardrun.source.git import Git
+from cardrun.source.git import Git, as_lines
 
 # Only these git settings reach a build. Others may hold credentials, or name programs to run.
 CARRIED_SETTING = re.compile(
@@ -100,9 +100,25 @@ def _read_refs(git: Git) -> dict[str, str]:
             ref, object_id, target = line.split(" ")
             refs[ref] = SYMBOLIC_REF + target if target else object_id
 
-    # A stash is private work, which nobody expects to find in an archive.
-    refs.pop("refs/stash", None)
-    return refs
+    return _without_private_refs(git, refs)
+
+
+def _without_private_refs(git: Git, refs: dict[str, str]) -> dict[str, str]:
+    """Keep the refs that lead to what HEAD or a remote's branch reaches. Others were not pushed."""
+    own = [ref for ref in refs if not ref.startswith("refs/remotes/")]
+    commits = git.raw(
+        "cat-file", "--batch-check", stdin=as_lines(f"{ref}^{{commit}}" for ref in own)
+    )
+    commit_of = {}
+    for ref, answer in zip(own, commits.splitlines(), strict=True):
+        object_id, kind, *_ = answer.split()
+        if kind == b"commit":
+            commit_of[ref] = object_id
+
+    tips = b"".join(commit + b"\n" for commit in commit_of.values())
+    private = set(git.raw("rev-list", "--stdin", "--not", "HEAD", "--remotes", stdin=tips).split())
+    dropped = {ref for ref in own if ref not in commit_of or commit_of[ref] in private}
+    return {ref: target for ref, target in refs.items() if ref not in dropped}
 
 
 def _read_dirty_files(git: Git) -> list[str]:

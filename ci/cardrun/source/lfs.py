@@ -3,9 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
-from cardrun.base.text import first_few
 from cardrun.source.git import Git
 
 _POINTER = re.compile(
@@ -23,15 +22,10 @@ def uses_lfs(git: Git) -> bool:
     return git.run("grep", "--quiet", "--untracked", "-E", "^[^#]*filter=lfs", "--", attributes).ok
 
 
-def warn_of_pointers(
-    root: str, statuses: Mapping[str, os.stat_result], warn: Callable[[str], None]
-) -> None:
-    pointers = [name for name, status in statuses.items() if _is_pointer(root, name, status)]
-    if pointers:
-        warn(
-            f"The source has Git LFS pointers in place of these files: {first_few(pointers)}. "
-            "Run in the checkout: git lfs pull"
-        )
+def find_pointers(root: str, statuses: Mapping[str, os.stat_result]) -> dict[str, str]:
+    """Each pointer among these files, with a remedy."""
+    names = [name for name, status in statuses.items() if _is_pointer(root, name, status)]
+    return dict.fromkeys(names, "It is a Git LFS pointer. Run in the checkout: `git lfs pull`.")
 
 
 def _is_pointer(root: str, name: str, status: os.stat_result) -> bool:

@@ -1,6 +1,5 @@
 """A folder with the project's source, and what is known about it."""
 
-import codecs
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from cardrun.base.files import make_empty
 from cardrun.model.manifests import Changes, Manifest
-from cardrun.source.files import fingerprint_files, id_of
+from cardrun.source.files import Listing, fingerprint_files, id_of
 from cardrun.source.git import Git
 from cardrun.source.history import read_history, read_submodules
 
@@ -34,21 +33,27 @@ class SourceTree:
 
 def describe_tree(
     folder: Path,
-    files: Sequence[str],
+    listing: Listing,
     git: Git | None,
     changes: Changes | None,
     known_fingerprints: Mapping[str, str] | None = None,
 ) -> SourceTree:
     """`git` is the repository that the files came from."""
+    files = listing.files
     fingerprints = _fingerprints(folder, files, known_fingerprints or {})
     tree_id = id_of(fingerprints)
     commit = git.ask("rev-parse", "--verify", "HEAD") if git else None
     if not git or not commit:
-        return SourceTree(folder, files, Manifest(tree_id, changes=changes), {}, fingerprints)
+        return SourceTree(
+            folder,
+            files,
+            Manifest(tree_id, changes=changes, unfetched=listing.unfetched),
+            {},
+            fingerprints,
+        )
 
     history = read_history(git)
     commit_time, _ = git.text("rev-list", "--max-count=1", "--timestamp", commit).split()
-    tracked = git.names("ls-files", "-z", "--cached", "--recurse-submodules")
     manifest = Manifest(
         content_id=tree_id,
         commit=commit,
@@ -56,10 +61,16 @@ def describe_tree(
         history=history,
         committed=int(commit_time),
         submodules=read_submodules(git),
-        untracked=sorted(set(files).difference(tracked)),
+        untracked=untracked_files(git, files),
+        unfetched=listing.unfetched,
     )
     objects = {path: Git(git.folder / path, git.environ) for path in ("", *manifest.submodules)}
     return SourceTree(folder, files, manifest, objects, fingerprints)
+
+
+def untracked_files(git: Git, files: Sequence[str]) -> list[str]:
+    tracked = git.names("ls-files", "-z", "--cached", "--recurse-submodules")
+    return sorted(set(files).difference(tracked))
 
 
 def _fingerprints(folder: Path, files: Sequence[str], known: Mapping[str, str]) -> dict[str, str]:
@@ -75,21 +86,3 @@ def copy_files(source: Path, files: Sequence[str], target: Path) -> None:
 
     for file in files:
         shutil.copy2(os.path.join(source, file), os.path.join(target, file), follow_symlinks=False)
-
-
-def strip_byte_order_mark(folder: Path) -> bool:
-    """Remove the mark from a pyproject.toml, and tell whether it had one.
-
-    cardrun reads such a file, but build backends, uv and pytest may not.
-    """
-    file = folder / "pyproject.toml"
-    if not file.is_file():
-        return False
-
-    content = file.read_bytes()
-    if not content.startswith(codecs.BOM_UTF8):
-        return False
-
-    file.unlink()  # It may be a link to a file that is not ours.
-    file.write_bytes(content.removeprefix(codecs.BOM_UTF8))
-    return True

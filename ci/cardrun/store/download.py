@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from cardrun.base.console import Console, ShowProgress
-from cardrun.base.errors import Unavailable
+from cardrun.base.errors import Damaged, Unavailable
 from cardrun.base.text import redact
 from cardrun.store.checksums import is_damaged
 from cardrun.store.remote import ATTEMPTS, BYTES_PER_MIB, Access, Body, TransientError
@@ -24,6 +24,10 @@ _FILE_SCHEME = re.compile(r"file:(//(localhost)?)?", re.IGNORECASE)
 _ANY_SCHEME = re.compile(r"[A-Za-z][\w+.-]*://")
 
 _Opener = Callable[[str, Access], AbstractContextManager[Body]]
+
+
+class _WrongChecksum(TransientError):
+    """The download may be at fault, or the stored file."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,8 @@ def fetch(
     try:
         _download(open_url, url, to, access, progress)
     except Unavailable as cause:
-        raise Unavailable(f"{redact(url)} cannot be fetched: {cause}.") from cause
+        kind = Damaged if isinstance(cause.__cause__, _WrongChecksum) else Unavailable
+        raise kind(f"{redact(url)} cannot be fetched: {cause}.") from cause
     return to
 
 
@@ -73,7 +78,7 @@ def _check_local_file(path: Path, url: str) -> None:
     if not path.exists():
         raise Unavailable(f"{url} does not exist.")
     if is_damaged(path):
-        raise Unavailable(f"{url} does not match its checksum. Remove it, and make it again.")
+        raise Damaged(f"{url} does not match its checksum. Remove it, and make it again.")
 
 
 def _opener_for(url: str) -> _Opener:
@@ -128,7 +133,7 @@ def _save(body: Body, to: Path, max_mib: int, progress: ShowProgress) -> None:
             progress(file.tell(), body.size)
 
     if body.sha256 and body.sha256 != checksum.hexdigest():
-        raise TransientError("it does not match its checksum")
+        raise _WrongChecksum("it does not match its checksum")
 
 
 def _check_size(size: int, max_mib: int) -> None:

@@ -1,10 +1,13 @@
 """Measured durations in the store. Each job writes a file of its own, so none is lost in a race."""
 
+import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
+from cardrun.base.errors import Damaged
 from cardrun.model.keys import durations_prefix
 from cardrun.store.records import Records
 from cardrun.store.stores import Store
@@ -18,6 +21,12 @@ class _DurationsRecord:
     seconds: dict[str, float]
     # The Unix time of each of those measurements.
     measured: dict[str, float]
+
+    def __post_init__(self) -> None:
+        if not all(
+            0 <= value < math.inf for value in (*self.seconds.values(), *self.measured.values())
+        ):
+            raise ValueError("a time is no number from 0 on")
 
 
 @dataclass(frozen=True)
@@ -49,11 +58,13 @@ class Durations:
         # A pull request takes over what the main part of the store has under this key.
         snapshot = None
         for other in others:
-            snapshot = snapshot or self.records.find(_DurationsRecord, other, key)
+            snapshot = snapshot or self.records.find_undamaged(_DurationsRecord, other, key)
         snapshot = snapshot or _DurationsRecord(seconds=self.read(), measured={})
         self.records.put(store, key, snapshot, replace=False)
 
-        return self.records.get(_DurationsRecord, store, key).seconds
+        # Replacing a damaged one would race with the other shards, which all see the same damage.
+        stored = self.records.find_undamaged(_DurationsRecord, store, key)
+        return stored.seconds if stored else {}
 
     def record(self, job: str, seconds: dict[str, float]) -> None:
         """Add new measurements to a job's file."""
@@ -61,7 +72,7 @@ class Durations:
         key = f"{self.prefix}/{job}.json"
         measured = dict.fromkeys(seconds, time.time())
 
-        if old := self.records.find(_DurationsRecord, store, key):
+        if old := self.records.find_undamaged(_DurationsRecord, store, key):
             seconds = old.seconds | seconds
             measured = old.measured | measured
 
@@ -71,5 +82,7 @@ class Durations:
         records = []
         for store in self.stores:
             for key in store.keys(self.prefix):
-                records.append(self.records.get(_DurationsRecord, store, key))
+                # Its job's next run replaces a damaged one.
+                with suppress(Damaged):
+                    records.append(self.records.get(_DurationsRecord, store, key))
         return records

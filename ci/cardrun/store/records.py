@@ -1,9 +1,11 @@
 """Reading and writing small JSON records in a store."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from cardrun.base.errors import Damaged
 from cardrun.model.codec import Record, dumps, loads
 from cardrun.store.download import fetch
 from cardrun.store.remote import Access
@@ -30,6 +32,12 @@ class Records:
         if key not in store.keys(prefix):
             return None
         return self.get(kind, store, key)
+
+    def find_undamaged(self, kind: type[R], store: Store, key: str) -> R | None:
+        """Like `find`, for a record that can be made again. A damaged one counts as none."""
+        with suppress(Damaged):
+            return self.find(kind, store, key)
+        return None
 
     def put(self, store: Store, key: str, record: Record, *, replace: bool = True) -> None:
         self.scratch.write_text(dumps(record))

@@ -20,10 +20,8 @@ class Access:
     # The address of the S3 service. Without it, boto3 looks in its own variables and files.
     endpoint: str | None = None
     token: str | None = field(default=None, repr=False)
-    # The hosts that get the token. If none is listed, all do except the public store.
+    # The hosts that get the token.
     token_hosts: tuple[str, ...] = ()
-    # The address at which the store can be read without keys.
-    public_url: str | None = None
     # The bucket's region, and "path" or "virtual". Without them, boto3 chooses.
     region: str | None = None
     addressing: str | None = None

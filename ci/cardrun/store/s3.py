@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -38,7 +39,7 @@ except ImportError as error:
 _PART_SIZE = 16 * BYTES_PER_MIB
 _UPLOAD_THREADS = 8
 _KEY_VARIABLES = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-_ALREADY_EXISTS_CODES = ("PreconditionFailed", "ConditionalRequestConflict")
+_CONFLICT_PAUSE_SECONDS = 0.2
 _SIGNED_REGION = re.compile(rb"Credential=[^,]*/\d{8}/(?P<region>[^/]+)/s3/")
 _AWS_ENDPOINT = re.compile(r"https://s3([.-][a-z0-9-]+)?\.amazonaws\.com")
 # Threads may share a client, but must not create one at the same time.
@@ -178,14 +179,21 @@ def _upload_if_absent(client: Any, url: str, file: Path) -> None:
     metadata = {"sha256": sha256_of(file)}
     request = {"Bucket": bucket, "Key": path, "Body": file.read_bytes(), "Metadata": metadata}
 
-    try:
-        client.put_object(**request, IfNoneMatch="*")
-    except exceptions.ClientError as error:
-        code = error.response["Error"].get("Code")
-        if code == "NotImplemented":
-            client.put_object(**request)
-        elif code not in _ALREADY_EXISTS_CODES:
-            raise
+    for attempt in range(1, ATTEMPTS + 1):
+        try:
+            client.put_object(**request, IfNoneMatch="*")
+        except exceptions.ClientError as error:
+            code = error.response["Error"].get("Code")
+            # Another request for this key was under way, and may yet have failed.
+            if code == "ConditionalRequestConflict" and attempt < ATTEMPTS:
+                time.sleep(_CONFLICT_PAUSE_SECONDS * attempt)
+                continue
+
+            if code == "NotImplemented":
+                client.put_object(**request)
+            elif code != "PreconditionFailed":
+                raise
+        return
 
 
 @contextmanager

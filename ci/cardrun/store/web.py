@@ -1,10 +1,11 @@
 """Reading a file over HTTP."""
 
 import email.utils
+import ipaddress
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ from cardrun.store.remote import BLOCK_SIZE, Access, Body, TransientError, root_
 _SIGNATURE_PARAMETER = re.compile(r"(^|&)(sig|[\w-]*signature|authorization)=", re.IGNORECASE)
 # Amazon calls this header x-amz-meta-sha256, and other services put their own word for "amz".
 _CHECKSUM_HEADER = re.compile(r"x-\w+-meta-sha256", re.IGNORECASE)
+_MAY_WANT_TOKEN = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 
 
@@ -25,7 +27,7 @@ def open_url(url: str, access: Access) -> Iterator[Body]:
     """Start a download. An error's message is only the cause, without the URL."""
     try:
         with _request(url, access) as response:
-            _check_status(response)
+            _check_status(response, access)
 
             length = response.headers.get("Content-Length", "")
             yield Body(
@@ -60,11 +62,18 @@ def _gets_token(url: str, access: Access) -> bool:
     if parts.username or _SIGNATURE_PARAMETER.search(parts.query):
         return False
 
-    if access.token_hosts:
-        return parts.hostname in access.token_hosts or parts.netloc.lower() in access.token_hosts
-    if access.public_url:
-        return not url.startswith(access.public_url)
-    return True
+    is_named = parts.hostname in access.token_hosts or parts.netloc.lower() in access.token_hosts
+    return is_named and (parts.scheme == "https" or _stays_on_host(url))
+
+
+def _stays_on_host(url: str) -> bool:
+    if requests.utils.select_proxy(url, requests.utils.get_environ_proxies(url)):
+        return False
+
+    host = urlsplit(url).hostname or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def _add_token(access: Access, request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -72,12 +81,18 @@ def _add_token(access: Access, request: requests.PreparedRequest) -> requests.Pr
     return request
 
 
-def _check_status(response: requests.Response) -> None:
+def _check_status(response: requests.Response, access: Access) -> None:
     code = response.status_code
     if code == HTTPStatus.OK:
         return
 
     status = f"HTTP {code} {response.reason or ''}".strip()
+    is_token_withheld = access.token and "Authorization" not in response.request.headers
+    if code in _MAY_WANT_TOKEN and is_token_withheld:
+        raise Unavailable(
+            f"{status}; CARDRUN_HTTP_TOKEN goes only to the hosts in CARDRUN_HTTP_TOKEN_HOSTS, and "
+            "only over https"
+        )
     if code == HTTPStatus.UNAUTHORIZED:
         raise Unavailable(f"{status}; see CARDRUN_HTTP_TOKEN")
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -110,6 +111,30 @@ def read_arguments(
 
     may_narrow = has_narrowing_option or bool(selectors or shape)
     return PytestArguments(selectors, options, shape, may_narrow)
+
+
+def split_options(value: object) -> list[str]:
+    """The words of `addopts` or PYTEST_ADDOPTS. pytest itself refuses a wrong value."""
+    if isinstance(value, list):
+        return [str(word) for word in value]
+    try:
+        return shlex.split(str(value or ""))
+    except ValueError:
+        return str(value).split()
+
+
+def option_values(words: Sequence[str], *names: str) -> list[str]:
+    """Each value that an option gets, in the forms `-c X`, `-cX`, `--name X` and `--name=X`."""
+    values = []
+    for word, following in pairwise([*words, ""]):
+        name, equals_sign, value = word.partition("=")
+        if word in names:
+            values.append("" if following.startswith("-") else following)
+        elif equals_sign and name in names:
+            values.append(value)
+        elif word[:2] in names:
+            values.append(word[2:])
+    return values
 
 
 def turns_capture_off(words: Sequence[str]) -> bool:

@@ -4,7 +4,7 @@ import heapq
 import re
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cardrun.model.results import Shard
 from cardrun.suite.demand import Demand
@@ -33,6 +33,8 @@ class Batch:
     seconds: float
     pieces: Sequence[Piece] = ()
     runs_other_files: bool = False
+    # Files among the cases that routing has passed over. A plugin may find tests in them.
+    other_files: Sequence[str] = ()
     command: str | None = None
     # Whether it is likely to fail, in a job that stops at its first failure.
     goes_first: bool = False
@@ -84,6 +86,17 @@ def make_batches(
     for name, command in commands.items():
         batches.append(Batch(name, command_demand, known.get(name, typical), command=command))
     return batches
+
+
+def with_other_files(batches: Sequence[Batch], files: Sequence[str], demand: Demand) -> list[Batch]:
+    """Let pytest look at these files in one process. They hardly ever need one of their own."""
+    batches = list(batches)
+    for position, batch in enumerate(batches):
+        has_whole_cards = batch.demand.cards > 0 and not batch.demand.memory_gib
+        if has_whole_cards and any(piece.runs for piece in batch.pieces):
+            batches[position] = replace(batch, other_files=files)
+            return batches
+    return [*batches, Batch(OTHER_FILES, demand, seconds=0, other_files=files)]
 
 
 def take_shard(batches: Sequence[Batch], index: int, count: int) -> tuple[list[Batch], Shard]:

@@ -14,6 +14,9 @@ from typing import Any
 from cardrun.base.errors import UsageError
 from cardrun.base.files import is_within, read_text
 from cardrun.base.toml import read_toml
+from cardrun.model.jobs import Job
+from cardrun.suite.arguments import option_values, split_options
+from cardrun.suite.registered import registered_by_project
 
 # pytest looks for its settings in this order.
 _CONFIG_FILES = (
@@ -48,6 +51,8 @@ class PytestSettings:
     python_functions: Sequence[str] = ("test",)
     norecursedirs: Sequence[str] = _NORECURSEDIRS
     addopts: Sequence[str] = ()
+    # Those names of cardrun's markers that the project has registered for its own use.
+    own_markers: Sequence[str] = ()
 
     def is_test_class(self, name: str) -> bool:
         return _name_matches(name, self.python_classes)
@@ -63,9 +68,10 @@ class PytestSettings:
         """Whether pytest would collect `file` if it were given `path`."""
         if file == path:
             return file.endswith(".py")
-        if not is_within(file, path) or not self.is_test_file(file):
-            return False
+        return is_within(file, path) and self.is_test_file(file) and self.reaches(path, file)
 
+    def reaches(self, path: str, file: str) -> bool:
+        """Whether pytest would look into the folder of a file that lies below `path`."""
         folder = file.rpartition("/")[0]
         while folder not in (path, ""):
             if _path_matches(folder, self.norecursedirs):
@@ -98,19 +104,50 @@ def is_test_inside_package(path: str, settings: PytestSettings, *, is_shipped: b
     return name in ("test", "conftest.py") or settings.is_test_file(path)
 
 
-def read_pytest_settings(root: Path, paths: Sequence[str]) -> PytestSettings:
-    """The settings that pytest would choose for these paths, looking no higher than `root`."""
-    start = PurePosixPath(posixpath.commonpath(paths) if paths else ".")
+def pytest_settings_of(job: Job, root: Path) -> PytestSettings:
+    return read_pytest_settings(root, job.own_paths, options_in_settings(job))
 
+
+def options_in_settings(job: Job) -> list[str]:
+    """The options for pytest that cardrun's settings give, in the order in which it reads them."""
+    variables = {**job.settings.env, **job.settings.test_env}
+    return [*split_options(variables.get("PYTEST_ADDOPTS", "")), *job.settings.pytest_args]
+
+
+def read_pytest_settings(
+    root: Path, paths: Sequence[str], options: Sequence[str] = ()
+) -> PytestSettings:
+    """The settings that pytest would choose for these paths, looking no higher than `root`."""
+    config_file, section = _find_section(root, paths, option_values(options, "-c", "--config-file"))
+    addopts = split_options(section.get("addopts"))
+    for override in option_values([*addopts, *options], "-o", "--override-ini"):
+        key, _, value = override.partition("=")
+        section[key] = value
+
+    return PytestSettings(
+        config_file=config_file,
+        addopts=tuple(addopts),
+        own_markers=registered_by_project(root, paths, section.get("markers", ())),
+        **_read_lists(section, config_file),
+    )
+
+
+def _find_section(
+    root: Path, paths: Sequence[str], named_files: Sequence[str]
+) -> tuple[str | None, dict[str, Any]]:
+    if named_files:
+        name = posixpath.normpath(named_files[-1])
+        if not (root / name).exists():
+            raise UsageError(f"pytest's option -c names {name}, which the source lacks.")
+        return name, _read_section(root / name) or {}
+
+    start = PurePosixPath(posixpath.commonpath(paths) if paths else ".")
     for folder in (start, *start.parents):
         for name in _CONFIG_FILES:
             section = _read_section(root / folder / name)
             if section is not None:
-                lists = _read_lists(section, folder / name)
-                addopts = _read_addopts(section)
-                return PytestSettings(config_file=str(folder / name), addopts=addopts, **lists)
-
-    return PytestSettings()
+                return str(folder / name), section
+    return None, {}
 
 
 def _read_section(file: Path) -> dict[str, Any] | None:
@@ -126,7 +163,7 @@ def _read_section(file: Path) -> dict[str, Any] | None:
 
 def _read_toml_section(file: Path) -> dict[str, Any] | None:
     document = read_toml(file)
-    if file.name == "pyproject.toml":
+    if file.name not in ("pytest.toml", ".pytest.toml"):
         document = document.get("tool", {})
 
     table = document.get("pytest")
@@ -142,11 +179,11 @@ def _read_ini_section(file: Path) -> dict[str, Any] | None:
     except configparser.Error as error:
         raise UsageError(f"{file.name} cannot be read: {error}") from error
 
-    name = "tool:pytest" if file.name == "setup.cfg" else "pytest"
+    name = "tool:pytest" if file.suffix == ".cfg" else "pytest"
     return dict(parser[name]) if parser.has_section(name) else None
 
 
-def _read_lists(section: dict[str, Any], file: PurePosixPath) -> dict[str, list[str]]:
+def _read_lists(section: dict[str, Any], file: str | None) -> dict[str, list[str]]:
     lists = {}
     for key in _LIST_SETTINGS:
         if key not in section:
@@ -159,13 +196,6 @@ def _read_lists(section: dict[str, Any], file: PurePosixPath) -> dict[str, list[
             raise UsageError(f"pytest's setting {key} in {file} is no list: {error}.") from error
         lists[key] = [str(word) for word in words]
     return lists
-
-
-def _read_addopts(section: dict[str, Any]) -> tuple[str, ...]:
-    """We only look for plain options here, and leave it to pytest to refuse a wrong value."""
-    value = section.get("addopts")
-    words = value if isinstance(value, list) else str(value or "").split()
-    return tuple(str(word) for word in words)
 
 
 def _name_matches(name: str, patterns: Iterable[str]) -> bool:

@@ -3,7 +3,7 @@
 import codecs
 import math
 import re
-from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -40,14 +40,18 @@ def read_junit(path: Path, command: str, *, succeeded: bool) -> list[TestResult]
     except ElementTree.ParseError as error:
         raise ValueError(error) from error
 
+    # A test may have a record for each of its attempts. The caller keeps the worst.
     tests = []
-    times_seen: Counter[str] = Counter()
+    seen = set()
+    is_pytests = root.find(".//testsuite[@name='pytest']") is not None
     for case in root.iter("testcase"):
-        test_id = _id_of(case, command)
-        times_seen[test_id] += 1
-        if times_seen[test_id] > 1:
-            test_id += f" ({times_seen[test_id]})"
-        tests.append(_read_case(case, test_id, succeeded=succeeded))
+        test = _read_case(case, _id_of(case, command), succeeded=succeeded)
+
+        # pytest-rerunfailures leaves an empty record for an attempt that has failed.
+        if is_pytests and test.id in seen and test.outcome is Outcome.PASSED:
+            test = replace(test, outcome=Outcome.FLAKY, message="It passed on a rerun.")
+        seen.add(test.id)
+        tests.append(test)
     return tests
 
 

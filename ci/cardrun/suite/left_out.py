@@ -1,19 +1,50 @@
-"""Finding tests that lie under a job's paths, and that no job of any backend would run."""
+"""Finding the files under a job's paths that routing has not given to any job."""
 
-import posixpath
-from collections import defaultdict
+import os
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cardrun.base.files import is_within
 from cardrun.guest.selection import Selectors
 from cardrun.model.jobs import Job, JobKind, Pipeline
-from cardrun.suite.discovery import read_pytest_settings
-from cardrun.suite.ownership import case_folder_of, is_case_of
+from cardrun.suite.discovery import PytestSettings, pytest_settings_of
+from cardrun.suite.ownership import case_folder_of, find_owners, is_case_of
 from cardrun.suite.routing import Piece
 
+_DANGLING_LINK = (
+    "This link leads out of the project, so the job lacks the tests behind it. Set 'project' to a "
+    "folder above, or say in 'exclude' that it has none."
+)
 
-def left_out_warnings(
+
+@dataclass(frozen=True)
+class LeftOut:
+    # Among the job's cases, the files in which only pytest can tell whether there are tests.
+    for_pytest: list[str] = field(default_factory=list)
+    # The test files that pytest does not collect either.
+    not_collected: list[str] = field(default_factory=list)
+    # Those that no job of any backend takes, each with a sentence that says why.
+    untaken: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.not_collected:
+            return []
+        return [
+            f"No job runs {', '.join(self.not_collected)}: pytest's norecursedirs keeps it out of "
+            "that folder. If that is meant, say why in 'exclude'."
+        ]
+
+
+class _AnyFile(PytestSettings):
+    """With these settings, a file of any kind has an owner."""
+
+    def is_test_file(self, file: str) -> bool:
+        return True
+
+
+def find_left_out(
     job: Job,
     pipeline: Pipeline,
     root: Path,
@@ -21,53 +52,48 @@ def left_out_warnings(
     files: Sequence[str],
     pieces: Sequence[Piece],
     backend_names: Collection[str],
-) -> list[str]:
-    """`pieces` are those of all jobs of the backend. The setting `exclude` silences a warning."""
-    settings = read_pytest_settings(root, job.own_paths)
+) -> LeftOut:
+    """`pieces` are those of all jobs of the backend. A file that `exclude` names is passed over."""
+    settings = pytest_settings_of(job, root)
+    any_file = {
+        other.name: _AnyFile(norecursedirs=settings.norecursedirs) for other in pipeline.jobs
+    }
     routed = {piece.file for piece in pieces}
     exclusions = Selectors(job.settings.exclude)
     other_backends = set(backend_names) - {job.backend.name}
 
-    files_by_cause = defaultdict(list)
+    left_out = LeftOut()
     for file in files:
-        if file in routed or not settings.is_test_file(file) or exclusions.matching(file):
+        if file in routed or not any(is_within(file, path) for path in job.own_paths):
             continue
-        if not any(is_within(file, path) for path in job.own_paths):
+        if exclusions.matching(file):
             continue
-        if any(is_case_of(pipeline, backend, file) for backend in other_backends):
+        if _is_cut_off(root, file):
+            left_out.untaken[file] = _DANGLING_LINK
+            continue
+
+        owners = find_owners(pipeline, file, any_file) if job.kind is JobKind.CASES else []
+        if owners and owners[0].jobs[0].name == job.name:
+            left_out.for_pytest.append(file)
+
+        is_other_backends = any(is_case_of(pipeline, name, file) for name in other_backends)
+        if not settings.is_test_file(file) or is_other_backends:
             continue
 
         case_folder = case_folder_of(pipeline, file)
         if not any(settings.collects(path, file) for path in job.own_paths):
-            files_by_cause["pytest's norecursedirs keeps it out of that folder"].append(file)
-        elif case_folder:
-            cause = f"'cases' takes {case_folder} for the folder of a backend that is not set up"
-            files_by_cause[cause].append(file)
-
-    warnings = [
-        f"No job runs {', '.join(left_out)}: {cause}. If that is meant, say why in 'exclude'."
-        for cause, left_out in files_by_cause.items()
-    ]
-    return warnings + _collector_warnings(job, root, files)
-
-
-def _collector_warnings(job: Job, root: Path, files: Sequence[str]) -> list[str]:
-    """Cases are routed by their Python files, so pytest never gets to find any other kind."""
-    if job.kind is not JobKind.CASES:
-        return []
-
-    warnings = []
-    for file in files:
-        folder, name = posixpath.split(file)
-        if name != "conftest.py" or not (root / file).is_file():
-            continue
-
-        applies = any(
-            is_within(folder, path) or is_within(path, folder or ".") for path in job.own_paths
-        )
-        if applies and b"def pytest_collect_file" in (root / file).read_bytes():
-            warnings.append(
-                f"{file} collects tests from further files. Those among the cases do not run, "
-                "since only Python test files are cases. Put them under 'unit'."
+            left_out.not_collected.append(file)
+        elif case_folder and not find_owners(pipeline, file, any_file):
+            left_out.untaken[file] = (
+                f"No job runs it: 'cases' takes {case_folder} for the folder of a backend that is "
+                "not set up. Set that backend up, or say in 'exclude' why the folder does not run."
             )
-    return warnings
+    return left_out
+
+
+def _is_cut_off(root: Path, file: str) -> bool:
+    """Whether it is a relative link to something that lay outside the project."""
+    path = f"{root}/{file}"
+    if os.path.exists(path) or not os.path.islink(path):
+        return False
+    return os.path.normpath(os.path.join(os.path.dirname(file), os.readlink(path))).startswith("..")

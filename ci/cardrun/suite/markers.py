@@ -1,14 +1,15 @@
 """What cardrun's markers say, read from their syntax and without running any code."""
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cardrun.config import values
+from cardrun.guest.marker_names import MARKERS
 from cardrun.model.jobs import Backend
 from cardrun.suite.calls import last_name
 
-_OWN_MARKERS = ("cards", "memory", "duration", "suite", "backends", "skip_backend")
+OWN_MARKER_HINT = "If the marker is your own, register it in pytest's setting `markers`."
 
 
 class Marks(NamedTuple):
@@ -42,12 +43,15 @@ class Marks(NamedTuple):
 
 
 def apply_markers(
-    expressions: Sequence[ast.expr], outer: Marks, variables: Mapping[str, ast.expr]
+    expressions: Sequence[ast.expr],
+    outer: Marks,
+    variables: Mapping[str, ast.expr],
+    ignored: Collection[str],
 ) -> tuple[Marks, float | None]:
     """Add the markers of a test, class or file to those around it. Also return its `duration`.
 
     As in pytest, the first of `expressions` is the closest. `variables` are those of the module,
-    in which a marker or a reason may be kept.
+    in which a marker or a reason may be kept. The markers named in `ignored` are the project's.
     """
     calls: list[ast.Call] = []
     for expression in expressions:
@@ -58,6 +62,8 @@ def apply_markers(
     for call in reversed(calls):
         name = last_name(call.func)
         arguments = _literal_arguments(call)
+        if name in ignored:
+            continue
         if arguments is None:
             continue  # The test process checks such a marker when it has the values.
 
@@ -78,7 +84,9 @@ def apply_markers(
                 skipped = tuple((backend, reason) for backend in _backend_names(arguments))
                 marks = marks._replace(skipped_backends=skipped + marks.skipped_backends)
         except ValueError as expected:
-            marks = marks._replace(mistake=f"The marker {ast.unparse(call)} needs {expected}.")
+            marks = marks._replace(
+                mistake=f"The marker {ast.unparse(call)} needs {expected}. {OWN_MARKER_HINT}"
+            )
 
     return marks, duration
 
@@ -97,7 +105,7 @@ def _marker_calls(
 
 
 def _is_own_marker(function: ast.expr) -> bool:
-    if not isinstance(function, ast.Attribute) or function.attr not in _OWN_MARKERS:
+    if not isinstance(function, ast.Attribute) or function.attr not in MARKERS:
         return False
     return last_name(function.value).endswith("mark")
 

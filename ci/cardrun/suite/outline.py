@@ -171,7 +171,9 @@ class _Reader:
         return [self._definitions[ancestor] for ancestor in stand_in.__mro__[:-1]]
 
     def _add_marks(self, name: str, expressions: Sequence[ast.expr], outer: Marks) -> Marks:
-        marks, duration = apply_markers(expressions, outer, self._variables)
+        marks, duration = apply_markers(
+            expressions, outer, self._variables, self._settings.own_markers
+        )
         self.outline.calls[name] = self._calls.read(expressions)
         if duration is not None:
             self.outline.durations[name] = duration

@@ -14,11 +14,12 @@ from pathlib import Path
 from cardrun.base.files import atomic_write
 from cardrun.base.hashing import digest
 from cardrun.config import values
+from cardrun.guest import marker_names
 from cardrun.suite.discovery import PytestSettings
 from cardrun.suite.outline import FileOutline, read_outline
 
-# A file's path, and the patterns of pytest that choose classes and functions in it.
-_Key = tuple[str, tuple[str, ...], tuple[str, ...]]
+# A file's path, and pytest's settings that choose classes, functions and markers in it.
+_Key = tuple[str, tuple[str, ...], tuple[str, ...], tuple[str, ...]]
 # The hash of the file's content, and its outline.
 _Entry = tuple[bytes, FileOutline]
 
@@ -33,7 +34,12 @@ class Outlines:
         self._checked: set[_Key] = set()
 
     def read(self, file: str, settings: PytestSettings) -> FileOutline:
-        key = (file, tuple(settings.python_classes), tuple(settings.python_functions))
+        key = (
+            file,
+            tuple(settings.python_classes),
+            tuple(settings.python_functions),
+            tuple(settings.own_markers),
+        )
         if key not in self._checked:
             with open(f"{self.root}/{file}", "rb") as stream:
                 source = stream.read()
@@ -100,6 +106,10 @@ def _save(outlines: Outlines, file: Path) -> None:
 def _header() -> bytes:
     """Names the format, and the code that reads outlines: any other might read them differently."""
     checksum = hashlib.sha256(sys.version.encode())
-    for module in (*sorted(Path(__file__).parent.glob("*.py")), Path(values.__file__)):
+    for module in (
+        *sorted(Path(__file__).parent.glob("*.py")),
+        Path(values.__file__),
+        Path(marker_names.__file__),
+    ):
         checksum.update(module.read_bytes())
     return f"cardrun outlines, format 1, {checksum.hexdigest()}\n".encode()

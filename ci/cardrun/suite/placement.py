@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from cardrun.base.text import plural
 from cardrun.model.jobs import Job, JobKind, Pipeline
 from cardrun.model.results import Reason
-from cardrun.suite.markers import Marks
+from cardrun.suite.markers import OWN_MARKER_HINT, Marks
 from cardrun.suite.ownership import Owners
 from cardrun.suite.router import Answer, unknown_suite_message
 
@@ -70,7 +70,7 @@ def _place_in_suite(
     """Place a test whose folder is not one of that suite's."""
     home = owners.jobs[0]
     if suite not in pipeline.suites:
-        problem = unknown_suite_message(suite, pipeline.suites)
+        problem = f"{unknown_suite_message(suite, pipeline.suites)} {OWN_MARKER_HINT}"
         return Placement(home, 1, problem, Reason.WRONG_MARKER)
 
     jobs = pipeline.suites[suite]

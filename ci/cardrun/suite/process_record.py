@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from cardrun.base.text import plural
-from cardrun.guest.protocol import Event, ReportEvent
+from cardrun.guest.protocol import Event, OutputEvent, ReportEvent
 from cardrun.model.results import Outcome, Reason, TestResult
 from cardrun.suite.details import DetailBudget, join_details
 
@@ -47,22 +47,25 @@ class ProcessRecord:
         # The tests that it set out to run. None until it has collected them.
         self.collected: list[str] | None = None
         self.results: dict[str, TestResult] = {}
-        # Whether it died or timed out while it ran a test or imported a file.
-        self.ended_in_test = False
+        # The tests that it was running, or the file that it was importing, if it died or timed out.
+        self.ended_in: set[str] = set()
         self.timed_out = False
         self.matched_exclusions: set[str] = set()
         self.matched_selectors: set[str] = set()
         self.source_imports: set[str] = set()
         self.deselected: set[str] = set()
         self.warnings: list[str] = []
+        self.output_files: list[OutputEvent] = []
 
+        # What fails the process even if all of its tests pass.
+        self._faults: list[str] = []
         self._importing: str | None = None
         self._running: dict[str, TestResult] = {}
         # The tests that have reached `test-timeout`.
         self._overdue: list[str] = []
         self._session_finished = False
-        # The shared fixtures that are in their teardown, which no test's quarantine excuses.
-        self._ending_fixtures: Counter[str] = Counter()
+        # How many teardowns are under way that no test's quarantine excuses.
+        self._shared_teardowns = 0
         # For each file, how many of its collected tests have yet to pass or be skipped.
         self._unfinished_in_file: Counter[str] = Counter()
         self._clean_tests: dict[str, list[TestResult]] = {}
@@ -113,11 +116,15 @@ class ProcessRecord:
             self.matched_exclusions.update(event["exclusions"])
             self.matched_selectors.update(event["selectors"])
         elif event["event"] == "tearing_down":
-            self._ending_fixtures[event["fixture"]] += 1
+            self._shared_teardowns += 1
         elif event["event"] == "torn_down":
-            self._ending_fixtures[event["fixture"]] -= 1
+            self._shared_teardowns -= 1
         elif event["event"] == "warning":
             self.warnings.append(event["text"])
+        elif event["event"] == "output":
+            self.output_files.append(event)
+        elif event["event"] == "fault":
+            self._faults.append(event["text"])
         elif event["event"] == "finished":
             self._session_finished = True
             self.source_imports.update(event["source_imports"])
@@ -143,9 +150,10 @@ class ProcessRecord:
             message = f"pytest left {plural(len(self.unfinished), 'test')} unrun"
             self._fail(self._batch_name, Reason.PROCESS_FAILED, message, end)
 
-        if fixtures := list(self._ending_fixtures.elements()):
-            message = f"The teardown of the shared fixture '{fixtures[-1]}' crashed or timed out"
+        if self._shared_teardowns > 0:
+            message = "A teardown that is not the quarantined test's own crashed or timed out"
             self._fail(self._batch_name, Reason.PROCESS_FAILED, message, end)
+        self._add_fault(end)
 
     def end_command(self, tests: Sequence[TestResult], end: ProcessEnd) -> None:
         """A command sends no events. Its results come all at once, from its JUnit files."""
@@ -159,6 +167,7 @@ class ProcessRecord:
             else:
                 self._add_result(test)
 
+        self._add_fault(end)
         if self.failures or succeeded:
             return
 
@@ -167,6 +176,10 @@ class ProcessRecord:
         if started_by_googletest:
             message += f" in {started_by_googletest[-1]}"
         self._fail(self._batch_name, Reason.PROCESS_FAILED, message, end)
+
+    def _add_fault(self, end: ProcessEnd) -> None:
+        if self._faults and not self.failures:
+            self._fail(self._batch_name, Reason.PROCESS_FAILED, self._faults[0].rstrip("."), end)
 
     def _ended_normally(self, end: ProcessEnd) -> bool:
         if end.timed_out or not self._session_finished:
@@ -209,7 +222,7 @@ class ProcessRecord:
 
     def _fail_overdue_tests(self, end: ProcessEnd) -> None:
         """The tests that ran beside them stay unfinished, except those that had already failed."""
-        self.ended_in_test = True
+        self.ended_in.update(self._overdue)
         message = f"The test timed out: it took more than test-timeout, {end.test_timeout:g} s"
         for test_id in self._overdue:
             self._fail(test_id, Reason.TIMED_OUT, message, end)
@@ -219,7 +232,7 @@ class ProcessRecord:
                 self._add_result(test)
 
     def _fail_in_test(self, test_id: str, end: ProcessEnd, what_happened: str) -> None:
-        self.ended_in_test = True
+        self.ended_in.add(test_id)
         if end.timed_out:
             message = f"{what_happened} while it ran (the limit is for the whole process)"
             self._fail(test_id, Reason.TIMED_OUT, message, end)

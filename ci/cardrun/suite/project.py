@@ -11,7 +11,7 @@ from cardrun.base.files import is_within
 from cardrun.base.text import suggest
 from cardrun.hardware.vendors import VENDORS
 from cardrun.model.jobs import JobKind, Pipeline
-from cardrun.suite.discovery import read_pytest_settings
+from cardrun.suite.discovery import pytest_settings_of
 from cardrun.suite.outline_cache import Outlines
 from cardrun.suite.ownership import find_owners
 from cardrun.suite.router import Router
@@ -33,7 +33,7 @@ def route_project(
     pytest_settings = {}
     for job in pipeline.jobs:
         if job.kind is not JobKind.BUILD:
-            pytest_settings[job.name] = read_pytest_settings(root, job.own_paths)
+            pytest_settings[job.name] = pytest_settings_of(job, root)
 
     pieces = []
     # What a router prints must not get into the JSON of `matrix`.
@@ -80,8 +80,7 @@ def routing_warnings(
         # An exclusion may also stand for files that no job takes, to say why they do not run.
         routed = {piece.file for piece in pieces}
         for file in set(files) - routed:
-            if file.endswith(".py"):
-                patterns -= {match for match in exclusions.matching_file(file) if "::" not in match}
+            patterns -= {match for match in exclusions.matching_file(file) if "::" not in match}
     warnings += [unmatched_exclusion_warning(pattern) for pattern in sorted(patterns)]
 
     warnings += _quarantine_warnings(pipeline, pieces)

@@ -4,7 +4,8 @@ A batch gets another process to retry it, or to go on after a crash. A retry rep
 batch, and only a process without any failure makes it pass. The failed tests alone would not do: a
 test may fail only beside another, and a hook may judge the whole session.
 
-A process that fails on a shared card does not count. It is repeated alone, and uses up no retry.
+On a shared card, a neighbour may make a test fail or skip itself. Such a process is repeated alone,
+which uses up no retry.
 """
 
 from collections import Counter
@@ -43,8 +44,8 @@ class BatchResults:
         self.done: set[str] = set()
         # The tests of the first process that collected any, in order. Later ones keep these ids.
         self.first_collected: list[str] | None = None
-        # The failures on a shared card, by their ids.
-        self.uncounted: dict[str, tuple[TestResult, Attempt]] = {}
+        # Whether that process stands in for the last one, so that it must see none of its files.
+        self.stands_in = False
 
         # How many processes have run each test, or have left it failed.
         self._tries: Counter[str] = Counter()
@@ -54,9 +55,8 @@ class BatchResults:
         # Files that failed to import, and the batch's own name if a process failed outside any
         # test. They are retried as tests are.
         self._retried_non_tests: set[str] = set()
-        # Those of the uncounted failures that have not run again yet, and those that are no tests.
-        self._unconfirmed: set[str] = set()
-        self._uncounted_non_tests: set[str] = set()
+        # The quarantined tests that have taken a process down.
+        self._excused_crashes: set[str] = set()
         self._processes = 0
         self._timeouts = 0
         self._crashes = 0
@@ -68,7 +68,10 @@ class BatchResults:
     def add_pytest_process(self, process: ProcessRecord, log: str) -> None:
         """Add a process that has ended, and decide whether another one must follow."""
         results = dict(process.results)
-        if process.collected is not None:
+        if self.is_retry and self._has_lost_tests(process):
+            # The test that made another one fail may be among those, so no pass proves anything.
+            results = {test.id: test for test in process.failures}
+        elif process.collected is not None:
             # pytest reports a file or a process only if it fails, so silence means that it passed.
             for name in self._retried_non_tests - results.keys():
                 results[name] = TestResult(name, Outcome.PASSED)
@@ -76,7 +79,7 @@ class BatchResults:
 
         self._add_results(results.values(), log)
         self._count(process)
-        self.is_retry = False
+        self.is_retry = self.stands_in = False
 
         failures = self.failures
         slow = [test for test in failures if test.reason is Reason.SLOWER_THAN_BASELINE]
@@ -84,11 +87,11 @@ class BatchResults:
 
         # Once a test has failed for good, no retry can make the batch pass.
         if broken and all(self._may_retry(test) for test in broken):
-            collected = set(self.first_collected or ())
-            self._retried_non_tests = {test.id for test in broken} - collected
-            self.done = set()
-            self.needs_another_process = True
-            self.is_retry = True
+            self._retry(broken)
+            return
+        if not broken and self._must_repeat_before_crash(process):
+            self.done = set(self._excused_crashes)
+            self.needs_another_process = self.stands_in = True
             return
 
         to_measure_again = {test.id for test in slow if self._may_retry(test)}
@@ -104,18 +107,19 @@ class BatchResults:
         self.needs_another_process = has_more and not self._has_ended_early_too_often
         if not self.needs_another_process:
             self._give_up_unfinished(process)
-            self._count_unconfirmed_failures()
 
-    def add_uncounted_process(self, process: ProcessRecord, log: str) -> None:
-        """Add a process that has failed on a shared card. The next one has the same to do."""
+    def add_doubtful_process(self, process: ProcessRecord, log: str) -> None:
+        """Add a process in which a test has failed or skipped itself on a shared card."""
+        for test in process.results.values():
+            attempt = self._attempt(test, log)
+            if test.outcome is Outcome.FAILED:
+                attempt = replace(attempt, reason=Reason.FAILED_WHILE_SHARING)
+            self.tests[test.id] = _merge(self.tests.get(test.id), test, attempt)
+
         if self.first_collected is None:
             self.first_collected = process.collected
-
-        for test in filter(may_be_a_neighbours_fault, process.results.values()):
-            self.uncounted[test.id] = (test, self._attempt(test, log))
-        self._unconfirmed = set(self.uncounted)
-        self._uncounted_non_tests = self._unconfirmed - set(process.collected or ())
-        self.needs_another_process = True
+        self._retry(self.failures)
+        self.stands_in = True
 
     def add_command_process(self, process: ProcessRecord, log: str) -> None:
         """Like `add_pytest_process`. A command can only be run again as a whole."""
@@ -133,6 +137,24 @@ class BatchResults:
         self._add_results(process.results.values(), log)
         self._mark_not_run(process.unfinished, why)
 
+    def _retry(self, failures: Sequence[TestResult]) -> None:
+        collected = set(self.first_collected or ())
+        self._retried_non_tests = {test.id for test in failures} - collected
+        self.done = set()
+        self.needs_another_process = self.is_retry = True
+
+    def _has_lost_tests(self, process: ProcessRecord) -> bool:
+        if process.collected is None:
+            return False
+        return not set(self.first_collected or ()).issubset(process.collected)
+
+    def _must_repeat_before_crash(self, process: ProcessRecord) -> bool:
+        """An excused crash also takes away the teardowns that would have judged earlier tests."""
+        crashed = process.ended_in & set(process.collected or ())
+        self._excused_crashes |= crashed
+        has_earlier_tests = bool(process.results.keys() - crashed)
+        return bool(crashed) and has_earlier_tests and not self._has_ended_early_too_often
+
     def _count(self, process: ProcessRecord) -> None:
         if not self._has_counted_a_collection:
             self._has_counted_a_collection = process.collected is not None
@@ -145,7 +167,7 @@ class BatchResults:
 
         if process.timed_out:
             self._timeouts += 1
-        if process.ended_in_test:
+        if process.ended_in:
             self._crashes += 1
 
     def _may_retry(self, test: TestResult) -> bool:
@@ -175,29 +197,12 @@ class BatchResults:
     def _add_results(self, results: Iterable[TestResult], log: str) -> None:
         """Merge one attempt of each test with its earlier ones."""
         for result in results:
-            is_first_after_sharing = result.id in self._unconfirmed
-            if is_first_after_sharing and not _has_run(result):
-                self._count_failure(result.id)
-
-            merged = _merge(self.tests.get(result.id), result, self._attempt(result, log))
-            if is_first_after_sharing and _has_run(result):
-                merged = _with_uncounted_attempt(merged, self.uncounted[result.id][1])
-                self._unconfirmed.remove(result.id)
-            self.tests[result.id] = merged
+            attempt = self._attempt(result, log)
+            self.tests[result.id] = _merge(self.tests.get(result.id), result, attempt)
 
     def _attempt(self, result: TestResult, log: str) -> Attempt:
         outcome = Outcome.FAILED if result.reason is Reason.QUARANTINED else result.outcome
         return Attempt(outcome, result.seconds, self.cards, log, result.reason)
-
-    def _count_unconfirmed_failures(self) -> None:
-        """Only a run alone clears a test. pytest reports a file or a process only if it fails."""
-        if not self.failures:
-            for test_id in sorted(self._unconfirmed - self._uncounted_non_tests):
-                self._count_failure(test_id)
-
-    def _count_failure(self, test_id: str) -> None:
-        self.tests[test_id] = _merge(self.tests.get(test_id), *self.uncounted[test_id])
-        self._unconfirmed.remove(test_id)
 
     def _mark_not_run(self, test_ids: Iterable[str], why: str) -> None:
         for test_id in test_ids:
@@ -209,26 +214,15 @@ def not_run(test_id: str, why: str) -> TestResult:
 
 
 def may_be_a_neighbours_fault(test: TestResult) -> bool:
-    if test.reason is Reason.QUARANTINED:
-        return True
-    return test.outcome is Outcome.FAILED and test.reason is not Reason.WRONG_MARKER
-
-
-def _has_run(test: TestResult) -> bool:
-    ran_and_failed = test.reason in (Reason.EXPECTED_FAILURE, Reason.QUARANTINED)
-    return test.outcome is not Outcome.SKIPPED or ran_and_failed
-
-
-def _with_uncounted_attempt(test: TestResult, failure: Attempt) -> TestResult:
-    """It goes before the test's last attempt, and is skipped as an excused failure is."""
-    uncounted = replace(failure, outcome=Outcome.SKIPPED, reason=Reason.FAILED_WHILE_SHARING)
-    return replace(test, attempts=[*test.attempts[:-1], uncounted, test.attempts[-1]])
+    if test.outcome is Outcome.FAILED:
+        return test.reason is not Reason.WRONG_MARKER
+    return test.has_skipped_itself or test.reason in (Reason.EXPECTED_FAILURE, Reason.QUARANTINED)
 
 
 def _was_cut_short(process: ProcessRecord) -> bool:
     """Whether a crash or a timeout kept the process from some of its tests."""
     has_more = bool(process.unfinished) or process.collected is None
-    return process.ended_in_test and has_more
+    return bool(process.ended_in) and has_more
 
 
 def _merge(earlier: TestResult | None, latest: TestResult, attempt: Attempt) -> TestResult:

@@ -44,9 +44,9 @@ class PieceSelectors:
 
     def wants(self, batch: Batch) -> bool:
         """Whether a job that is narrowed to the selectors needs a batch of one piece or command."""
-        if batch.runs_other_files:
+        if batch.runs_other_files or any(map(self.matching_file, batch.other_files)):
             return True
-        if batch.command is not None:
+        if not batch.pieces:
             return bool(self.matching_file(batch.name))
 
         (piece,) = batch.pieces

@@ -36,7 +36,8 @@ def init(context: Context, task_names: Sequence[str]) -> None:
     if settings.file:
         console.say(f"{settings.file.name} has cardrun settings, and is left alone.")
     else:
-        git, files = list_project(root, context.host.environ, console)
+        git, listing = list_project(root, context.host.environ, console)
+        files = listing.files
         text = settings_text(root, files, git, context.host, console)
         if _create(root / "cardrun.toml", text):
             console.say(f"Wrote cardrun.toml:\n\n{text}")

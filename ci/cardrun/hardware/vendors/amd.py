@@ -201,6 +201,7 @@ ROCM = Vendor(
     maker="amd",
     probe=probe,
     variables=("ROCR_VISIBLE_DEVICES",),
+    plugin_variable="AMD_VISIBLE_DEVICES",
     subfilters=("HIP_VISIBLE_DEVICES", CUDA_VARIABLE, "GPU_DEVICE_ORDINAL"),
     # Ray refuses ROCR's variable without this one, and PyTorch 2.5 counts cards only by it.
     counting_variable="HIP_VISIBLE_DEVICES",

@@ -62,6 +62,7 @@ GAUDI = Vendor(
     probe=probe,
     # FastDeploy reads the second.
     variables=("HABANA_VISIBLE_MODULES", "HPU_VISIBLE_DEVICES"),
+    plugin_variable="HABANA_VISIBLE_DEVICES",
     groups=Groups(aligned=True),
     shares_cards=False,
     idle_mib=1024,

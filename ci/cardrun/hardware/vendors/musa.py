@@ -33,5 +33,6 @@ MUSA = Vendor(
     maker="musa",
     probe=probe,
     variables=("MUSA_VISIBLE_DEVICES",),
+    plugin_variable="MTHREADS_VISIBLE_DEVICES",
     runtime_options=("--runtime=mthreads", "--env=MTHREADS_VISIBLE_DEVICES={indices}"),
 )

@@ -110,6 +110,7 @@ CUDA = Vendor(
     probe=probe,
     probe_slices=probe_slices,
     variables=(CUDA_VARIABLE,),
+    plugin_variable="NVIDIA_VISIBLE_DEVICES",
     # CUDA counts the fastest card first, unless it is told to count as nvidia-smi does.
     fixed={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
     reset="nvidia-smi -r -i {indices}",

@@ -1,0 +1,45 @@
+"""The cards that a device plugin has given to the container in which cardrun runs.
+
+A privileged container sees all of its host's cards, and only the plugin's variable says which are
+its own.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from cardrun.hardware.cards import Card
+from cardrun.hardware.vendor import Vendor
+from cardrun.hardware.visibility import match_uuid
+
+# "3", "0-3", "3:1" for a slice of card 3, or with the model first, as in "Ascend910-3".
+_NUMBERS = re.compile(r"(?:Ascend\w+-)?(?P<first>\d+)(?:-(?P<last>\d+)|:\d+)?")
+
+
+def given_by_plugin(
+    vendor: Vendor, cards: Sequence[Card], environ: Mapping[str, str]
+) -> list[Card]:
+    """`cards` are all that the vendor's tool shows."""
+    value = environ.get(vendor.plugin_variable or "", "").strip()
+    if value == "none":
+        return []
+
+    entries = [entry.strip() for entry in value.split(",") if entry.strip()]
+    numbers: set[int] = set()
+    by_id = []
+    for entry in entries:
+        if match := _NUMBERS.fullmatch(entry):
+            numbers.update(range(int(match["first"]), int(match["last"] or match["first"]) + 1))
+        else:
+            by_id += match_uuid(entry, cards)
+
+    # Words such as "all" and "void" name no card.
+    if not numbers:
+        return [card for card in cards if card in by_id or not by_id]
+    if shows_only_grant(cards, numbers):
+        return list(cards)
+    return [card for card in cards if card.device in numbers or card in by_id]
+
+
+def shows_only_grant(cards: Sequence[Card], numbers: Collection[int]) -> bool:
+    """A grant has the host's numbers. Where the other cards are hidden, ours may have new ones."""
+    return len(cards) <= len(numbers)

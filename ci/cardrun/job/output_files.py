@@ -1,0 +1,62 @@
+"""Joining the files that a job's processes have written for options such as --junitxml."""
+
+import json
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from cardrun.base.masking import Secrets
+from cardrun.job.progress import JobProgress
+from cardrun.model.manifests import BUNDLE_JUNIT
+
+
+def write_output_files(progress: JobProgress, secrets: Secrets, *, is_only_job: bool) -> list[str]:
+    """Call this once the job's own junit.xml is written. Return a warning for each failure."""
+    parts = defaultdict(list)
+    for event in progress.output_files:
+        parts[event["kind"], Path(event["target"])].append(Path(event["file"]))
+
+    warnings = []
+    for (kind, target), files in parts.items():
+        if not is_only_job:
+            target = target.with_stem(f"{target.stem}.{progress.name}")
+        written = [file for file in files if file.exists()]
+
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if kind == "benchmarks":
+                _join_benchmarks(written, target)
+            elif kind == "log" or _is_whole(progress, written):
+                _concatenate(written, target)
+            else:
+                shutil.copyfile(progress.folder / BUNDLE_JUNIT, target)
+            secrets.mask_file(target)
+        except OSError as error:
+            warnings.append(f"{target} cannot be written: {error.strerror}.")
+    return warnings
+
+
+def _is_whole(progress: JobProgress, written: Sequence[Path]) -> bool:
+    """Whether pytest's own JUnit file has all of the job's results."""
+    is_one_process = len(written) == len(progress.spans) == 1
+    return is_one_process and all(test.attempts for test in progress.tests)
+
+
+def _concatenate(files: Sequence[Path], target: Path) -> None:
+    with target.open("wb") as joined:
+        for file in files:
+            with file.open("rb") as part:
+                shutil.copyfileobj(part, joined)
+
+
+def _join_benchmarks(files: Sequence[Path], target: Path) -> None:
+    """Of a benchmark that was measured again, the last figures count."""
+    document = {}
+    benchmarks: dict[str, object] = {}
+    for file in files:
+        with suppress(ValueError):  # A process without benchmarks leaves an empty file.
+            document = json.loads(file.read_bytes())
+            benchmarks |= {each["fullname"]: each for each in document["benchmarks"]}
+    target.write_text(json.dumps(document | {"benchmarks": [*benchmarks.values()]}, indent=4))
