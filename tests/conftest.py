@@ -1,3 +1,7 @@
+import functools
+import itertools
+from contextlib import ExitStack, contextmanager
+from forking import fork_server
 import os
 import re
 
@@ -6,20 +10,45 @@ import pytest
 from throwaway import ROOT, Project, web_server
 
 _OUTSIDE = r"(AWS|CARDRUN|GITHUB|COVERAGE|SLURM|CI|SYSTEM|BUILD)_\w+|\w+_VISIBLE_DEVICES|TF_BUILD|GITLAB_CI|BUILDKITE\w*"
-_SLOW_FOLDERS = (ROOT / "tests/integration", ROOT / "tests/release")
+_COLD_FOLDERS = (ROOT / "tests/integration", ROOT / "tests/release")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if any(item.path.is_relative_to(folder) for folder in _SLOW_FOLDERS):
+        if any(item.path.is_relative_to(folder) for folder in _COLD_FOLDERS):
+            item.add_marker(pytest.mark.cold)
+        if _is_cold(item):
             item.add_marker(pytest.mark.slow)
+
+
+def _is_cold(node):
+    return node.get_closest_marker("cold") is not None or any(
+        node.path.is_relative_to(folder) for folder in _COLD_FOLDERS
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Keep the fast tests fast: only a test marked `slow` may start a command."""
     Project.may_start_commands = item.get_closest_marker("slow") is not None
+    Project.run_in_fork = None if _is_cold(item) else _run_in_fork
+
+
+_session = ExitStack()
+
+
+@functools.cache
+def _fork_server():
+    return _session.enter_context(fork_server())
+
+
+def _run_in_fork(*command):
+    return _fork_server()(*command)
+
+
+def pytest_sessionfinish():
+    _session.close()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,15 +74,46 @@ def _clean_host(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def _new_folder(tmp_path_factory):
+    """cardrun keeps a project's environments by its path, so they are warm in a path used before."""
+    in_use = set()
+
+    @contextmanager
+    def new_folder(node):
+        if _is_cold(node):
+            yield tmp_path_factory.mktemp("cold")
+            return
+
+        paths = (tmp_path_factory.getbasetemp() / f"warm{number}" for number in itertools.count())
+        folder = next(path for path in paths if path not in in_use)
+        in_use.add(folder)
+        folder.mkdir()
+        yield folder
+
+        name = re.sub(r"\W", "_", node.name)[:30]
+        folder.rename(tmp_path_factory.mktemp(name))
+        in_use.remove(folder)
+
+    return new_folder
+
+
+@pytest.fixture
+def tmp_path(request, _new_folder):
+    with _new_folder(request.node) as folder:
+        yield folder
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
 
 
-@pytest.fixture(scope="session")
-def new_project(tmp_path_factory):
+@pytest.fixture(scope="module")
+def new_project(request, _new_folder):
     """For a module's fixture that runs a command once, for several tests that change nothing."""
-    return lambda: Project(tmp_path_factory.mktemp("shared") / "project")
+    with ExitStack() as folders:
+        yield lambda: Project(folders.enter_context(_new_folder(request.node)) / "project")
 
 
 @pytest.fixture

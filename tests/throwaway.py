@@ -1,5 +1,6 @@
 """Throwaway projects, on which the tests run the real commands."""
 
+import forking
 import json
 import os
 import re
@@ -59,8 +60,9 @@ class Ran:
 
 
 class Project:
-    # conftest.py sets this for each test, from its marker `slow`.
+    # conftest.py sets these for each test, from its markers `slow` and `cold`.
     may_start_commands = True
+    run_in_fork = None
 
     def __init__(self, root):
         self.root = Path(root)
@@ -105,30 +107,35 @@ class Project:
         return self.git("rev-parse", "HEAD")
 
     def start(self, program, *args, stderr=subprocess.STDOUT, **env):
-        if not self.may_start_commands:
-            pytest.fail(f"This test starts {program}, so it needs the marker pytest.mark.slow.")
-
+        argv, env = self._command(program, args, env)
         return subprocess.Popen(
-            [*self.prefix, Path(sys.executable).with_name(program), *map(str, args)],
-            cwd=self.root,
-            env=os.environ | {name: str(value) for name, value in env.items()},
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            text=True,
+            argv, cwd=self.root, env=env, stdout=subprocess.PIPE, stderr=stderr, text=True
         )
 
     def run(self, program, *args, code=0, **env):
         """Run a program, and check its exit code unless `code` is None."""
-        process = self.start(program, *args, **env)
-        try:
-            text = process.communicate(timeout=300)[0]
-        finally:
-            process.kill()
+        if Project.run_in_fork and program in forking.PROGRAMS and not self.prefix:
+            argv, variables = self._command(program, args, env)
+            ran = Ran(*Project.run_in_fork(argv, self.root, variables))
+        else:
+            process = self.start(program, *args, **env)
+            try:
+                text = process.communicate(timeout=300)[0]
+            finally:
+                process.kill()
+            ran = Ran(process.returncode, text)
 
-        assert code is None or process.returncode == code, text
+        assert code is None or ran.code == code, ran.text
         if not env.get("CARDRUN_DEBUG"):
-            assert not _TRACEBACK.search(text), f"cardrun showed a traceback:\n{text}"
-        return Ran(process.returncode, text)
+            assert not _TRACEBACK.search(ran.text), f"cardrun showed a traceback:\n{ran.text}"
+        return ran
+
+    def _command(self, program, args, env):
+        if not self.may_start_commands:
+            pytest.fail(f"This test starts {program}, so it needs the marker pytest.mark.slow.")
+
+        argv = [*self.prefix, Path(sys.executable).with_name(program), *args]
+        return [*map(str, argv)], os.environ | {name: str(value) for name, value in env.items()}
 
     def nox(self, session, *args, code=0, **env):
         """Run one session, and check cardrun's own exit code unless `code` is None.

@@ -7,7 +7,7 @@ from coverage_inputs import FOUR_LINES, MEASURED
 from throwaway import data_file
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def new_repo(new_project):
     """Makes a repository with pkg/m.py, on the branch `work`, which has just left `main`."""
 
