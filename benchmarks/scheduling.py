@@ -7,9 +7,9 @@ import sys
 from dataclasses import replace
 
 from cardrun.hardware.groups import Groups
-from cardrun.suite.batches import Batch, take_shard
-from cardrun.suite.demand import CardAllocator, Demand
-from cardrun.suite.schedule import allocate_next
+from cardrun.suite.schedule.batches import Batch, take_shard
+from cardrun.suite.schedule.demand import CardAllocator, Demand
+from cardrun.suite.schedule.order import allocate_next
 from suites import SUITES
 from timing import verdict
 

@@ -1,12 +1,12 @@
 import functools
 import itertools
-from contextlib import ExitStack, contextmanager
-from forking import fork_server
 import os
 import re
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from forking import fork_server
 from throwaway import ROOT, Project, web_server
 
 _OUTSIDE = r"(AWS|CARDRUN|GITHUB|COVERAGE|SLURM|CI|SYSTEM|BUILD)_\w+|\w+_VISIBLE_DEVICES|TF_BUILD|GITLAB_CI|BUILDKITE\w*"
@@ -81,7 +81,7 @@ def _new_folder(tmp_path_factory):
 
     @contextmanager
     def new_folder(node):
-        if _is_cold(node):
+        if _is_cold(node) or (isinstance(node, pytest.Item) and not Project.may_start_commands):
             yield tmp_path_factory.mktemp("cold")
             return
 

@@ -3,7 +3,6 @@
 import random
 from dataclasses import replace
 
-from cardrun.coverage_data.merge import Input, InputStatus
 from cardrun.model.codec import dumps
 from cardrun.model.manifests import Bundle
 from cardrun.model.results import (
@@ -17,6 +16,7 @@ from cardrun.model.results import (
     TestResult,
     count_outcomes,
 )
+from cardrun.report.inputs.merge import Input, InputStatus
 from cardrun.store.pack import pack
 from throwaway import data_file
 

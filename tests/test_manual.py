@@ -33,7 +33,7 @@ def adopter(project):
     return project
 
 
-@pytest.mark.slow
+@pytest.mark.cold
 def test_the_readmes_commands_adopt_cardrun(adopter):
     (_, commands), _ = blocks("README.md")
 
@@ -43,7 +43,7 @@ def test_the_readmes_commands_adopt_cardrun(adopter):
     assert adopter.summary["total"]["percent"] == 100
 
 
-@pytest.mark.slow
+@pytest.mark.cold
 def test_the_readmes_commands_run_the_example(project):
     shutil.copytree(ROOT / "examples/tinyserve", project.root / "examples/tinyserve")
     for name in ("pyproject.toml", "noxfile.py"):
@@ -57,7 +57,7 @@ def test_the_readmes_commands_run_the_example(project):
     assert "hidden=64" in printed
 
 
-@pytest.mark.slow
+@pytest.mark.cold
 def test_the_tutorial_works_from_start_to_end(adopter):
     for kind, text in blocks("docs/tutorial.md"):
         if kind == "sh":

@@ -1,6 +1,5 @@
 """Throwaway projects, on which the tests run the real commands."""
 
-import forking
 import json
 import os
 import re
@@ -20,6 +19,8 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 from coverage import CoverageData
+
+import forking
 
 ROOT = Path(__file__).parents[1]
 NOXFILE = "from cardrun.sessions import register\nregister()\n"

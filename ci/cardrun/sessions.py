@@ -18,13 +18,13 @@ import nox.registry
 
 from cardrun.base.errors import CardrunError, Failed, Unavailable, UsageError
 from cardrun.base.text import first_few, plural, redact
-from cardrun.commands.nox_selection import (
+from cardrun.commands.cli.nox_selection import (
     check_parallel_order,
     is_parallel_worker,
     remember_selection,
     selected_by_parent,
 )
-from cardrun.commands.session_options import (
+from cardrun.commands.cli.session_options import (
     Selection,
     SessionKind,
     SessionOptions,
@@ -36,7 +36,7 @@ from cardrun.model.order import in_order
 from cardrun.model.runs import suites_with_tests
 
 if TYPE_CHECKING:
-    from cardrun.pipeline.context import Context
+    from cardrun.stage.context import Context
 
 __all__ = ["register"]
 
@@ -124,7 +124,7 @@ def _read_pipelines(root: Path) -> dict[str, Pipeline]:
             )
         return job_graph(settings)
     except CardrunError as error:
-        from cardrun.commands.entry import report_error
+        from cardrun.commands.cli.entry import report_error
 
         raise SystemExit(report_error(error, debug="--debug" in sys.argv)) from None
 
@@ -206,10 +206,10 @@ class _Sessions:
         return self._run(name, self._stages[name], session)
 
     def _run(self, name: str, stage: _Stage, session: nox.Session) -> int:
-        from cardrun.commands.entry import report_error, run_command
+        from cardrun.commands.cli.entry import report_error, run_command
         from cardrun.model.results import Shard
-        from cardrun.pipeline.uploads import results_in_checkout, staged_results
         from cardrun.process.cancel import follow_parent
+        from cardrun.stage.uploads import results_in_checkout, staged_results
 
         selected = [other for other in self._kinds if other == name or _is_selected(other, session)]
         kinds = {self._kinds[other] for other in selected}
@@ -261,19 +261,19 @@ def _unused_warning(words: Sequence[str], sessions: Sequence[str], selection: Se
 
 
 def _archive(context: "Context", options: SessionOptions) -> None:
-    from cardrun.pipeline.archive import archive
+    from cardrun.stage.archive import archive
 
     archive(context, options.base)
 
 
 def _fetch(context: "Context", options: SessionOptions) -> None:
-    from cardrun.pipeline.archive import fetch
+    from cardrun.stage.archive import fetch
 
     fetch(context, options.archive_url)
 
 
 def _build(backend: str, context: "Context", options: SessionOptions) -> None:
-    from cardrun.pipeline.build import build
+    from cardrun.wheels.session import build
 
     # The graph is made again, because --set may have changed the settings.
     pipeline = job_graph(context.settings)[backend]
@@ -313,7 +313,7 @@ def _test(
 
 
 def _report(sessions: _Sessions, context: "Context", options: SessionOptions) -> None:
-    from cardrun.pipeline.report import ReportOptions, report
+    from cardrun.report.session import ReportOptions, report
 
     report_options = ReportOptions(
         url=options.urls,

@@ -19,18 +19,18 @@ from invoke.tasks import Task
 from cardrun import __version__
 from cardrun.base.console import Console
 from cardrun.base.errors import UsageError
-from cardrun.commands.entry import run_command
-from cardrun.commands.task_arguments import (
+from cardrun.commands.cli.entry import run_command
+from cardrun.commands.cli.task_arguments import (
     count_missing_values,
     has_positional_argument,
     require_values,
 )
-from cardrun.commands.task_help import COMMON_OPTIONS, TASK_OPTIONS
+from cardrun.commands.cli.task_help import COMMON_OPTIONS, TASK_OPTIONS
 from cardrun.config.host import read_host
 from cardrun.config.load import find_root
-from cardrun.model.state import STATE_FOLDER_NAME, StateFolder
-from cardrun.pages.folder import discard_report
-from cardrun.pipeline.context import Context
+from cardrun.report.pages.folder import discard_report
+from cardrun.stage.context import Context
+from cardrun.state.folder import STATE_FOLDER_NAME, StateFolder
 
 
 def _task(
@@ -84,7 +84,7 @@ def coverage_report(
     with suppress(OSError):
         discard_report(Path(out) if out else _default_report_folder(), in_state_folder=not out)
 
-    from cardrun.pipeline.report import ReportOptions, report
+    from cardrun.report.session import ReportOptions, report
 
     # The report counts a --url without a value as an input that is absent.
     urls = list(url or ())
@@ -159,7 +159,7 @@ def doctor(
     json: bool = False,
 ) -> None:
     """Check that this machine can run the jobs, and say how to fix what is wrong."""
-    from cardrun.commands.doctor import doctor
+    from cardrun.commands.doctor.command import doctor
 
     _run(lambda context: doctor(context, _backends(backend), run=run, as_json=json), debug=debug)
 

@@ -31,7 +31,7 @@ BENCH = """
     @pytest.mark.shapes("size dtype", [(100, "float32"), (200, "float16")])
     @pytest.mark.parametrize("how", ["plain", "vector"])
     def test_add(benchmark, how, size, dtype):
-        assert "site-packages" in pkg.__file__ and "_cardrun.measure" not in sys.modules
+        assert "site-packages" in pkg.__file__ and "_cardrun.measuring.measure" not in sys.modules
         if (how, dtype) == ("vector", "float16"):
             pytest.skip("needs float32")
         benchmark.extra_info["bytes"] = 1000 * size

@@ -1,7 +1,7 @@
 import pytest
 
 from cardrun.base.errors import UsageError
-from cardrun.commands.session_options import Selection, SessionKind, parse_session_options
+from cardrun.commands.cli.session_options import Selection, SessionKind, parse_session_options
 
 
 def parse(words, *kinds):

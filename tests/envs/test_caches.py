@@ -8,9 +8,9 @@ import pytest
 from cardrun.base.errors import UsageError
 from cardrun.config.load import load_settings
 from cardrun.envs.caches import open_caches
-from cardrun.job.cards import card_pool
+from cardrun.job.prepare.cards import card_pool
 from cardrun.model.jobs import job_graph
-from cardrun.model.state import StateFolder
+from cardrun.state.folder import StateFolder
 
 SETTINGS = """
     unit = ["tests"]

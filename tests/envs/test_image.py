@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from cardrun.base.errors import Unavailable
-from cardrun.envs.image import open_image
-from cardrun.model.state import StateFolder
+from cardrun.envs.image.opening import open_image
 from cardrun.process.container import Container
+from cardrun.state.folder import StateFolder
 
 ENVIRON = {
     "UV_CACHE_DIR": "/opt/uv",

@@ -16,9 +16,9 @@ import pytest
 
 from cardrun.base.errors import InstallFailed
 from cardrun.config.job_settings import JobSettings
-from cardrun.envs.inherited import find_inherited
 from cardrun.envs.interpreter import find_interpreter
 from cardrun.envs.reuse import Reuse
+from cardrun.envs.vendor.inherited import find_inherited
 from cardrun.envs.venv import Venv
 from cardrun.process.run import Shell
 from throwaway import PYPROJECT, Project

@@ -11,11 +11,11 @@ import pytest
 from cardrun.base.errors import BuildFailed, InstallFailed, Unavailable
 from cardrun.base.hashing import sha256_of
 from cardrun.config.job_settings import JobSettings
-from cardrun.envs.build_backend import build_with_command
 from cardrun.envs.interpreter import find_interpreter
 from cardrun.envs.reuse import Reuse, prepare_build_environment
 from cardrun.envs.venv import Venv
 from cardrun.process.run import Shell
+from cardrun.wheels.build.backend import build_with_command
 from throwaway import Project
 
 WHEEL = "lib-1-py3-none-any.whl"

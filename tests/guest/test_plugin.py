@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cardrun.guest.servers import free_port
+from cardrun.guest.testing.servers import free_port
 from throwaway import is_alive
 
 SERVER = """

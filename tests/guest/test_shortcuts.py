@@ -10,7 +10,7 @@ from throwaway import Project
 
 PROGRAM = """
 import coverage, json, os, sys
-from cardrun.guest.shortcuts import start_with_shortcuts
+from cardrun.guest.measuring.shortcuts import start_with_shortcuts
 
 cov = coverage.Coverage(data_file=None, config_file=False, include=[os.path.realpath("ours") + "/*"])
 start_with_shortcuts(cov)

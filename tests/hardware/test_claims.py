@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Card, Tools
-from cardrun.hardware.claims import HostCards
-from cardrun.hardware.leases import Ledger, Ticket
-from cardrun.hardware.pool import Pool
+from cardrun.hardware.leasing.claims import HostCards
+from cardrun.hardware.leasing.leases import Ledger, Ticket
+from cardrun.hardware.leasing.pool import Pool
 from cardrun.hardware.vendor import Vendor
 from cardrun.hardware.vendors import VENDORS
 

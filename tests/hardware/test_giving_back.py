@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from cardrun.base.errors import Unavailable
-from cardrun.hardware import leased as leased_module
 from cardrun.hardware.cards import Card, Tools
-from cardrun.hardware.leases import Lease, Ledger, Ticket
+from cardrun.hardware.leasing import leased as leased_module
+from cardrun.hardware.leasing.leases import Lease, Ledger, Ticket
+from cardrun.hardware.leasing.pool import Pool
 from cardrun.hardware.peaks import MemoryWatcher
-from cardrun.hardware.pool import Pool
 from cardrun.hardware.vendors import VENDORS
 
 OWNER = Ticket(job="a_job", user="someone", pid=1, folder="/checkout")

@@ -8,10 +8,10 @@ import pytest
 from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Card, Tools
 from cardrun.hardware.groups import Groups
-from cardrun.hardware.leases import Ledger, Ticket
-from cardrun.hardware.pool import Pool
+from cardrun.hardware.leasing.leases import Ledger, Ticket
+from cardrun.hardware.leasing.pool import Pool
 from cardrun.hardware.vendors import VENDORS
-from cardrun.suite.demand import CardAllocator, Demand
+from cardrun.suite.schedule.demand import CardAllocator, Demand
 
 NAMES = ["NVIDIA H100", "NVIDIA B200", "NVIDIA H100", "NVIDIA B200", "NVIDIA H100"]
 

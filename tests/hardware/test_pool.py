@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from cardrun.base.errors import Unavailable
-from cardrun.hardware import pool as pool_module
 from cardrun.hardware.cards import Card, Tools
-from cardrun.hardware.leases import Ledger, Ticket
-from cardrun.hardware.pool import Pool
+from cardrun.hardware.leasing import pool as pool_module
+from cardrun.hardware.leasing.leases import Ledger, Ticket
+from cardrun.hardware.leasing.pool import Pool
 from cardrun.hardware.vendors import VENDORS
 from throwaway import eventually
 

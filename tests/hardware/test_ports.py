@@ -3,8 +3,8 @@ import socket
 import pytest
 
 from cardrun.base.errors import Unavailable
-from cardrun.hardware import ports
-from cardrun.hardware.leases import Ledger, Ticket
+from cardrun.hardware.leasing import ports
+from cardrun.hardware.leasing.leases import Ledger, Ticket
 
 OWNER = Ticket(job="a_job", user="someone", pid=1, folder="/checkout")
 

@@ -7,8 +7,8 @@ import pytest
 
 from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Tools
+from cardrun.hardware.leasing.pool import Pool
 from cardrun.hardware.parsing import read_memory
-from cardrun.hardware.pool import Pool
 from cardrun.hardware.vendors import VENDORS, amd, amd_topology, custom, nvidia
 from throwaway import mock_program
 

@@ -3,8 +3,8 @@
 import pytest
 
 from cardrun.hardware.cards import Tools
-from cardrun.hardware.leases import Ticket
-from cardrun.hardware.pool import Pool
+from cardrun.hardware.leasing.leases import Ticket
+from cardrun.hardware.leasing.pool import Pool
 from cardrun.hardware.vendors import VENDORS
 from throwaway import mock_program
 

@@ -1,9 +1,9 @@
 from dataclasses import replace
 
 from cardrun.hardware.cards import Card
-from cardrun.hardware.leases import Ticket
+from cardrun.hardware.leasing.leases import Ticket
+from cardrun.hardware.leasing.waiting import DRAIN_SECONDS, Waiter, WaitMessages
 from cardrun.hardware.vendors import VENDORS
-from cardrun.hardware.waiting import DRAIN_SECONDS, Waiter, WaitMessages
 
 OTHER = Ticket(job="a_job", user="someone", pid=1, folder="/checkout")
 BUSY = Card(index=0, key="a", selector="0", used_mib=900)

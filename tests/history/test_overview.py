@@ -8,7 +8,7 @@ import pytest
 from cardrun.history.tests import Streak
 from cardrun.model.history import CardUse
 from cardrun.model.results import JobReason, Shard, Span, Status
-from cardrun.suite.retries import not_run
+from cardrun.suite.outcome.retries import not_run
 from histories import ran
 
 A = "tests/test_a.py::test_a"

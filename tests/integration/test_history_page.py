@@ -5,7 +5,7 @@ import random
 import pytest
 
 from browser import PHONE
-from cardrun.pages.history_page import write_history_page
+from cardrun.report.pages.history_page import write_history_page
 from histories import Past, ran
 
 HOSTILE = '<img src="http://127.0.0.1:9/x" onerror="document.title=1"></svg>'

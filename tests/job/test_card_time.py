@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from cardrun.hardware.leases import Ledger
+from cardrun.hardware.leasing.leases import Ledger
 from throwaway import FAILED, NOXFILE, UNAVAILABLE, eventually, mock_program
 
 pytestmark = pytest.mark.slow

@@ -1,7 +1,7 @@
 import shutil
 from types import SimpleNamespace
 
-from cardrun.job.disk import full_disk_error
+from cardrun.job.finish.disk import full_disk_error
 
 
 def test_a_full_disk_is_found_under_any_of_a_jobs_folders(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 from throwaway import mock_program
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.cold
 
 # It notes its arguments, and runs a container's command on the host.
 MOCK_DOCKER = f"""#!{sys.executable}

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 
 from cardrun.hardware.cards import Card
-from cardrun.job.memory import marker_warnings, rerun_alone_warnings, suggest_gib
-from cardrun.job.variables import memory_variables
+from cardrun.job.execute.memory import marker_warnings, rerun_alone_warnings, suggest_gib
+from cardrun.job.execute.variables import memory_variables
 from cardrun.model.results import Attempt, Outcome, Reason, TestResult
-from cardrun.suite.demand import Demand
+from cardrun.suite.schedule.demand import Demand
 
 GIB = 1024
 CARD = Card(0, "a", "0", used_mib=3 * GIB, total_mib=80 * GIB)

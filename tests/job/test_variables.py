@@ -4,7 +4,7 @@ import pytest
 
 from cardrun.config.load import load_settings
 from cardrun.hardware.cards import Card
-from cardrun.job.variables import with_cards
+from cardrun.job.execute.variables import with_cards
 from cardrun.model.jobs import select_pipelines
 
 CARDS = [Card(index, f"key{index}", str(index), uuid=f"GPU-{index}") for index in (4, 5)]

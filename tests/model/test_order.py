@@ -1,11 +1,11 @@
-"""The setting `after`, in the job graph and in the nodes of a workflow."""
+"""The setting `after`, in the job graph and in the sessions of a workflow."""
 
 import pytest
 
 from cardrun.base.errors import UsageError
 from cardrun.config.load import load_settings
 from cardrun.model.jobs import job_graph, select_pipelines
-from cardrun.services.nodes import nodes_of
+from cardrun.model.sessions import sessions_of
 
 JOBS = """
 unit = ["tests"]
@@ -24,9 +24,9 @@ def waits(settings):
     return {job.name: job.after for line in pipelines for job in line.jobs if job.after}
 
 
-def nodes(settings, *backends):
-    listed = nodes_of(settings, select_pipelines(settings, backends), ["ordinary"])
-    return {node.name: node for node in listed}
+def sessions(settings, *backends):
+    listed = sessions_of(settings, select_pipelines(settings, backends), ["ordinary"])
+    return {session.name: session for session in listed}
 
 
 def test_one_list_gives_each_backend_a_chain_and_skips_jobs_without_tests(project):
@@ -55,8 +55,8 @@ def test_a_wrong_name_or_a_circle_is_refused(project, text, message):
         job_graph(settings_with(project, text))
 
 
-def test_a_node_comes_after_those_that_it_names(project):
-    names = list(nodes(settings_with(project, 'jobs.cuda_unit.after = ["rocm_8cards"]')))
+def test_a_session_comes_after_those_that_it_names(project):
+    names = list(sessions(settings_with(project, 'jobs.cuda_unit.after = ["rocm_8cards"]')))
 
     assert names.index("rocm_build") < names.index("rocm_8cards") < names.index("cuda_unit")
 
@@ -64,14 +64,16 @@ def test_a_node_comes_after_those_that_it_names(project):
 def test_a_workflow_of_one_backend_does_not_wait_for_anothers_job(project):
     settings = settings_with(project, 'after = ["cuda_unit"]')
 
-    assert nodes(settings, "rocm")["rocm_8cards"].needs == ["archive", "rocm_build"]
+    assert sessions(settings, "rocm")["rocm_8cards"].needs == ["archive", "rocm_build"]
 
 
 def test_all_that_can_hold_back_a_required_job_is_required(project):
     text = 'backends.cuda.allow-failure = true\njobs.rocm_8cards.after = ["cuda_unit"]'
 
     optional = [
-        node.name for node in nodes(settings_with(project, text)).values() if not node.required
+        session.name
+        for session in sessions(settings_with(project, text)).values()
+        if not session.required
     ]
 
     assert optional == ["cuda_1card", "cuda_8cards"]

@@ -6,10 +6,10 @@ from cardrun.base.errors import UsageError
 from cardrun.config.load import load_settings
 from cardrun.model.jobs import select_pipelines
 from cardrun.model.runs import select_suites, suites_with_tests
+from cardrun.model.sessions import sessions_of
 from cardrun.services import azure, github
 from cardrun.services.events import events_of
 from cardrun.services.layout import Layout
-from cardrun.services.nodes import nodes_of
 
 SETTINGS = """
 unit = ["tests"]
@@ -38,9 +38,11 @@ def layout(load):
     def make(text=SETTINGS, backends=()):
         settings, pipelines = load(text, backends)
         suites = suites_with_tests(pipelines)
-        nodes = nodes_of(settings, pipelines, suites)
+        sessions = sessions_of(settings, pipelines, suites)
         events = events_of(settings, suites)
-        return Layout(settings.workflow, nodes, events, ".", ".", store_is_remote=False, suffix="")
+        return Layout(
+            settings.workflow, sessions, events, ".", ".", store_is_remote=False, suffix=""
+        )
 
     return make
 
@@ -74,7 +76,11 @@ def test_a_scheduled_suite_needs_a_schedule(layout):
 
 
 def test_a_build_runs_for_the_suites_that_use_it(layout):
-    builds = {node.name: node.suites for node in layout().nodes if node.name.endswith("_build")}
+    builds = {
+        session.name: session.suites
+        for session in layout().sessions
+        if session.name.endswith("_build")
+    }
 
     assert builds == {
         "cuda_build": ["ordinary", "nightly"],
@@ -158,9 +164,9 @@ def test_before_steps_come_just_before_a_jobs_session(layout, service):
     ],
 )
 def test_one_suite_gets_its_jobs_and_their_builds(load, suite, names):
-    _, *nodes, _ = nodes_of(*load(), [suite])
+    _, *sessions, _ = sessions_of(*load(), [suite])
 
-    assert [node.name for node in nodes] == names
+    assert [session.name for session in sessions] == names
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import pytest
 
-from cardrun.suite.bad_cards import CardHealth
-from cardrun.suite.batches import Batch
-from cardrun.suite.demand import Demand
+from cardrun.suite.schedule.bad_cards import CardHealth
+from cardrun.suite.schedule.batches import Batch
+from cardrun.suite.schedule.demand import Demand
 
 
 def health_after(story):

@@ -1,6 +1,6 @@
-from cardrun.guest.shorten import read_ends
+from cardrun.guest.testing.shorten import read_ends
 from cardrun.model.results import Outcome, TestResult
-from cardrun.suite.details import DetailBudget, join_details
+from cardrun.suite.outcome.details import DetailBudget, join_details
 
 TRACEBACK = "def test_a():\n>  assert 0\nE  assert 0"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from cardrun.base.errors import UsageError
-from cardrun.suite.discovery import is_test_code, read_pytest_settings
+from cardrun.suite.discover.discovery import is_test_code, read_pytest_settings
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from cardrun.suite.junit_dialects import read_junit
-from cardrun.suite.process_record import ProcessEnd, ProcessRecord
+from cardrun.suite.outcome.junit_dialects import read_junit
+from cardrun.suite.outcome.process_record import ProcessEnd, ProcessRecord
 
 
 def read(tmp_path, content, *, succeeded=True):

@@ -4,8 +4,8 @@ import pytest
 
 from cardrun.hardware.vendors import VENDORS
 from cardrun.model.jobs import Backend
-from cardrun.suite.discovery import PytestSettings
-from cardrun.suite.outline import read_outline
+from cardrun.suite.discover.discovery import PytestSettings
+from cardrun.suite.discover.outline import read_outline
 
 SOURCE = """
     import pytest, unittest

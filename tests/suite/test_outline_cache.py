@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from cardrun.suite.discovery import PytestSettings
-from cardrun.suite.outline_cache import cached_outlines
+from cardrun.suite.discover.discovery import PytestSettings
+from cardrun.suite.discover.outline_cache import cached_outlines
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """Endings that are slow or awkward to bring about with real processes."""
 
 from cardrun.model.results import Outcome, Reason, TestResult
-from cardrun.suite.process_record import ProcessEnd, ProcessRecord
-from cardrun.suite.retries import BatchResults
+from cardrun.suite.outcome.process_record import ProcessEnd, ProcessRecord
+from cardrun.suite.outcome.retries import BatchResults
 
 TESTS = ["f.py::a", "f.py::b"]
 ALL_PASS = dict.fromkeys(TESTS, "passed")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cardrun.guest.identity import stable_ids
+from cardrun.guest.testing.identity import stable_ids
 from cardrun.model.results import Outcome
-from cardrun.suite.process_record import ProcessEnd, ProcessRecord
-from cardrun.suite.retries import BatchResults
+from cardrun.suite.outcome.process_record import ProcessEnd, ProcessRecord
+from cardrun.suite.outcome.retries import BatchResults
 
 KINDS = [
     *("passes", "passes", "passes", "skips", "fails", "crashes"),

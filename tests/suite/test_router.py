@@ -7,10 +7,10 @@ import pytest
 from cardrun.base.errors import UsageError
 from cardrun.config.load import load_settings
 from cardrun.model.jobs import job_graph
-from cardrun.suite.discovery import PytestSettings
-from cardrun.suite.outline import read_outline
-from cardrun.suite.outline_cache import Outlines
-from cardrun.suite.project import route_project
+from cardrun.suite.discover.discovery import PytestSettings
+from cardrun.suite.discover.outline import read_outline
+from cardrun.suite.discover.outline_cache import Outlines
+from cardrun.suite.route.project import route_project
 
 SETTINGS = """
 router = "routing.py"

@@ -6,8 +6,8 @@ import pytest
 
 from cardrun.config.load import load_settings
 from cardrun.model.jobs import job_graph
-from cardrun.suite.outline_cache import Outlines
-from cardrun.suite.project import route_project
+from cardrun.suite.discover.outline_cache import Outlines
+from cardrun.suite.route.project import route_project
 from throwaway import ROOT
 
 CASE = "\nclass TestServer(CustomTestCase):\n    def test_a(self): ..."

@@ -4,8 +4,8 @@ import pytest
 
 from cardrun.config.load import load_settings
 from cardrun.model.jobs import job_graph
-from cardrun.suite.outline_cache import Outlines
-from cardrun.suite.project import route_project
+from cardrun.suite.discover.outline_cache import Outlines
+from cardrun.suite.route.project import route_project
 
 
 def source(*card_counts):

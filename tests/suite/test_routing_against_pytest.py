@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from cardrun.config.load import load_settings
 from cardrun.model.jobs import job_graph
-from cardrun.suite.outline import enclosing_names
-from cardrun.suite.outline_cache import Outlines
-from cardrun.suite.project import route_project
+from cardrun.suite.discover.outline import enclosing_names
+from cardrun.suite.discover.outline_cache import Outlines
+from cardrun.suite.route.project import route_project
 
 pytestmark = pytest.mark.slow
 

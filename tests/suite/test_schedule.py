@@ -4,9 +4,9 @@ import random
 import pytest
 
 from cardrun.hardware.groups import Groups
-from cardrun.suite.batches import Batch, take_shard
-from cardrun.suite.demand import CardAllocator, Demand
-from cardrun.suite.schedule import allocate_next
+from cardrun.suite.schedule.batches import Batch, take_shard
+from cardrun.suite.schedule.demand import CardAllocator, Demand
+from cardrun.suite.schedule.order import allocate_next
 
 HALVES = ((0, 2, 4, 6), (1, 3, 5, 7), (0, 2), (4, 6), (1, 3))
 GROUPS = [

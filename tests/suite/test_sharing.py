@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from cardrun.hardware.groups import Groups
-from cardrun.suite.batches import Batch
-from cardrun.suite.demand import CardAllocator, CardMemory, Demand, Sharing
-from cardrun.suite.schedule import allocate_next
+from cardrun.suite.schedule.batches import Batch
+from cardrun.suite.schedule.demand import CardAllocator, CardMemory, Demand, Sharing
+from cardrun.suite.schedule.order import allocate_next
 
 GIB = 1024
 GROUPS = [Groups(), Groups(aligned=True), Groups(listed=((0, 2, 4, 6), (1, 3), (0, 2), (5, 7)))]

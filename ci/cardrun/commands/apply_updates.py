@@ -6,11 +6,11 @@ from pathlib import Path
 from cardrun.base.errors import Failed, UsageError
 from cardrun.base.files import atomic_write
 from cardrun.base.hashing import sha256_of
-from cardrun.job.updates import UPDATES_FILE, Updates
+from cardrun.job.finish.updates import UPDATES_FILE, Updates
 from cardrun.model.codec import loads
 from cardrun.model.jobs import find_test_job
-from cardrun.pipeline.context import Context
 from cardrun.source.files import fingerprint_files
+from cardrun.stage.context import Context
 
 
 def apply_updates(context: Context, job_name: str) -> None:

@@ -12,12 +12,12 @@ from cardrun.base.text import suggest
 from cardrun.base.tools import ToolNotFound
 from cardrun.config.schema import Settings
 from cardrun.hardware.cards import Card, describe_models, of_model
-from cardrun.hardware.leases import Ledger, Ticket
-from cardrun.hardware.pool import Pool
+from cardrun.hardware.leasing.leases import Ledger, Ticket
+from cardrun.hardware.leasing.pool import Pool
 from cardrun.hardware.vendors import VENDORS
-from cardrun.job.cards import card_pool
+from cardrun.job.prepare.cards import card_pool
 from cardrun.model.jobs import make_backend
-from cardrun.pipeline.context import Context
+from cardrun.stage.context import Context
 
 CardState = Literal["held", "busy", "free", "unknown", "sick"]
 

@@ -16,13 +16,13 @@ from cardrun.base.text import plural
 from cardrun.envs.caches import existing_caches
 from cardrun.history.reading import history_cache
 from cardrun.model.keys import PRUNABLE
-from cardrun.model.state import StateFolder, is_gone
-from cardrun.pipeline.build_folder import build_locations, existing_build_folders
-from cardrun.pipeline.context import Context
-from cardrun.pipeline.kept_state import cached_states
+from cardrun.stage.context import Context
+from cardrun.state.folder import StateFolder, is_gone
+from cardrun.state.kept import cached_states
 from cardrun.store.checksums import is_all_stored
 from cardrun.store.stores import FolderStore
-from cardrun.suite.outline_cache import outlines_folder
+from cardrun.suite.discover.outline_cache import outlines_folder
+from cardrun.wheels.build.folder import build_locations, existing_build_folders
 
 _SECONDS_PER_DAY = 24 * 3600
 _BYTES_PER_MIB = 1 << 20

@@ -11,7 +11,7 @@ from cardrun.config.job_settings import JobSettings
 from cardrun.config.schema import MERGED_SETTINGS, BackendSettings, Settings, suite_layer
 from cardrun.config.setting import settings_in
 from cardrun.model.jobs import Job, JobKind, Pipeline, job_graph
-from cardrun.pipeline.context import Context
+from cardrun.stage.context import Context
 
 _TOP_LEVEL = "top level"
 

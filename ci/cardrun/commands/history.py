@@ -8,11 +8,11 @@ from cardrun.base.errors import UsageError
 from cardrun.base.files import make_ignored
 from cardrun.history.overview import make_overview
 from cardrun.history.reading import HistoryReader, describe_problems, history_cache
-from cardrun.pages.folder import INDEX_PAGE
-from cardrun.pages.history_page import is_history_page, write_history_page
-from cardrun.pages.history_terminal import print_history
-from cardrun.pipeline.context import Context
-from cardrun.pipeline.subject import project_name
+from cardrun.report.pages.folder import INDEX_PAGE
+from cardrun.report.pages.history_page import is_history_page, write_history_page
+from cardrun.report.pages.history_terminal import print_history
+from cardrun.report.subject import project_name
+from cardrun.stage.context import Context
 
 
 def history(

@@ -12,12 +12,12 @@ from cardrun.base.errors import UsageError
 from cardrun.base.text import markdown_text, plural, suggest
 from cardrun.model.codec import Word
 from cardrun.model.jobs import Pipeline, job_graph
-from cardrun.pipeline.checkout import list_project
-from cardrun.pipeline.context import Context
-from cardrun.suite.left_out import find_left_out
-from cardrun.suite.outline_cache import cached_outlines
-from cardrun.suite.project import route_project, routing_warnings
-from cardrun.suite.routing import Piece
+from cardrun.stage.checkout import list_project
+from cardrun.stage.context import Context
+from cardrun.suite.discover.outline_cache import cached_outlines
+from cardrun.suite.route.left_out import find_left_out
+from cardrun.suite.route.project import route_project, routing_warnings
+from cardrun.suite.route.routing import Piece
 
 _OUTPUT_FORMATS = ("table", "markdown", "json")
 

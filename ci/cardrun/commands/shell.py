@@ -10,21 +10,21 @@ from cardrun.base.errors import Unavailable, UsageError
 from cardrun.base.files import make_empty
 from cardrun.guest.protocol import PACKAGE
 from cardrun.hardware.cards import Card
-from cardrun.job.cards import card_pool, check_cards
-from cardrun.job.launch import Launcher
+from cardrun.job.execute.launch import Launcher
+from cardrun.job.finish.updates import report_updates
 from cardrun.job.options import JobOptions
-from cardrun.job.plan import Plan
+from cardrun.job.prepare.cards import card_pool, check_cards
+from cardrun.job.prepare.plan import Plan
+from cardrun.job.prepare.workspace import Workspace
 from cardrun.job.source_copy import take_snapshot
-from cardrun.job.updates import report_updates
-from cardrun.job.workspace import Workspace
 from cardrun.model.jobs import Job, find_test_job
-from cardrun.pipeline.context import Context
-from cardrun.pipeline.steps import Steps
 from cardrun.process.terminal import has_terminal, terminal_server
+from cardrun.stage.context import Context
+from cardrun.stage.steps import Steps
 from cardrun.suite.arguments import PytestArguments
-from cardrun.suite.batches import Batch
-from cardrun.suite.demand import Demand
-from cardrun.suite.discovery import pytest_settings_of
+from cardrun.suite.discover.discovery import pytest_settings_of
+from cardrun.suite.schedule.batches import Batch
+from cardrun.suite.schedule.demand import Demand
 
 # A user's own start-up files would put other programs before the job's on PATH.
 _START_A_SHELL = "if command -v bash >/dev/null; then exec bash --norc; else exec sh; fi"

@@ -2,7 +2,7 @@
 
 from cardrun.base.errors import UsageError
 from cardrun.base.text import redact
-from cardrun.pipeline.context import Context
+from cardrun.stage.context import Context
 
 # S3 accepts no signature that lasts longer.
 _MAX_HOURS = 168

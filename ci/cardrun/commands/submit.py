@@ -12,22 +12,22 @@ from pathlib import Path
 from cardrun.base.console import Console
 from cardrun.base.errors import Failed, Unavailable, UsageError
 from cardrun.base.text import plural
-from cardrun.commands.slurm_jobs import SlurmJob, wait_for_jobs
+from cardrun.clusters.slurm import JobId, Slurm, resource_options
+from cardrun.clusters.slurm_jobs import SlurmJob, wait_for_jobs
 from cardrun.config.host import OUTPUT_FILE_VARIABLE
 from cardrun.config.schema import ORDINARY, Settings
 from cardrun.hardware.groups import Groups
-from cardrun.job.cards import card_pool
+from cardrun.job.prepare.cards import card_pool
 from cardrun.model.jobs import select_pipelines
 from cardrun.model.results import Shard, shard_name
 from cardrun.model.runs import select_suites
-from cardrun.model.state import StateFolder
-from cardrun.pages.folder import discard_report
-from cardrun.pipeline.archive import archive
-from cardrun.pipeline.context import Context
+from cardrun.model.sessions import WHEEL_URL, Session, each_after_its_needs, sessions_of
 from cardrun.process.cancel import deferred
+from cardrun.report.pages.folder import discard_report
 from cardrun.services.detect import LOCAL_RUN
-from cardrun.services.nodes import WHEEL_URL, Node, each_after_its_needs, nodes_of
-from cardrun.services.slurm import JobId, Slurm, resource_options
+from cardrun.stage.archive import archive
+from cardrun.stage.context import Context
+from cardrun.state.folder import StateFolder
 
 # These variables speak of this machine or of this step of a workflow, so the jobs do not get them.
 _LOCAL_VARIABLE = re.compile(
@@ -46,9 +46,9 @@ def submit(
     console = context.console
     pipelines = select_pipelines(settings, backends)
     chosen = select_suites(settings, pipelines, suites)
-    *nodes, report = nodes_of(settings, pipelines, chosen or [ORDINARY])
+    *sessions, report = sessions_of(settings, pipelines, chosen or [ORDINARY])
     suite_options = [f"--suite={name}" for name in chosen]
-    nodes.append(replace(report, arguments=[*report.arguments, *suite_options]))
+    sessions.append(replace(report, arguments=[*report.arguments, *suite_options]))
 
     run = time.strftime("slurm-%Y%m%d-%H%M%S-") + os.urandom(3).hex()
     log_folder = context.state.slurm_run(run)
@@ -65,7 +65,7 @@ def submit(
 
     with context.state.lock(run, console):
         try:
-            submitter.submit_all(nodes)
+            submitter.submit_all(sessions)
             console.say(f"Submitted {plural(len(jobs), 'job')}. Their logs: {log_folder}")
             wait_for_jobs(slurm, jobs, console)
         finally:
@@ -93,21 +93,21 @@ class _Submitter:
     # The jobs that have been submitted so far.
     jobs: list[SlurmJob] = field(default_factory=list)
 
-    def submit_all(self, nodes: Sequence[Node]) -> None:
+    def submit_all(self, sessions: Sequence[Session]) -> None:
         # The archive has been made here, and is not submitted.
-        _, *job_nodes, report = nodes
+        _, *job_sessions, report = sessions
         # Builds come first, and then the test jobs from the most cards to the fewest, because a job
         # may have to wait for those with more cards.
-        job_nodes.sort(key=lambda node: (node.is_test, -node.cards))
+        job_sessions.sort(key=lambda session: (session.is_test, -session.cards))
 
         # A cancel must not come between submitting a job and noting its id.
         with deferred() as pending_signals:
-            for node in (*each_after_its_needs(job_nodes), report):
+            for session in (*each_after_its_needs(job_sessions), report):
                 if pending_signals:
                     break
-                for number in range(1, node.shards + 1):
-                    shard = Shard(number, node.shards) if node.shards > 1 else None
-                    self.jobs.append(self._submit(node, shard))
+                for number in range(1, session.shards + 1):
+                    shard = Shard(number, session.shards) if session.shards > 1 else None
+                    self.jobs.append(self._submit(session, shard))
                     self._check_cluster(self.jobs[-1])
 
     def _check_cluster(self, job: SlurmJob) -> None:
@@ -119,26 +119,35 @@ class _Submitter:
                 "cluster in all slurm-options."
             )
 
-    def _submit(self, node: Node, shard: Shard | None) -> SlurmJob:
-        name = shard_name(node.name, shard)
+    def _submit(self, session: Session, shard: Shard | None) -> SlurmJob:
+        name = shard_name(session.name, shard)
         log = self.folder / f"{name}.log"
         exit_file = self.folder / f"{name}.exit"
-        script = self._script(node, shard, exit_file)
-        options = resource_options(node, self.settings.of().slurm_options)
+        script = self._script(session, shard, exit_file)
+        options = resource_options(session, self.settings.of().slurm_options)
 
         try:
             job_id = self.slurm.submit(
-                name, script, log=log, options=options, dependencies=self._dependencies(node)
+                name, script, log=log, options=options, dependencies=self._dependencies(session)
             )
         except Unavailable as error:
             request = f"{name} ({shlex.join(options)})"
             raise Unavailable(f"{request} was not submitted. {error}") from error
 
-        return SlurmJob(name=name, node=node, id=job_id, log=log, exit_file=exit_file)
+        return SlurmJob(name=name, session=session, id=job_id, log=log, exit_file=exit_file)
 
-    def _script(self, node: Node, shard: Shard | None, exit_file: Path) -> str:
-        name = shard_name(node.name, shard)
-        argv = [sys.executable, "-m", "nox", "--no-color", "-s", node.name, "--", *node.arguments]
+    def _script(self, session: Session, shard: Shard | None, exit_file: Path) -> str:
+        name = shard_name(session.name, shard)
+        argv = [
+            sys.executable,
+            "-m",
+            "nox",
+            "--no-color",
+            "-s",
+            session.name,
+            "--",
+            *session.arguments,
+        ]
         paths = {"CARDRUN_EXIT_FILE": exit_file, OUTPUT_FILE_VARIABLE: self._output_file(name)}
         if shard:
             argv += ["--shard", f"{shard.index}/{shard.count}"]
@@ -148,11 +157,11 @@ class _Submitter:
         lines = [f"export {variable}={shlex.quote(str(path))}" for variable, path in paths.items()]
 
         # The wheel's URL is known only after the build, so the script reads it from its outputs.
-        for node_input in node.inputs:
-            if node_input.output == WHEEL_URL:
-                outputs = shlex.quote(str(self._output_file(node_input.producer)))
+        for handover in session.inputs:
+            if handover.output == WHEEL_URL:
+                outputs = shlex.quote(str(self._output_file(handover.producer)))
                 read_url = f"sed -n s/^{WHEEL_URL}=//p {outputs}"
-                lines.append(f'export {node_input.variable}="$({read_url})"')
+                lines.append(f'export {handover.variable}="$({read_url})"')
 
         lines.append(f"exec {shlex.join(argv)}")
         return "\n".join(lines)
@@ -160,20 +169,24 @@ class _Submitter:
     def _output_file(self, name: str) -> Path:
         return self.folder / f"{name}.urls"
 
-    def _dependencies(self, node: Node) -> dict[str, list[JobId]]:
-        """The ids of the jobs that a node waits for, by Slurm's kind of dependency."""
-        if not node.job:
+    def _dependencies(self, session: Session) -> dict[str, list[JobId]]:
+        """The ids of the jobs that a session waits for, by Slurm's kind of dependency."""
+        if not session.job:
             # The report comes last, however the other jobs end.
             return {"afterany": [job.id for job in self.jobs]}
 
-        dependencies = {"afterok": [job.id for job in self.jobs if job.node.name in node.needs]}
+        dependencies = {
+            "afterok": [job.id for job in self.jobs if job.session.name in session.needs]
+        }
 
         # Slurm knows nothing of card groups, and gives out the lowest free cards. Those make an
         # aligned group only if the backend's jobs with more cards have already got theirs.
-        pool = card_pool(self.settings, self.slurm.environ, node.job.backend.name, node.job)
+        pool = card_pool(self.settings, self.slurm.environ, session.job.backend.name, session.job)
         if pool.vendor.groups != Groups():
-            same_build = [job for job in self.jobs if job.node.inputs == node.inputs]
-            dependencies["after"] = [job.id for job in same_build if job.node.cards > node.cards]
+            same_build = [job for job in self.jobs if job.session.inputs == session.inputs]
+            dependencies["after"] = [
+                job.id for job in same_build if job.session.cards > session.cards
+            ]
 
         return dependencies
 
@@ -186,14 +199,14 @@ def _cancel_unfinished(slurm: Slurm, jobs: Sequence[SlurmJob], console: Console)
 
 
 def _raise_if_any_failed(jobs: Sequence[SlurmJob]) -> None:
-    failed = [job for job in jobs if job.exit_code and job.node.required]
+    failed = [job for job in jobs if job.exit_code and job.session.required]
 
     # A job that `after` has held back left no exit code, and is not at fault.
-    failed_names = {job.node.name for job in failed}
-    failed = [job for job in failed if failed_names.isdisjoint(job.node.after)]
+    failed_names = {job.session.name for job in failed}
+    failed = [job for job in failed if failed_names.isdisjoint(job.session.after)]
 
     # The jobs after a failed build fail for that reason alone, so only the build is named.
-    failed_builds = [job for job in failed if job.node.output == WHEEL_URL]
+    failed_builds = [job for job in failed if job.session.output == WHEEL_URL]
     if failed_builds:
         failed = failed_builds
     if not failed:

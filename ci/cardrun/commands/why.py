@@ -6,7 +6,7 @@ from cardrun.model.codec import loads
 from cardrun.model.jobs import find_test_job
 from cardrun.model.manifests import BUNDLE_RESULT
 from cardrun.model.results import JobResult
-from cardrun.pipeline.context import Context
+from cardrun.stage.context import Context
 
 
 def why(context: Context, job_name: str, path: str | None) -> None:

@@ -15,15 +15,15 @@ from cardrun.config.load import load_settings
 from cardrun.config.schema import Settings
 from cardrun.model.jobs import select_pipelines
 from cardrun.model.runs import suites_with_tests
-from cardrun.pipeline.context import Context
+from cardrun.model.sessions import sessions_of
 from cardrun.services import SERVICES
 from cardrun.services.events import events_of
 from cardrun.services.layout import Layout
-from cardrun.services.nodes import nodes_of
 from cardrun.services.service import WorkflowWriter
 from cardrun.services.yaml_text import as_yaml
 from cardrun.source.git import Git, find_git
 from cardrun.source.lfs import uses_lfs
+from cardrun.stage.context import Context
 from cardrun.store.remote import REGION_VARIABLES
 
 # A file that starts so is ours, and may be overwritten.
@@ -107,7 +107,7 @@ def make_layout(settings: Settings, backends: Sequence[str], environ: Mapping[st
     return Layout(
         settings=settings.workflow,
         folder=_folder_in_repository(git),
-        nodes=nodes_of(settings, pipelines, suites),
+        sessions=sessions_of(settings, pipelines, suites),
         events=events_of(settings, suites),
         install=top.install,
         store_is_remote=top.store_is_remote,

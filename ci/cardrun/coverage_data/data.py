@@ -40,7 +40,7 @@ _ArcRow = tuple[str, str, str]
 
 
 def read_journals(folder: Path) -> Measurements:
-    """Read all that a job's processes recorded. guest/journal.py describes the format."""
+    """Read all that a job's processes recorded. guest/measuring/journal.py describes the format."""
     measurements = Measurements()
     for path in folder.rglob("*"):
         if path.suffix == JOURNAL_SUFFIX:

@@ -15,7 +15,7 @@ from typing import Any
 from coverage import Coverage, CoverageException
 
 from cardrun.base.errors import UsageError
-from cardrun.guest.coverage_settings import explain_decode_error
+from cardrun.guest.measuring.coverage_settings import explain_decode_error
 from cardrun.model.manifests import Manifest
 from cardrun.source.files import content_id
 from cardrun.source.link_targets import link_targets

@@ -10,7 +10,7 @@ from cardrun.config.schema import BackendSettings
 from cardrun.coverage_data.globs import compile_patterns, select_files
 from cardrun.coverage_data.paths import INSTALL_FOLDER
 from cardrun.coverage_data.project import AUXILIARY_FOLDERS, Project
-from cardrun.suite.discovery import is_test_code
+from cardrun.suite.discover.discovery import is_test_code
 
 _TOOL_SCRIPTS = frozenset({"setup.py", "noxfile.py", "tasks.py", "conftest.py", "versioneer.py"})
 # Patterns are tried on files as if they were installed in this folder.

@@ -1,1 +1,1 @@
-"""Interpreters, virtual environments, wheels, requirements, and the keys that decide reuse."""
+"""Where commands run: interpreters, virtual environments and images."""

@@ -13,7 +13,7 @@ from cardrun.base.errors import Unavailable
 from cardrun.base.hashing import digest
 from cardrun.base.private import claim_private, is_private
 from cardrun.model.jobs import Job
-from cardrun.model.state import StateFolder
+from cardrun.state.folder import StateFolder
 
 _LOCK_SUFFIX = ".lock"
 

@@ -7,8 +7,6 @@ file's own time says nothing: an archive may be older than what another commit h
 import json
 import os
 import time
-import zipfile
-import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +14,6 @@ from pathlib import Path
 
 from cardrun.base.files import atomic_write
 from cardrun.base.locks import wait_for_lock
-from cardrun.envs.overlay import Overlay
 from cardrun.source.tree import SourceTree
 
 _RECORD = "file-times.json"
@@ -37,17 +34,8 @@ class FileTimes:
             files = tree.fingerprints.items()
             self._apply({name: (f"{folder}/{name}", value) for name, value in files})
 
-    def date_wheel(self, wheel: Path, overlay: Overlay | None, site_packages: Path) -> bool:
-        """Return whether the time of an installed file has changed."""
-        if not self.cache:
-            return False
-
-        with zipfile.ZipFile(wheel) as archive:
-            checksums = {member.filename: member.CRC for member in archive.infolist()}
-        for name in overlay.edits.members if overlay else ():
-            with suppress(FileNotFoundError):
-                checksums[name] = zlib.crc32((site_packages / name).read_bytes())
-
+    def date_installed(self, checksums: Mapping[str, int], site_packages: Path) -> bool:
+        """Return whether the time of one of these installed files has changed."""
         files = {}
         for name, checksum in checksums.items():
             files[f"/site-packages/{name}"] = (f"{site_packages}/{name}", str(checksum))

@@ -6,19 +6,15 @@ installed, and the environment's own files. A record in the environment holds al
 
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from cardrun.base.errors import CardrunError
 from cardrun.base.hashing import digest
 from cardrun.base.text import first_few
-from cardrun.envs.build_backend import build_requirements
-from cardrun.envs.fingerprint import UNKNOWN, fingerprint, outside_links, snapshot
+from cardrun.envs.fingerprint import fingerprint, outside_links, snapshot
 from cardrun.envs.inputs import Inputs, on_host, plain_url
 from cardrun.envs.origins import Origin, read_origins
-from cardrun.envs.runtime import Runtime
 from cardrun.envs.venv import Venv
 from cardrun.process.run import Shell
 from cardrun.source.tree import SourceTree
@@ -187,26 +183,6 @@ def prepare_build_environment(
     if requirements:
         venv.install(shell, *requirements)
     reuse.save()
-
-
-def outside_inputs(runtime: Runtime, tree: SourceTree, pyproject: Mapping[str, Any]) -> object:
-    """A value that changes with all that a build installs from outside its source."""
-    settings = runtime.venv.settings
-    # Nothing runs in this shell. It says where the build's paths start, and what is mounted.
-    shell = runtime.shell(tree.folder / settings.build_dir, Path(os.devnull), lock=-1)
-
-    try:
-        tools = [] if settings.build else build_requirements(pyproject)
-        inputs = runtime.venv.inputs(shell, [*tools, *settings.build_dependencies])
-    except CardrunError:
-        return UNKNOWN  # The build will say what is wrong.
-    if inputs.remote_files or inputs.unpinned_urls:
-        return UNKNOWN
-
-    paths = inputs.packages | inputs.indexes
-    outside = [path for path in paths if not path.is_relative_to(tree.folder)]
-    fingerprints = sorted(fingerprint(path, tree.folder) for path in outside)
-    return [inputs.texts, fingerprints]
 
 
 def _fingerprints(inputs: Inputs, source: Path) -> list[tuple[str, str]]:

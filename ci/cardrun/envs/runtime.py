@@ -15,15 +15,15 @@ from cardrun.base.errors import Unavailable
 from cardrun.base.masking import Secrets, secrets_of
 from cardrun.config.schema import Settings
 from cardrun.envs.caches import open_caches
-from cardrun.envs.image import open_image
-from cardrun.envs.inherited import find_inherited
+from cardrun.envs.image.opening import open_image
 from cardrun.envs.interpreter import find_interpreter
+from cardrun.envs.vendor.inherited import find_inherited
 from cardrun.envs.venv import Venv
 from cardrun.model.jobs import Job
-from cardrun.model.state import StateFolder
 from cardrun.process.container import Container, Engine, declared_volume, find_engine
 from cardrun.process.run import Shell
 from cardrun.source.git import without_repository
+from cardrun.state.folder import StateFolder
 
 # These are for cardrun alone. Builds and tests do not get them, since their logs are published.
 _OWN_VARIABLES = re.compile(

@@ -13,15 +13,19 @@ from cardrun.base.files import make_empty
 from cardrun.base.hashing import digest
 from cardrun.base.text import redact
 from cardrun.config.job_settings import JobSettings
-from cardrun.envs.frameworks import FrameworkGuard, overridden_frameworks, replacement_warning
-from cardrun.envs.inherited import Inherited, write_launchers, write_pth_file
 from cardrun.envs.inputs import Inputs, find_inputs
 from cardrun.envs.interpreter import Interpreter
 from cardrun.envs.origins import installed_names, read_origins
-from cardrun.envs.pip_settings import translate_pip_settings
-from cardrun.envs.placeholders import placeholders
 from cardrun.envs.requirements import package_name
 from cardrun.envs.runner_faults import is_runner_fault
+from cardrun.envs.vendor.frameworks import (
+    FrameworkGuard,
+    overridden_frameworks,
+    replacement_warning,
+)
+from cardrun.envs.vendor.inherited import Inherited, write_launchers, write_pth_file
+from cardrun.envs.vendor.pip_settings import translate_pip_settings
+from cardrun.envs.vendor.placeholders import placeholders
 from cardrun.process.run import Shell
 
 _INDEX_VARIABLE = re.compile(r"(UV|PIP)_\w*(INDEX|FIND_LINKS|CONSTRAINT|OVERRIDE|EXCLUDE)\w*")

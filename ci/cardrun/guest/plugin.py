@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from . import shapes
 from .marker_names import MARKERS, claimed_names
 from .protocol import MARKER_NAMES_VARIABLE
+from .testing import shapes
 
 if TYPE_CHECKING:
-    from .servers import Servers
+    from .testing.servers import Servers
 
 
 _claimed_names = functools.cache(claimed_names)
@@ -98,7 +98,7 @@ def cards(request: pytest.FixtureRequest) -> list[int]:
 @pytest.fixture
 def port() -> int:
     """A free port from this process's leased range."""
-    from .servers import free_port
+    from .testing.servers import free_port
 
     return free_port()
 
@@ -108,7 +108,7 @@ def serve(
     request: pytest.FixtureRequest, port: int, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator["Servers"]:
     """Start a server and wait for its health. The first gets `port`. All stop after the test."""
-    from .servers import Servers
+    from .testing.servers import Servers
 
     with Servers(tmp_path_factory, request.node.nodeid, first_port=port) as servers:
         yield servers
@@ -119,7 +119,7 @@ def serve_module(
     request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator["Servers"]:
     """Like `serve`, for a server that all tests of a file share."""
-    from .servers import Servers
+    from .testing.servers import Servers
 
     with Servers(tmp_path_factory, request.node.nodeid) as servers:
         yield servers

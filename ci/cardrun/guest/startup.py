@@ -66,7 +66,7 @@ def _start_measuring(job: JobDescription, subfolder: str) -> None:
     was_collecting = gc.isenabled()
     gc.disable()
     try:
-        from .measure import measure
+        from .measuring.measure import measure
 
         data_folder = os.path.join(job["data_folder"], subfolder)
         if subfolder:

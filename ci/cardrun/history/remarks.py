@@ -12,7 +12,7 @@ from cardrun.history.tests import (
     troubled_tests,
 )
 from cardrun.model.results import JobResult, Outcome, Reason, TestResult
-from cardrun.suite.batches import is_shared_batch_name
+from cardrun.suite.schedule.batches import is_shared_batch_name
 
 NEW = "new"
 _SHORT_COMMIT = 7

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cardrun.history.reading import History
 from cardrun.model.history import JobRecord
 from cardrun.model.results import Outcome
-from cardrun.suite.batches import is_shared_batch_name
+from cardrun.suite.schedule.batches import is_shared_batch_name
 
 # After this many passes in a row, a test no longer needs its quarantine.
 PASSES_TO_LEAVE_QUARANTINE = 10

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cardrun.job.active import ActiveBatch
+from cardrun.job.execute.active import ActiveBatch
 from cardrun.model.results import Reason, TestResult
-from cardrun.suite.batches import Batch
+from cardrun.suite.schedule.batches import Batch
 
 
 @dataclass(frozen=True)

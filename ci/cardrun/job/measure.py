@@ -15,9 +15,7 @@ from cardrun.base.hashing import source_hash
 from cardrun.base.text import first_few
 from cardrun.coverage_data.data import read_journals
 from cardrun.coverage_data.measurements import Measurements
-from cardrun.envs.links import CYTHON_SUFFIXES
-from cardrun.envs.shipped import Shipped
-from cardrun.envs.stand_ins import read_old_copy
+from cardrun.envs.vendor.stand_ins import read_old_copy
 from cardrun.guest.protocol import (
     JOB_FILE,
     PACKAGE,
@@ -26,7 +24,7 @@ from cardrun.guest.protocol import (
     PluginAnswers,
     Watch,
 )
-from cardrun.job.install import Installation
+from cardrun.job.prepare.install import Installation
 from cardrun.job.progress import JobProgress
 from cardrun.model.jobs import Job
 from cardrun.model.manifests import BUNDLE_DATA, TracedFile
@@ -34,6 +32,8 @@ from cardrun.process.run import Shell
 from cardrun.source.link_targets import real_path
 from cardrun.source.tree import SourceTree
 from cardrun.suite.cov_options import cov_options_of
+from cardrun.wheels.mapping.links import CYTHON_SUFFIXES
+from cardrun.wheels.mapping.shipped import Shipped
 
 
 @contextmanager
@@ -137,7 +137,7 @@ def ask_plugins(progress: JobProgress, shell: Shell) -> None:
     if settings_file := cov_options_of([progress.job], shell.cwd).config_file:
         shell = replace(shell, env={**shell.env, "COVERAGE_RCFILE": settings_file})
     result = shell.run(
-        installation.venv.python, "-m", f"{PACKAGE}.traced", request_file, answer_file
+        installation.venv.python, "-m", f"{PACKAGE}.measuring.traced", request_file, answer_file
     )
     if not result.ok:
         progress.warnings.append(

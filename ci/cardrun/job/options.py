@@ -15,7 +15,7 @@ from cardrun.model.codec import loads
 from cardrun.model.jobs import Job, JobKind
 from cardrun.model.results import JobResult, Outcome, Reason, Shard
 from cardrun.suite.arguments import PytestArguments, read_arguments
-from cardrun.suite.batches import is_shared_batch_name
+from cardrun.suite.schedule.batches import is_shared_batch_name
 
 # With --set for one of these, a job may run other tests than its settings file says.
 _SETTINGS_THAT_CHOOSE_TESTS = {

@@ -8,13 +8,13 @@ from cardrun.base.text import first_few
 from cardrun.coverage_data.measurements import Measurements
 from cardrun.guest.protocol import OutputEvent
 from cardrun.job.ended import EndedBatch
-from cardrun.job.install import Installation
+from cardrun.job.prepare.install import Installation
 from cardrun.model.benchmarks import Benchmarks
 from cardrun.model.jobs import Job
 from cardrun.model.manifests import TracedFile
 from cardrun.model.results import Outcome, RanAgain, ReusedFrom, Shard, Span, TestResult, shard_name
 from cardrun.source.tree import SourceTree
-from cardrun.suite.routing import Piece
+from cardrun.suite.route.routing import Piece
 
 
 @dataclass

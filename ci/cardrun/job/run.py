@@ -13,47 +13,47 @@ from cardrun.bench.comparison import Comparison, Revision, check_gate_can_apply,
 from cardrun.guest.protocol import NO_TERMINAL
 from cardrun.guest.selection import Selectors
 from cardrun.hardware.cards import Card
-from cardrun.hardware.leased import LeasedCards
+from cardrun.hardware.leasing.leased import LeasedCards
 from cardrun.hardware.vendors import VENDORS
-from cardrun.job.accounting import check_selectors, whole_run_warnings
-from cardrun.job.after import check_earlier_jobs
-from cardrun.job.bundle import make_result, write_result_and_junit
-from cardrun.job.cards import card_pool, check_cards
-from cardrun.job.disk import as_unavailable, reserve_room
-from cardrun.job.durations import JobDurations
-from cardrun.job.execute import Execution
-from cardrun.job.finish import finish_job, withdraw_earlier_result
-from cardrun.job.first import with_likely_failures_first
-from cardrun.job.held_cards import HeldCards
-from cardrun.job.install import Installation
+from cardrun.job.execute.execution import Execution
+from cardrun.job.execute.held_cards import HeldCards
+from cardrun.job.execute.memory import NO_SHARING_UNDER_XDIST, memory_watcher
+from cardrun.job.finish.accounting import check_selectors, whole_run_warnings
+from cardrun.job.finish.bundle import make_result, write_result_and_junit
+from cardrun.job.finish.disk import as_unavailable, reserve_room
+from cardrun.job.finish.publish import finish_job, withdraw_earlier_result
+from cardrun.job.finish.updates import report_updates
+from cardrun.job.finish.verdict import UNFINISHED, judge
 from cardrun.job.measure import ask_plugins
-from cardrun.job.memory import NO_SHARING_UNDER_XDIST, memory_watcher
-from cardrun.job.narrowing import cards_needed, narrow_by_collection, needs_collection
 from cardrun.job.options import JobOptions, narrow_to_last_failed, read_pytest_arguments
-from cardrun.job.plan import Plan, plan_job
+from cardrun.job.passes.reuse import JobReuse
+from cardrun.job.prepare.after import check_earlier_jobs
+from cardrun.job.prepare.cards import card_pool, check_cards
+from cardrun.job.prepare.durations import JobDurations
+from cardrun.job.prepare.first import with_likely_failures_first
+from cardrun.job.prepare.install import Installation
+from cardrun.job.prepare.narrowing import cards_needed, narrow_by_collection, needs_collection
+from cardrun.job.prepare.plan import Plan, plan_job
+from cardrun.job.prepare.workspace import Workspace
 from cardrun.job.progress import JobProgress
-from cardrun.job.reuse import JobReuse
 from cardrun.job.source_copy import take_snapshot
-from cardrun.job.updates import report_updates
-from cardrun.job.verdict import UNFINISHED, judge
-from cardrun.job.workspace import Workspace
 from cardrun.model.benchmarks import Benchmarks
 from cardrun.model.jobs import Job, JobKind, Pipeline, job_graph
 from cardrun.model.manifests import BUNDLE_TUNING
 from cardrun.model.results import WAIT_STEP, Status, shard_name
-from cardrun.pipeline.context import Context
-from cardrun.pipeline.steps import Steps
 from cardrun.process.cancel import deferred
 from cardrun.process.run import Shell
 from cardrun.process.terminal import has_terminal, terminal_server
 from cardrun.source.git import find_git
 from cardrun.source.tree import SourceTree
+from cardrun.stage.context import Context
+from cardrun.stage.steps import Steps
 from cardrun.store.records import Records
 from cardrun.suite.arguments import PytestArguments, option_values
-from cardrun.suite.outline_cache import cached_outlines
-from cardrun.suite.project import route_project
-from cardrun.suite.routing import Piece
-from cardrun.suite.untaken import fail_untaken
+from cardrun.suite.discover.outline_cache import cached_outlines
+from cardrun.suite.route.project import route_project
+from cardrun.suite.route.routing import Piece
+from cardrun.suite.route.untaken import fail_untaken
 
 
 def run_job(context: Context, pipeline: Pipeline, job: Job, options: JobOptions) -> None:

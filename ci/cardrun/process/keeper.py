@@ -313,7 +313,7 @@ class _Tree:
                 self.stop_requested = True
 
     def _repeat_sigterms(self) -> None:
-        """End measured processes that cannot act on their SIGTERM (see guest/sigterm.py)."""
+        """End measured processes that cannot act on their SIGTERM (see the guest's sigterm.py)."""
         if not self._signal_folder or not os.path.isdir(self._signal_folder):
             return
 

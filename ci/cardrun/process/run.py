@@ -75,7 +75,7 @@ class Shell:
     timeout: float
     # The descriptors of leases, which must outlive the command's whole tree.
     locks: Sequence[int] = ()
-    # The folder in which measured processes keep their signal files (see guest/sigterm.py).
+    # The folder in which measured processes keep their signal files (see the guest's sigterm.py).
     signal_folder: Path | None = None
     test_limit: LimitPerTest | None = None
     # While this file exists, the time limit does not run.

@@ -9,10 +9,10 @@ from typing import Any
 
 from cardrun.base.console import LogDialect
 from cardrun.config.schema import WorkflowSettings
+from cardrun.model.sessions import ARCHIVE, REPORT, SELF_HOSTED, Session
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import SCHEDULE, SUITES_INPUT, SUITES_VARIABLE, Events
 from cardrun.services.layout import TESTS, Artifact, Layout
-from cardrun.services.nodes import ARCHIVE, REPORT, SELF_HOSTED, Node
 from cardrun.services.service import Service, WorkflowWriter
 
 # Azure has no counterpart to GitHub's "self-hosted" label, but this pool exists everywhere.
@@ -39,7 +39,7 @@ def document(layout: Layout) -> dict[str, Any]:
     if variables:
         pipeline["variables"] = variables
 
-    jobs = [_job(layout, node) for node in layout.nodes]
+    jobs = [_job(layout, session) for session in layout.sessions]
     jobs.append(_status_job(layout))
     return {**pipeline, "jobs": jobs}
 
@@ -62,56 +62,56 @@ def _triggers(settings: WorkflowSettings, events: Events) -> dict[str, Any]:
     return triggers
 
 
-def _job(layout: Layout, node: Node) -> dict[str, Any]:
+def _job(layout: Layout, session: Session) -> dict[str, Any]:
     job: dict[str, Any] = {
-        "job": node.name,
-        "dependsOn": node.needs,
-        "condition": _condition(layout.settings, layout.events, node),
-        "pool": _pool(node),
-        "timeoutInMinutes": str(node.minutes),
+        "job": session.name,
+        "dependsOn": session.needs,
+        "condition": _condition(layout.settings, layout.events, session),
+        "pool": _pool(session),
+        "timeoutInMinutes": str(session.minutes),
     }
-    if not node.required:
+    if not session.required:
         job["continueOnError"] = "true"
-    if node.shards > 1:
-        job["strategy"] = Inline(parallel=str(node.shards))
+    if session.shards > 1:
+        job["strategy"] = Inline(parallel=str(session.shards))
     if layout.store_is_remote:
-        job["variables"] = _input_variables(node)
+        job["variables"] = _input_variables(session)
 
-    job["steps"] = _steps(layout, node)
+    job["steps"] = _steps(layout, session)
     return without_empty(job)
 
 
-def _input_variables(node: Node) -> dict[str, str]:
+def _input_variables(session: Session) -> dict[str, str]:
     variables = {}
-    for node_input in node.inputs:
-        output = f"dependencies.{node_input.producer}.outputs['nox.{node_input.output}']"
-        variables[node_input.variable] = f"$[ {output} ]"
+    for handover in session.inputs:
+        output = f"dependencies.{handover.producer}.outputs['nox.{handover.output}']"
+        variables[handover.variable] = f"$[ {output} ]"
     return variables
 
 
-def _steps(layout: Layout, node: Node) -> list[Any]:
+def _steps(layout: Layout, session: Session) -> list[Any]:
     steps: list[Any] = [
-        _checkout_step(layout, node),
+        _checkout_step(layout, session),
         _install_step(layout) | _step_variables(layout),
     ]
-    steps += [_download_step(artifact) for artifact in layout.downloads(node)]
-    steps += node.before_steps
-    steps.append(_nox_step(layout, node))
-    steps += _publish_steps(layout, node)
+    steps += [_download_step(artifact) for artifact in layout.downloads(session)]
+    steps += session.before_steps
+    steps.append(_nox_step(layout, session))
+    steps += _publish_steps(layout, session)
 
-    if node.name == REPORT:
+    if session.name == REPORT:
         steps += layout.settings.report_steps
     return steps
 
 
-def _checkout_step(layout: Layout, node: Node) -> dict[str, Any]:
+def _checkout_step(layout: Layout, session: Session) -> dict[str, Any]:
     # The archive needs the history to find changed lines.
-    depth = "0" if node.name == ARCHIVE else "1"
+    depth = "0" if session.name == ARCHIVE else "1"
 
     step = {"checkout": "self", "clean": "true", "fetchDepth": depth}
-    if layout.needs_submodules(node):
+    if layout.needs_submodules(session):
         step["submodules"] = "recursive"
-    if layout.needs_lfs(node):
+    if layout.needs_lfs(session):
         step["lfs"] = "true"
     return step
 
@@ -132,13 +132,13 @@ def _download_step(artifact: Artifact) -> dict[str, Any]:
     return {"task": "DownloadPipelineArtifact@2", "inputs": inputs}
 
 
-def _nox_step(layout: Layout, node: Node) -> dict[str, Any]:
-    script = layout.nox_command(node, _SHARD)
-    if layout.needs_suites(node):
+def _nox_step(layout: Layout, session: Session) -> dict[str, Any]:
+    script = layout.nox_command(session, _SHARD)
+    if layout.needs_suites(session):
         reasons = {event: "|".join(words) for event, words in _REASONS.items()}
         script = f"{layout.events.shell_case('$BUILD_REASON', reasons)}; {script}"
 
-    step: dict[str, Any] = {"bash": script, "name": "nox", "displayName": node.name}
+    step: dict[str, Any] = {"bash": script, "name": "nox", "displayName": session.name}
     if layout.is_in_subfolder:
         step["workingDirectory"] = layout.folder
     return step | _step_variables(layout, layout.secrets())
@@ -150,17 +150,17 @@ def _step_variables(layout: Layout, secrets: Sequence[str] = ()) -> dict[str, An
     return without_empty({"env": {name: f"$({name})" for name in names}})
 
 
-def _publish_steps(layout: Layout, node: Node) -> list[dict[str, Any]]:
-    artifact = layout.upload(node, _SHARD)
+def _publish_steps(layout: Layout, session: Session) -> list[dict[str, Any]]:
+    artifact = layout.upload(session, _SHARD)
     if not artifact:
         return []
 
     # An artifact cannot be replaced when its job runs again, so its name holds the attempt.
     with_attempt = {"publish": artifact.folder, "artifact": f"{artifact.name}-$(System.JobAttempt)"}
-    if layout.store_is_remote or not node.output:
+    if layout.store_is_remote or not session.output:
         return [{**with_attempt, "condition": "always()"}]
 
-    if failed_build := layout.upload_of_failed_build(node):
+    if failed_build := layout.upload_of_failed_build(session):
         with_attempt["artifact"] = f"{failed_build.name}-$(System.JobAttempt)"
 
     # Later jobs ask for this artifact by name, so an attempt that succeeds uses the plain name.
@@ -170,22 +170,22 @@ def _publish_steps(layout: Layout, node: Node) -> list[dict[str, Any]]:
     ]
 
 
-def _condition(settings: WorkflowSettings, events: Events, node: Node) -> str | None:
-    if node.name == REPORT:
+def _condition(settings: WorkflowSettings, events: Events, session: Session) -> str | None:
+    if session.name == REPORT:
         return f"and(not(canceled()), eq(dependencies.{ARCHIVE}.result, 'Succeeded'))"
 
     terms = []
     if settings.skip_label:
         # Conditions cannot see a pull request's labels. So a variable with the label's name lists
         # the jobs to skip, or says "all".
-        word = "all" if node.name == ARCHIVE else node.name
+        word = "all" if session.name == ARCHIVE else session.name
         terms.append(f"not({_has_word(settings.skip_label, word)})")
-    if not events.always_start(node.suites):
-        terms.append(_is_started(events, node))
+    if not events.always_start(session.suites):
+        terms.append(_is_started(events, session))
 
-    if node.after:
+    if session.after:
         succeeded = "in(dependencies.{}.result, 'Succeeded', 'SucceededWithIssues')"
-        terms += [succeeded.format(name) for name in node.producers]
+        terms += [succeeded.format(name) for name in session.producers]
         return _join("and", ["not(canceled())", "not(failed())", *terms])
 
     if not terms:
@@ -193,13 +193,13 @@ def _condition(settings: WorkflowSettings, events: Events, node: Node) -> str | 
     return _join("and", ["succeeded()", *terms])
 
 
-def _is_started(events: Events, node: Node) -> str:
+def _is_started(events: Events, session: Session) -> str:
     """The parameter has its default in every run, so it counts only for a start by hand."""
-    is_chosen = _join("or", [_has_word(SUITES_VARIABLE, name) for name in node.suites])
+    is_chosen = _join("or", [_has_word(SUITES_VARIABLE, name) for name in session.suites])
     if automatic := _reasons(events.automatic):
         is_chosen = f"and(notIn(variables['Build.Reason'], {automatic}), {is_chosen})"
 
-    if own := _reasons(events.starting(node.suites)):
+    if own := _reasons(events.starting(session.suites)):
         return f"or(in(variables['Build.Reason'], {own}), {is_chosen})"
     return is_chosen
 
@@ -229,7 +229,7 @@ def _status_job(layout: Layout) -> dict[str, Any]:
     signs_of_failure.append(f"ne(variables.result_{ARCHIVE}, variables.result_{REPORT})")
     step = {"bash": "exit 1", "condition": f"or({', '.join(signs_of_failure)})"}
 
-    archive = layout.nodes[0]
+    archive = layout.sessions[0]
     return {
         "job": "status",
         "dependsOn": layout.required_names,
@@ -252,9 +252,9 @@ def _skip_notices(layout: Layout) -> list[dict[str, Any]]:
     return [{"bash": script, "displayName": "Skipped jobs", "env": {"WORDS": f"$({variable})"}}]
 
 
-def _pool(node: Node) -> Inline:
+def _pool(session: Session) -> Inline:
     """The first label names a hosted image or a pool. The others are demands on a pool's agent."""
-    name, *demands = node.runs_on
+    name, *demands = session.runs_on
     if name.startswith("ubuntu-"):
         return Inline(vmImage=name)
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from cardrun.base.console import LogDialect
 from cardrun.base.errors import UsageError
+from cardrun.model.sessions import ARCHIVE, REPORT, SELF_HOSTED, Session
 from cardrun.services import patterns, scripts
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import SCHEDULE, SUITES_VARIABLE
 from cardrun.services.layout import STATE, TESTS, Layout
-from cardrun.services.nodes import ARCHIVE, REPORT, SELF_HOSTED, Node
 from cardrun.services.service import MERGE_QUEUE_REF, Service, WorkflowWriter
 
 _TARGET = "BUILDKITE_PULL_REQUEST_BASE_BRANCH"
@@ -38,7 +38,7 @@ _EVENT_PATTERNS = {
 def document(layout: Layout) -> dict[str, Any]:
     patterns.check(layout.settings)
 
-    steps = [_step(layout, node) for node in layout.nodes]
+    steps = [_step(layout, session) for session in layout.sessions]
     required = list(layout.required_names)
     if _changed_files(layout) and "pull_request" in layout.events.automatic:
         required += [name + _FILTERED for name in required]
@@ -66,17 +66,17 @@ def _escaped(data: Any) -> Any:
     return data.replace("$", "$$")
 
 
-def _step(layout: Layout, node: Node) -> dict[str, Any]:
-    folders, files = scripts.uploads(layout, node)
+def _step(layout: Layout, session: Session) -> dict[str, Any]:
+    folders, files = scripts.uploads(layout, session)
     step = {
-        **_named_step(node.name, node.runs_on, node.minutes),
-        "depends_on": node.needs,
-        "allow_dependency_failure": True if node.name == REPORT else None,
-        "if": _condition(layout, node),
-        "soft_fail": None if node.required else True,
-        "parallelism": node.shards if node.shards > 1 else None,
+        **_named_step(session.name, session.runs_on, session.minutes),
+        "depends_on": session.needs,
+        "allow_dependency_failure": True if session.name == REPORT else None,
+        "if": _condition(layout, session),
+        "soft_fail": None if session.required else True,
+        "parallelism": session.shards if session.shards > 1 else None,
         "secrets": layout.settings.secrets,
-        "command": "\n".join(_commands(layout, node)),
+        "command": "\n".join(_commands(layout, session)),
         "artifact_paths": [f"{folder}/**/*" for folder in folders] + files,
     }
     return without_empty(step)
@@ -111,11 +111,11 @@ def _named_step(name: str, labels: Sequence[str], minutes: int) -> dict[str, Any
     return without_empty(step)
 
 
-def _condition(layout: Layout, node: Node) -> str:
-    terms = [f"({_is_started(layout, node.suites)})"]
+def _condition(layout: Layout, session: Session) -> str:
+    terms = [f"({_is_started(layout, session.suites)})"]
     if layout.settings.skip_drafts:
         terms.append("build.pull_request.draft != true")
-    for label in layout.skipping_labels(node):
+    for label in layout.skipping_labels(session):
         terms.append(f'!(build.pull_request.labels includes "{label}")')
     return " && ".join(terms)
 
@@ -152,21 +152,21 @@ def _changed_files(layout: Layout) -> object:
     return Inline(include=settings.paths or ["**"], exclude=settings.paths_ignore)
 
 
-def _commands(layout: Layout, node: Node) -> list[str]:
+def _commands(layout: Layout, session: Session) -> list[str]:
     commands = []
-    if node.name == ARCHIVE:
+    if session.name == ARCHIVE:
         commands.append(f'target="${{{_TARGET}:-${_QUEUE_TARGET}}}"')
         commands.append(scripts.fetch_target("target"))
 
-    commands += _downloads(layout, node)
-    commands += scripts.preparation(layout, node, "command")
-    if layout.needs_suites(node):
+    commands += _downloads(layout, session)
+    commands += scripts.preparation(layout, session, "command")
+    if layout.needs_suites(session):
         proposed = " ".join(layout.events.proposed)
         commands.append(f'{SUITES_VARIABLE}="${{{SUITES_VARIABLE}:-{proposed}}}"')
         commands.append(layout.events.shell_case(_EVENT_WORD, _EVENT_PATTERNS))
 
-    nox = layout.nox_command(node, _SHARD)
-    if node.name != REPORT:
+    nox = layout.nox_command(session, _SHARD)
+    if session.name != REPORT:
         return [*commands, nox]
 
     has_passed = f"""grep -qs '"run": "passed"' {STATE.report}/summary.json"""
@@ -178,23 +178,23 @@ def _commands(layout: Layout, node: Node) -> list[str]:
     return commands + scripts.report_commands(layout, nox, "command", annotation)
 
 
-def _downloads(layout: Layout, node: Node) -> list[str]:
+def _downloads(layout: Layout, session: Session) -> list[str]:
     download = "buildkite-agent artifact download"
     if layout.store_is_remote:
-        files = [layout.from_top(STATE.workflow_outputs(name)) for name in node.producers]
+        files = [layout.from_top(STATE.workflow_outputs(name)) for name in session.producers]
         return [f"{download} '{file}' ." for file in files]
 
     # If no test job has left anything, the report is to say so.
     return [
         f"{download} '{artifact.folder}/**' .{' || true' if artifact.name == TESTS else ''}"
-        for artifact in layout.downloads(node)
+        for artifact in layout.downloads(session)
     ]
 
 
 def _status_steps(layout: Layout, required: Sequence[str]) -> list[dict[str, Any]]:
     """`all_passed` runs only if every required step has passed, and tells `status`."""
     all_passed = "all_passed" + layout.suffix
-    runs_on = layout.nodes[0].runs_on
+    runs_on = layout.sessions[0].runs_on
     is_started = _is_started(layout, layout.events.suites)
 
     commands = []
@@ -234,7 +234,7 @@ def _untested_branch_step(layout: Layout) -> dict[str, Any]:
     )
     name = "untested_branch" + layout.suffix
     return {
-        **_named_step(name, layout.nodes[0].runs_on, scripts.STATUS_MINUTES),
+        **_named_step(name, layout.sessions[0].runs_on, scripts.STATUS_MINUTES),
         "if": f"({needs_tests}) && !({is_started})",
         "command": f'echo "{message}"; exit 1',
     }

@@ -5,11 +5,11 @@ from typing import Any
 
 from cardrun.base.console import LogDialect
 from cardrun.config.schema import WorkflowSettings
+from cardrun.model.sessions import ARCHIVE, REPORT, Session
 from cardrun.services import github_actions as actions
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import BY_HAND, SCHEDULE, SUITES_INPUT, SUITES_VARIABLE, Events
 from cardrun.services.layout import Layout
-from cardrun.services.nodes import ARCHIVE, REPORT, Node
 from cardrun.services.service import MERGE_QUEUE_REF, Service, WorkflowWriter
 
 _SHARD = "${{ matrix.shard }}"
@@ -43,7 +43,7 @@ def document(layout: Layout) -> dict[str, Any]:
     if layout.is_in_subfolder:
         workflow["defaults"] = Inline(run={"working-directory": layout.folder})
 
-    jobs = {node.name: _job(layout, node) for node in layout.nodes}
+    jobs = {session.name: _job(layout, session) for session in layout.sessions}
     jobs[f"status{layout.suffix}"] = _status_job(layout)
     return {**workflow, "jobs": jobs}
 
@@ -89,81 +89,83 @@ def _filters(settings: WorkflowSettings, event: str) -> dict[str, Any]:
     return filters
 
 
-def _job(layout: Layout, node: Node) -> dict[str, Any]:
+def _job(layout: Layout, session: Session) -> dict[str, Any]:
     job: dict[str, Any] = {
-        "needs": node.needs,
-        "if": _condition(layout.settings, layout.events, node),
-        "runs-on": _runs_on(node),
-        "timeout-minutes": node.minutes,
+        "needs": session.needs,
+        "if": _condition(layout.settings, layout.events, session),
+        "runs-on": _runs_on(session),
+        "timeout-minutes": session.minutes,
         "environment": layout.settings.environment,
     }
     if layout.settings.aws_role:
         job["permissions"] = Inline({"contents": "read", "id-token": "write"})
-    if node.shards > 1:
-        shards = list(range(1, node.shards + 1))
+    if session.shards > 1:
+        shards = list(range(1, session.shards + 1))
         job["strategy"] = {"fail-fast": False, "matrix": Inline(shard=shards)}
-    if layout.store_is_remote and node.output:
-        job["outputs"] = Inline({node.output: _expression(f"steps.nox.outputs.{node.output}")})
+    if layout.store_is_remote and session.output:
+        job["outputs"] = Inline(
+            {session.output: _expression(f"steps.nox.outputs.{session.output}")}
+        )
 
-    job["steps"] = _steps(layout, node)
+    job["steps"] = _steps(layout, session)
     return without_empty(job)
 
 
-def _steps(layout: Layout, node: Node) -> list[Any]:
-    steps: list[Any] = [actions.checkout_step(layout, node), {"run": layout.install_command}]
-    for download in layout.downloads(node):
+def _steps(layout: Layout, session: Session) -> list[Any]:
+    steps: list[Any] = [actions.checkout_step(layout, session), {"run": layout.install_command}]
+    for download in layout.downloads(session):
         steps += actions.download_steps(layout, download)
 
-    steps += node.before_steps
+    steps += session.before_steps
     if layout.settings.aws_role:
-        steps.append(actions.aws_login_step(layout, node))
-    steps.append(_nox_step(layout, node))
+        steps.append(actions.aws_login_step(layout, session))
+    steps.append(_nox_step(layout, session))
 
-    if artifact := layout.upload(node, _SHARD):
+    if artifact := layout.upload(session, _SHARD):
         steps.append(actions.upload_step(layout, artifact))
-    if artifact := layout.upload_of_failed_build(node):
+    if artifact := layout.upload_of_failed_build(session):
         steps.append(actions.upload_step(layout, artifact) | {"if": "failure()"})
-    if node.name == REPORT:
+    if session.name == REPORT:
         steps += layout.settings.report_steps
     return steps
 
 
-def _nox_step(layout: Layout, node: Node) -> dict[str, Any]:
+def _nox_step(layout: Layout, session: Session) -> dict[str, Any]:
     env = {}
     if layout.store_is_remote:
-        for node_input in node.inputs:
-            output = f"needs.{node_input.producer}.outputs.{node_input.output}"
-            env[node_input.variable] = _expression(output)
+        for handover in session.inputs:
+            output = f"needs.{handover.producer}.outputs.{handover.output}"
+            env[handover.variable] = _expression(output)
     for name in layout.secrets(with_s3_keys=not layout.settings.aws_role):
         env[name] = _expression(f"secrets.{name}")
-    if layout.needs_suites(node):
+    if layout.needs_suites(session):
         env[SUITES_VARIABLE] = _started_suites(layout.events)
 
     # The job's outputs name this step by its id.
-    step_id = "nox" if layout.store_is_remote and node.output else None
-    return without_empty({"id": step_id, "run": layout.nox_command(node, _SHARD), "env": env})
+    step_id = "nox" if layout.store_is_remote and session.output else None
+    return without_empty({"id": step_id, "run": layout.nox_command(session, _SHARD), "env": env})
 
 
-def _condition(settings: WorkflowSettings, events: Events, node: Node) -> str | None:
-    if node.name == REPORT:
+def _condition(settings: WorkflowSettings, events: Events, session: Session) -> str | None:
+    if session.name == REPORT:
         return _expression(f"!cancelled() && needs.{ARCHIVE}.result == 'success'")
 
     # Every job needs the archive, so skipping the archive skips them all.
     terms = []
-    if "pull_request" in events.automatic and node.name == ARCHIVE:
+    if "pull_request" in events.automatic and session.name == ARCHIVE:
         terms.append(_IS_OPEN)
-    if node.after:
+    if session.after:
         terms += ["!cancelled()", "!failure()", "!contains(needs.*.result, 'cancelled')"]
-        terms += [f"needs.{name}.result == 'success'" for name in node.producers]
-    if settings.skip_drafts and node.name == ARCHIVE:
+        terms += [f"needs.{name}.result == 'success'" for name in session.producers]
+    if settings.skip_drafts and session.name == ARCHIVE:
         terms.append(f"!{_IS_DRAFT}")
     if settings.skip_label:
         label = settings.skip_label
-        if node.name != ARCHIVE:
-            label += f":{node.name}"
+        if session.name != ARCHIVE:
+            label += f":{session.name}"
         terms.append(f"!contains({_LABELS}, '{label}')")
-    if not events.always_start(node.suites):
-        is_started = _is_started(events, node)
+    if not events.always_start(session.suites):
+        is_started = _is_started(events, session)
         terms.append(f"({is_started})" if terms else is_started)
 
     if not terms:
@@ -171,11 +173,11 @@ def _condition(settings: WorkflowSettings, events: Events, node: Node) -> str | 
     return _expression(" && ".join(terms))
 
 
-def _is_started(events: Events, node: Node) -> str:
+def _is_started(events: Events, session: Session) -> str:
     """Only a start by hand has inputs."""
-    terms = [f"github.event_name == '{event}'" for event in events.starting(node.suites)]
+    terms = [f"github.event_name == '{event}'" for event in events.starting(session.suites)]
     chosen = f"format(' {{0}} ', inputs.{SUITES_INPUT})"
-    terms += [f"contains({chosen}, ' {name} ')" for name in node.suites]
+    terms += [f"contains({chosen}, ' {name} ')" for name in session.suites]
     return " || ".join(terms)
 
 
@@ -208,7 +210,7 @@ def _status_job(layout: Layout) -> dict[str, Any]:
             choices = f"{_IS_DRAFT} && 'draft' || {choices}"
         name["name"] = _expression(choices)
 
-    archive = layout.nodes[0]
+    archive = layout.sessions[0]
     return {
         **name,
         "needs": layout.required_names,
@@ -231,8 +233,8 @@ def _skip_notices(layout: Layout) -> list[dict[str, Any]]:
     return steps
 
 
-def _runs_on(node: Node) -> object:
-    return node.runs_on[0] if len(node.runs_on) == 1 else node.runs_on
+def _runs_on(session: Session) -> object:
+    return session.runs_on[0] if len(session.runs_on) == 1 else session.runs_on
 
 
 def _expression(text: str) -> str:

@@ -5,9 +5,9 @@ from typing import Any
 
 from cardrun.base.errors import UsageError
 from cardrun.base.text import suggest
+from cardrun.model.sessions import ARCHIVE, Session
 from cardrun.services.document import Inline
 from cardrun.services.layout import TESTS, Artifact, Layout
-from cardrun.services.nodes import ARCHIVE, Node
 
 _CHECKOUT = "actions/checkout"
 _DOWNLOAD = "actions/download-artifact"
@@ -34,20 +34,20 @@ def check_settings(layout: Layout) -> None:
         raise UsageError("workflow.aws-role needs the bucket's region. Set 'store-region'.")
 
 
-def checkout_step(layout: Layout, node: Node) -> dict[str, Any]:
+def checkout_step(layout: Layout, session: Session) -> dict[str, Any]:
     inputs: dict[str, Any] = {"persist-credentials": False}
-    if node.name == ARCHIVE:
+    if session.name == ARCHIVE:
         inputs["fetch-depth"] = 0  # The archive needs the history to find changed lines.
-    if layout.needs_submodules(node):
+    if layout.needs_submodules(session):
         inputs["submodules"] = "recursive"
-    if layout.needs_lfs(node):
+    if layout.needs_lfs(session):
         inputs["lfs"] = True
     return _action(layout, _CHECKOUT, inputs)
 
 
-def aws_login_step(layout: Layout, node: Node) -> dict[str, Any]:
+def aws_login_step(layout: Layout, session: Session) -> dict[str, Any]:
     # Keys last one hour by default, and a job needs them most at its end.
-    minutes = min(max(node.minutes, _MIN_ROLE_MINUTES), _MAX_ROLE_MINUTES)
+    minutes = min(max(session.minutes, _MIN_ROLE_MINUTES), _MAX_ROLE_MINUTES)
     inputs = {
         "role-to-assume": layout.settings.aws_role,
         "aws-region": layout.region,
@@ -63,16 +63,16 @@ def download_steps(layout: Layout, artifact: Artifact) -> list[dict[str, Any]]:
         return [_action(layout, _DOWNLOAD, {"pattern": f"{TESTS}-*", "path": artifact.folder})]
 
     steps = []
-    for node in layout.nodes:
-        if node.is_test:
+    for session in layout.sessions:
+        if session.is_test:
             # A job that was skipped or has failed may have left nothing.
-            has_not_passed = f"needs.{node.name}.result != 'success'"
+            has_not_passed = f"needs.{session.name}.result != 'success'"
             may_be_missing = {"continue-on-error": "${{ " + has_not_passed + " }}"}
-            for part in layout.downloads_of_test_job(node):
+            for part in layout.downloads_of_test_job(session):
                 inputs = {"name": part.name, "path": part.folder}
                 steps.append(_action(layout, _DOWNLOAD, inputs) | may_be_missing)
 
-    for build in filter(layout.upload_of_failed_build, layout.nodes):
+    for build in filter(layout.upload_of_failed_build, layout.sessions):
         part = layout.download_of_failed_build(build)
         download = _action(layout, _DOWNLOAD, {"name": part.name, "path": part.folder})
         may_have_failed = "contains(needs.*.result, 'skipped')"

@@ -7,11 +7,11 @@ from cardrun.base.console import LogDialect
 from cardrun.base.errors import UsageError
 from cardrun.config.schema import WorkflowSettings
 from cardrun.model.manifests import BUNDLE_JUNIT
+from cardrun.model.sessions import ARCHIVE, REPORT, Session
 from cardrun.services import patterns, scripts
 from cardrun.services.document import Inline, Lines, Quoted, without_empty
 from cardrun.services.events import SCHEDULE, SUITES_VARIABLE
 from cardrun.services.layout import STATE, TESTS, Layout
-from cardrun.services.nodes import ARCHIVE, REPORT, Node
 from cardrun.services.service import Service, WorkflowWriter
 
 _TARGET = "CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
@@ -43,7 +43,9 @@ def document(layout: Layout) -> dict[str, Any]:
         proposed = " ".join(layout.events.proposed)
         variables[SUITES_VARIABLE] = {"value": proposed, "description": layout.events.prompt}
 
-    jobs = {node.name: _job(layout, node) for node in layout.nodes} | _status_jobs(layout)
+    jobs = {session.name: _job(layout, session) for session in layout.sessions} | _status_jobs(
+        layout
+    )
     # Only a merge request's pipelines cancel each other. A branch's record what those compare with.
     workflow = {"auto_cancel": Inline(on_new_commit="none"), "rules": _triggers(layout)}
     stages = [_DEFAULT_STAGE, _REPORT_STAGE, scripts.STATUS]
@@ -86,18 +88,18 @@ def _changes(settings: WorkflowSettings) -> object:
     return {"regexp": regexp}
 
 
-def _job(layout: Layout, node: Node) -> dict[str, Any]:
+def _job(layout: Layout, session: Session) -> dict[str, Any]:
     job: dict[str, Any] = {
-        **_runner(node.runs_on, node.minutes),
-        **_order(layout, node),
-        "rules": _rules(layout, node),
-        "allow_failure": None if node.required else True,
-        "parallel": node.shards if node.shards > 1 else None,
-        "variables": _checkout(layout, node),
-        "script": Lines(_script(layout, node)),
-        "artifacts": _artifacts(layout, node),
+        **_runner(session.runs_on, session.minutes),
+        **_order(layout, session),
+        "rules": _rules(layout, session),
+        "allow_failure": None if session.required else True,
+        "parallel": session.shards if session.shards > 1 else None,
+        "variables": _checkout(layout, session),
+        "script": Lines(_script(layout, session)),
+        "artifacts": _artifacts(layout, session),
     }
-    if node.name == REPORT:
+    if session.name == REPORT:
         job["coverage"] = r"/^Total coverage: \d+\.?\d*%/"
     return without_empty(job)
 
@@ -108,39 +110,41 @@ def _runner(labels: Sequence[str], minutes: int) -> dict[str, Any]:
     return without_empty({"tags": tags, "timeout": f"{minutes}m", "interruptible": True})
 
 
-def _order(layout: Layout, node: Node) -> dict[str, Any]:
+def _order(layout: Layout, session: Session) -> dict[str, Any]:
     """The keys that say which jobs a job waits for, and whose artifacts it gets."""
-    if node.name != REPORT:
-        names = dict.fromkeys(node.needs)
-        return {"needs": [_need(layout, name, with_files=name in node.producers) for name in names]}
+    if session.name != REPORT:
+        names = dict.fromkeys(session.needs)
+        return {
+            "needs": [_need(layout, name, with_files=name in session.producers) for name in names]
+        }
 
     # With `needs`, the report would start as soon as a failure has held one job back, while others
     # still run. GitLab also takes only 50 needs, and counts each shard.
-    with_files = node.producers
+    with_files = session.producers
     if not layout.store_is_remote:
-        with_files = [other.name for other in layout.nodes if other.name != REPORT]
+        with_files = [other.name for other in layout.sessions if other.name != REPORT]
     return {"stage": _REPORT_STAGE, "when": "always", "dependencies": with_files}
 
 
 def _need(layout: Layout, name: str, *, with_files: bool) -> Inline:
     """GitLab refuses a pipeline in which a job needs one that its rules have left out."""
-    (node,) = (node for node in layout.nodes if node.name == name)
-    return Inline(job=name, artifacts=with_files, optional=bool(_rules(layout, node)))
+    (session,) = (session for session in layout.sessions if session.name == name)
+    return Inline(job=name, artifacts=with_files, optional=bool(_rules(layout, session)))
 
 
-def _rules(layout: Layout, node: Node) -> list[dict[str, str]]:
+def _rules(layout: Layout, session: Session) -> list[dict[str, str]]:
     rules = []
-    if labels := layout.skipping_labels(node):
+    if labels := layout.skipping_labels(session):
         has_label = f"$CI_MERGE_REQUEST_LABELS =~ {patterns.word_in_list(labels, ',')}"
         rules.append({"if": has_label, "when": "never"})
 
-    if not layout.events.always_start(node.suites):
-        events = [event for event in layout.events.starting(node.suites) if event in _SOURCES]
-        is_chosen = f"${SUITES_VARIABLE} =~ {patterns.word_in_list(node.suites, ' ')}"
+    if not layout.events.always_start(session.suites):
+        events = [event for event in layout.events.starting(session.suites) if event in _SOURCES]
+        is_chosen = f"${SUITES_VARIABLE} =~ {patterns.word_in_list(session.suites, ' ')}"
         rules += [{"if": _has_source(event)} for event in events]
         rules.append({"if": f"{_BY_HAND} && {is_chosen}"})
     elif rules:
-        rules.append({"when": "always" if node.name == REPORT else "on_success"})
+        rules.append({"when": "always" if session.name == REPORT else "on_success"})
     return rules
 
 
@@ -148,37 +152,37 @@ def _has_source(event: str) -> str:
     return f'$CI_PIPELINE_SOURCE == "{_SOURCES[event]}"'
 
 
-def _checkout(layout: Layout, node: Node) -> Inline:
+def _checkout(layout: Layout, session: Session) -> Inline:
     # The archive needs the history to find changed lines.
-    variables = Inline(GIT_DEPTH="0" if node.name == ARCHIVE else "1")
-    if layout.needs_submodules(node):
+    variables = Inline(GIT_DEPTH="0" if session.name == ARCHIVE else "1")
+    if layout.needs_submodules(session):
         variables["GIT_SUBMODULE_STRATEGY"] = "recursive"
     return variables
 
 
-def _script(layout: Layout, node: Node) -> list[str]:
-    commands = [scripts.fetch_target(_TARGET), _SET_BASE] if node.name == ARCHIVE else []
-    commands += scripts.preparation(layout, node, "script")
-    if layout.needs_suites(node):
+def _script(layout: Layout, session: Session) -> list[str]:
+    commands = [scripts.fetch_target(_TARGET), _SET_BASE] if session.name == ARCHIVE else []
+    commands += scripts.preparation(layout, session, "script")
+    if layout.needs_suites(session):
         commands.append(layout.events.shell_case("$CI_PIPELINE_SOURCE", _SOURCES))
 
-    nox = layout.nox_command(node, "$CI_NODE_INDEX")
-    if node.name == REPORT:
+    nox = layout.nox_command(session, "$CI_NODE_INDEX")
+    if session.name == REPORT:
         own = [_NAME_SOURCE_FOLDER] if layout.is_in_subfolder else []
         return commands + scripts.report_commands(layout, nox, "script", own)
     return [*commands, nox]
 
 
-def _artifacts(layout: Layout, node: Node) -> dict[str, Any]:
-    folders, files = scripts.uploads(layout, node)
+def _artifacts(layout: Layout, session: Session) -> dict[str, Any]:
+    folders, files = scripts.uploads(layout, session)
     artifacts: dict[str, Any] = {"when": "always", "paths": folders + files}
     if days := layout.settings.artifact_days:
         artifacts["expire_in"] = f"{days} days"
 
-    if node.is_test:
+    if session.is_test:
         junit = layout.from_top(STATE.workflow_download(TESTS) / "*" / BUNDLE_JUNIT)
         artifacts["reports"] = Inline(junit=junit)
-    elif node.name == REPORT:
+    elif session.name == REPORT:
         xml = layout.from_top(_COVERAGE_XML)
         artifacts["reports"] = {"coverage_report": Inline(coverage_format="cobertura", path=xml)}
     return artifacts
@@ -191,7 +195,7 @@ def _status_jobs(layout: Layout) -> dict[str, Any]:
         notices = ['WORDS="$CI_MERGE_REQUEST_LABELS"', script]
 
     common = {
-        **_runner(layout.nodes[0].runs_on, scripts.STATUS_MINUTES),
+        **_runner(layout.sessions[0].runs_on, scripts.STATUS_MINUTES),
         "stage": scripts.STATUS,
         "dependencies": [],
         "variables": Inline(GIT_STRATEGY="none"),

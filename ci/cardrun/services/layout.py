@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cardrun.config.schema import WorkflowSettings
 from cardrun.model.manifests import ARCHIVE_FILE
-from cardrun.model.state import STATE_FOLDER_NAME, StateFolder
+from cardrun.model.sessions import ARCHIVE, REPORT, WHEEL_URL, Session
 from cardrun.services.events import SUITES_VARIABLE, Events
-from cardrun.services.nodes import ARCHIVE, REPORT, WHEEL_URL, Node
 from cardrun.services.pip_words import for_shell
+from cardrun.state.folder import STATE_FOLDER_NAME, StateFolder
 
 # The artifact of each test job starts with this word. As a download, it stands for all of them.
 TESTS = "tests"
@@ -31,7 +31,7 @@ class Artifact:
 @dataclass(frozen=True)
 class Layout:
     settings: WorkflowSettings
-    nodes: Sequence[Node]
+    sessions: Sequence[Session]
     events: Events
     # The arguments with which pip installs cardrun.
     install: str
@@ -62,7 +62,7 @@ class Layout:
 
     @property
     def required_names(self) -> list[str]:
-        return [node.name for node in self.nodes if node.required]
+        return [session.name for session in self.sessions if session.required]
 
     @property
     def install_commands(self) -> list[str]:
@@ -74,13 +74,15 @@ class Layout:
     def install_command(self) -> str:
         return " && ".join(self.install_commands)
 
-    def skipping_labels(self, node: Node) -> list[str]:
-        """The labels that skip a node, also by skipping its build."""
+    def skipping_labels(self, session: Session) -> list[str]:
+        """The labels that skip a session, also by skipping its build."""
         label = self.settings.skip_label
         if not label:
             return []
 
-        jobs = [name for name in (*node.producers, node.name) if name not in (ARCHIVE, REPORT)]
+        jobs = [
+            name for name in (*session.producers, session.name) if name not in (ARCHIVE, REPORT)
+        ]
         return [label, *[f"{label}:{name}" for name in jobs]]
 
     def skip_labels_script(self, line: str) -> str | None:
@@ -94,11 +96,11 @@ class Layout:
         `separator` stands between the words. In `line`, $word is the word and $jobs are its jobs.
         """
         skips = [f"{word_for_all}=every job"]
-        jobs = [node for node in self.nodes if node.job]
-        for node in jobs:
-            waiting = [other for other in jobs if node.name in other.producers]
-            names = ", ".join(skipped.name for skipped in (node, *waiting))
-            skips.append(f"{job_prefix}{node.name}={names}")
+        jobs = [session for session in self.sessions if session.job]
+        for session in jobs:
+            waiting = [other for other in jobs if session.name in other.producers]
+            names = ", ".join(skipped.name for skipped in (session, *waiting))
+            skips.append(f"{job_prefix}{session.name}={names}")
 
         is_given = f'grep -qiF "{separator}$word{separator}" <<< "{separator}$WORDS{separator}"'
         return (
@@ -107,67 +109,67 @@ class Layout:
             "done"
         )
 
-    def needs_submodules(self, node: Node) -> bool:
-        """Only the archive needs the source. The other nodes read only the settings."""
-        return node.name == ARCHIVE or self.settings.submodules
+    def needs_submodules(self, session: Session) -> bool:
+        """Only the archive needs the source. The other sessions read only the settings."""
+        return session.name == ARCHIVE or self.settings.submodules
 
-    def needs_lfs(self, node: Node) -> bool:
-        return node.name == ARCHIVE and self.uses_lfs
+    def needs_lfs(self, session: Session) -> bool:
+        return session.name == ARCHIVE and self.uses_lfs
 
-    def needs_suites(self, node: Node) -> bool:
-        """Whether the node's step must be told which suites have started."""
-        return node.name == REPORT and self.events.has_suites
+    def needs_suites(self, session: Session) -> bool:
+        """Whether the session's step must be told which suites have started."""
+        return session.name == REPORT and self.events.has_suites
 
-    def nox_command(self, node: Node, shard: str) -> str:
+    def nox_command(self, session: Session, shard: str) -> str:
         """`shard` is the service's expression for the shard's number."""
-        options = list(node.arguments)
-        if self.needs_suites(node):
+        options = list(session.arguments)
+        if self.needs_suites(session):
             options += ["--suite", f'"${SUITES_VARIABLE}"']
-        if node.shards > 1:
-            options += ["--shard", f"{shard}/{node.shards}"]
+        if session.shards > 1:
+            options += ["--shard", f"{shard}/{session.shards}"]
         if not self.store_is_remote:
-            options += _options_for_downloads(node)
+            options += _options_for_downloads(session)
 
         # A cancel signals only the shell's process, so nox must become that process to clean up.
-        command = f"exec {STATE.workflow_venv}/bin/nox -s {node.name}"
+        command = f"exec {STATE.workflow_venv}/bin/nox -s {session.name}"
         if not options:
             return command
         return f"{command} -- {' '.join(options)}"
 
-    def downloads(self, node: Node) -> list[Artifact]:
-        """The artifacts that a node needs."""
+    def downloads(self, session: Session) -> list[Artifact]:
+        """The artifacts that a session needs."""
         if self.store_is_remote:
             return []
 
-        names = node.producers
-        if node.name == REPORT:
+        names = session.producers
+        if session.name == REPORT:
             names.append(TESTS)
         return [Artifact(name, self.from_top(STATE.workflow_download(name))) for name in names]
 
-    def downloads_of_test_job(self, node: Node) -> list[Artifact]:
+    def downloads_of_test_job(self, session: Session) -> list[Artifact]:
         """Its part of the report's download `TESTS`, for a service that takes no pattern."""
-        shards = range(1, node.shards + 1)
-        names = [_artifact_name(node, str(shard)) for shard in shards]
+        shards = range(1, session.shards + 1)
+        names = [_artifact_name(session, str(shard)) for shard in shards]
         folder = STATE.workflow_download(TESTS)
         return [Artifact(name, self.from_top(folder / name)) for name in names]
 
-    def upload(self, node: Node, shard: str) -> Artifact | None:
-        """The artifact that a node leaves."""
-        if node.name == ARCHIVE and self.store_is_remote:
+    def upload(self, session: Session, shard: str) -> Artifact | None:
+        """The artifact that a session leaves."""
+        if session.name == ARCHIVE and self.store_is_remote:
             return None
 
-        folder = STATE.report if node.name == REPORT else STATE.job(node.name)
-        return Artifact(_artifact_name(node, shard), self.from_top(folder))
+        folder = STATE.report if session.name == REPORT else STATE.job(session.name)
+        return Artifact(_artifact_name(session, shard), self.from_top(folder))
 
-    def upload_of_failed_build(self, node: Node) -> Artifact | None:
+    def upload_of_failed_build(self, session: Session) -> Artifact | None:
         """The report downloads it among `TESTS`. Without a wheel, the build's folder is small."""
-        if self.store_is_remote or node.output != WHEEL_URL:
+        if self.store_is_remote or session.output != WHEEL_URL:
             return None
-        return Artifact(f"{TESTS}-{node.name}", self.from_top(STATE.job(node.name)))
+        return Artifact(f"{TESTS}-{session.name}", self.from_top(STATE.job(session.name)))
 
-    def download_of_failed_build(self, node: Node) -> Artifact:
+    def download_of_failed_build(self, session: Session) -> Artifact:
         """Its part of the report's download `TESTS`, for a service that takes no pattern."""
-        name = f"{TESTS}-{node.name}"
+        name = f"{TESTS}-{session.name}"
         return Artifact(name, self.from_top(STATE.workflow_download(TESTS) / name))
 
     def from_top(self, path: Path) -> str:
@@ -182,20 +184,20 @@ def staged_folder(state: StateFolder, name: str, *, is_for_report: bool) -> Path
     return state.workflow_download(name)
 
 
-def _artifact_name(node: Node, shard: str) -> str:
-    name = f"{TESTS}-{node.name}" if node.is_test else node.name
-    return f"{name}-{shard}" if node.shards > 1 else name
+def _artifact_name(session: Session, shard: str) -> str:
+    name = f"{TESTS}-{session.name}" if session.is_test else session.name
+    return f"{name}-{shard}" if session.shards > 1 else name
 
 
-def _options_for_downloads(node: Node) -> list[str]:
+def _options_for_downloads(session: Session) -> list[str]:
     """The options that point a session at the artifacts that its job has downloaded."""
     options = []
-    for node_input in node.inputs:
-        path = STATE.workflow_download(node_input.producer)
-        if node_input.producer == ARCHIVE:
+    for handover in session.inputs:
+        path = STATE.workflow_download(handover.producer)
+        if handover.producer == ARCHIVE:
             path /= ARCHIVE_FILE
-        options += [node_input.option, str(path)]
+        options += [handover.option, str(path)]
 
-    if node.name == REPORT:
+    if session.name == REPORT:
         options += ["--url", str(STATE.workflow_download(TESTS))]
     return options

@@ -1,4 +1,4 @@
-"""A node as a shell script, for the services whose artifacts keep their paths.
+"""A session as a shell script, for the services whose artifacts keep their paths.
 
 Such a service restores an artifact where it was uploaded from, so shards would overwrite each
 other. Each session therefore copies its results to the folder in which later jobs expect them. With
@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 
 from cardrun.base.errors import UsageError
 from cardrun.config.host import OUTPUT_FILE_VARIABLE, STAGE_VARIABLE
+from cardrun.model.sessions import REPORT, WHEEL_URL, Session
 from cardrun.services.layout import STATE, TESTS, Layout, staged_folder
-from cardrun.services.nodes import REPORT, WHEEL_URL, Node
 
 STATUS = "status"
 STATUS_MINUTES = 5
@@ -27,23 +27,23 @@ def fetch_target(variable: str) -> str:
     return f'if [ -n "${variable}" ]; then git fetch origin {refspec} || true; fi'
 
 
-def preparation(layout: Layout, node: Node, step_key: str) -> list[str]:
+def preparation(layout: Layout, session: Session, step_key: str) -> list[str]:
     """The commands between the downloads and the session. `step_key` is as in `user_commands`."""
     commands = [f"cd {shlex.quote(layout.folder)}"] if layout.is_in_subfolder else []
     # In a list of commands, a shell would go on after a failure before "&&".
     commands += layout.install_commands
 
     if layout.store_is_remote:
-        for node_input in node.inputs:
-            file = STATE.workflow_outputs(node_input.producer)
-            read_url = f"sed -n s/^{node_input.output}=//p {file}"
-            commands.append(f'export {node_input.variable}="$({read_url})"')
-        if node.output:
-            commands.append(f"export {OUTPUT_FILE_VARIABLE}={STATE.workflow_outputs(node.name)}")
-    elif node.name == REPORT:
+        for handover in session.inputs:
+            file = STATE.workflow_outputs(handover.producer)
+            read_url = f"sed -n s/^{handover.output}=//p {file}"
+            commands.append(f'export {handover.variable}="$({read_url})"')
+        if session.output:
+            commands.append(f"export {OUTPUT_FILE_VARIABLE}={STATE.workflow_outputs(session.name)}")
+    elif session.name == REPORT:
         commands.append(f"mkdir -p {STATE.workflow_download(TESTS)}")
 
-    return commands + user_commands(node.before_steps, step_key)
+    return commands + user_commands(session.before_steps, step_key)
 
 
 def report_commands(layout: Layout, nox: str, step_key: str, own: Sequence[str] = ()) -> list[str]:
@@ -74,21 +74,21 @@ def user_commands(steps: Sequence[Mapping[str, object]], key: str) -> list[str]:
     return commands
 
 
-def uploads(layout: Layout, node: Node) -> tuple[list[str], list[str]]:
-    """The folders and the single files that a node leaves, from the repository's top."""
+def uploads(layout: Layout, session: Session) -> tuple[list[str], list[str]]:
+    """The folders and the single files that a session leaves, from the repository's top."""
     folders = []
     files = []
-    if node.name == REPORT:
+    if session.name == REPORT:
         folders.append(STATE.report)
-    elif node.is_test:
+    elif session.is_test:
         folders.append(STATE.workflow_download(TESTS))
-    elif layout.upload(node, shard=""):
-        folders.append(staged_folder(STATE, node.name, is_for_report=False))
+    elif layout.upload(session, shard=""):
+        folders.append(staged_folder(STATE, session.name, is_for_report=False))
 
-    if node.output == WHEEL_URL:
+    if session.output == WHEEL_URL:
         folders.append(STATE.workflow_download(TESTS))  # It has the build if that has failed.
-    if node.output and layout.store_is_remote:
-        files.append(STATE.workflow_outputs(node.name))
+    if session.output and layout.store_is_remote:
+        files.append(STATE.workflow_outputs(session.name))
     return [layout.from_top(path) for path in folders], [layout.from_top(path) for path in files]
 
 

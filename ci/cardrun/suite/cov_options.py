@@ -8,7 +8,7 @@ from cardrun.base.errors import UsageError
 from cardrun.config import values
 from cardrun.model.jobs import Job
 from cardrun.suite.arguments import option_values
-from cardrun.suite.discovery import options_in_settings, pytest_settings_of
+from cardrun.suite.discover.discovery import options_in_settings, pytest_settings_of
 
 
 @dataclass(frozen=True)

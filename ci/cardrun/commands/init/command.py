@@ -8,8 +8,8 @@ from cardrun.base.console import Console
 from cardrun.base.files import read_text
 from cardrun.commands.init.settings_text import settings_text
 from cardrun.config.load import DEFAULT_BACKEND
-from cardrun.pipeline.checkout import list_project
-from cardrun.pipeline.context import Context
+from cardrun.stage.checkout import list_project
+from cardrun.stage.context import Context
 
 _NOXFILE = """\
 from cardrun.sessions import register

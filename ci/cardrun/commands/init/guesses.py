@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from cardrun.commands.init.imports import SuiteSources
-from cardrun.envs.frameworks import is_framework
+from cardrun.envs.vendor.frameworks import is_framework
 
 # Every job gets these packages.
 _ALWAYS_INSTALLED = {"pytest", "coverage"}

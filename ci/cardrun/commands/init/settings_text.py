@@ -23,8 +23,8 @@ from cardrun.hardware.cards import Tools
 from cardrun.hardware.vendor import Vendor
 from cardrun.hardware.vendors import VENDORS
 from cardrun.source.git import Git
-from cardrun.suite.discovery import PytestSettings, read_pytest_settings
-from cardrun.suite.outline_cache import cached_outlines
+from cardrun.suite.discover.discovery import PytestSettings, read_pytest_settings
+from cardrun.suite.discover.outline_cache import cached_outlines
 
 # This matches the first part of a path that has a placeholder, and all that follows it.
 _FROM_FIRST_PLACEHOLDER = re.compile(r"/?[^/]*\{.*")

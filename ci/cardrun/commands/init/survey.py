@@ -11,9 +11,9 @@ from pathlib import Path
 from cardrun.base.console import ShowProgress
 from cardrun.base.files import is_within
 from cardrun.hardware.vendors import VENDORS
-from cardrun.suite.discovery import PytestSettings
-from cardrun.suite.outline import FileOutline
-from cardrun.suite.outline_cache import Outlines
+from cardrun.suite.discover.discovery import PytestSettings
+from cardrun.suite.discover.outline import FileOutline
+from cardrun.suite.discover.outline_cache import Outlines
 
 # Each of the next three patterns matches a file's path up to the first folder with such a name.
 _TEST_FOLDER = re.compile(r"(.*?/)??(unit_?)?test(s|ing)?(?=/)")

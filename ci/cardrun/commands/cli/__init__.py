@@ -1,0 +1,1 @@
+"""What the doors share: options, their help, and the exit code."""

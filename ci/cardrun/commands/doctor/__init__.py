@@ -1,0 +1,1 @@
+"""Checking that a machine can run the jobs."""

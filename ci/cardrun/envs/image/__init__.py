@@ -1,0 +1,1 @@
+"""Running in a container image."""

@@ -1,0 +1,1 @@
+"""Measuring coverage in each process of a job."""

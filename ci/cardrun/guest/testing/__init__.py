@@ -1,0 +1,1 @@
+"""What cardrun adds to a test process."""

@@ -1,0 +1,1 @@
+"""Sharing a host's cards and ports between jobs."""

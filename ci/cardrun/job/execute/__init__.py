@@ -1,0 +1,1 @@
+"""Starting a job's batches on its cards, and following them."""

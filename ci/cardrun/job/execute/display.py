@@ -1,0 +1,140 @@
+"""What a job shows while its tests run."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from cardrun.base.console import Console
+from cardrun.guest.testing.shorten import read_ends
+from cardrun.job.execute.active import ActiveBatch
+from cardrun.model.jobs import Job
+from cardrun.model.results import Outcome, Reason, TestResult, count_outcomes, describe_counts
+from cardrun.suite.arguments import PytestArguments
+
+# CI services cut off or drop a log of many megabytes, and its end has the verdict.
+_MAX_LOG_BYTES = 1_000_000
+_MAX_TOTAL_LOG_BYTES = 10_000_000
+_MAX_LATER_LOG_BYTES = 10_000
+_MAX_BYTES_BEFORE_PROMPT = 20_000
+# What pytest prints before this line says nothing about a failure.
+_FIRST_FAILURE = re.compile(r"(?m)^=+ (ERRORS|FAILURES) =+$")
+
+# A file gets the label of the first of these outcomes that one of its tests has.
+_FILE_LABELS = {
+    Outcome.FAILED: "FAILED",
+    Outcome.FLAKY: "FLAKY",
+    Outcome.PASSED: "passed",
+    Outcome.SKIPPED: "skipped",
+}
+
+
+class Display:
+    def __init__(
+        self,
+        job: Job,
+        cards: Collection[int],
+        arguments: PytestArguments,
+        console: Console,
+        *,
+        runs_several: bool,
+        streams: bool,
+    ) -> None:
+        """`cards` changes as the job gives some back. With `runs_several`, processes overlap."""
+        self._job = job
+        self._cards = cards
+        self._cards_word = "simulated cards" if job.is_simulated else "cards"
+        self._arguments = arguments
+        self._console = console
+        self._runs_several = runs_several
+        self._streams = streams
+        self._shown_bytes = 0
+
+    def show_files(
+        self, active: ActiveBatch, tests_by_file: Mapping[str, list[TestResult]]
+    ) -> None:
+        """Show a line for each of these files that has had none."""
+        has_several_files = self._job.shares_process and active.batch.command is None
+        where = f"{self._cards_word} {','.join(str(card) for card in active.cards)}"
+        if not active.cards:
+            where = "no card"
+        elif active.has_shared:
+            where += ", shared"
+
+        for file in sorted(tests_by_file.keys() - active.shown_files):
+            tests = tests_by_file[file]
+            seconds = sum(test.seconds for test in tests) if has_several_files else active.seconds
+            counts = count_outcomes(tests)
+            label = next(label for outcome, label in _FILE_LABELS.items() if counts[outcome])
+
+            self._console.say(
+                f"{label:7} {file}  ({describe_counts(counts)}; {seconds:.1f} s on {where})"
+            )
+            active.shown_files.add(file)
+
+    def show_quarantined(self, tests: Sequence[TestResult]) -> None:
+        """pytest prints nothing about a failure that is excused."""
+        for test in tests:
+            if test.reason is Reason.QUARANTINED and self._shown_bytes < _MAX_TOTAL_LOG_BYTES:
+                title = f"{test.id} failed in quarantine ({test.quarantine})"
+                self._console.show_log(title, test.detail or test.message)
+                self._shown_bytes += len(test.detail)
+
+    def stream(self, active: ActiveBatch, *, to_the_end: bool) -> None:
+        """Show a process's new lines, if the user has asked for that."""
+        prefix = f"[{active.batch.name}] " if self._runs_several else ""
+
+        while self._is_streaming:
+            lines = active.log_reader.new_lines(to_the_end=to_the_end)
+            if lines:
+                text = "\n".join(prefix + line for line in lines)
+                self._console.say(text)
+                self._shown_bytes += len(text)
+
+            if self._shown_bytes >= _MAX_TOTAL_LOG_BYTES:
+                self._console.say("[The output is cut here. The job's logs have all of it.]")
+            if not to_the_end or not active.log_reader.has_more:
+                return
+
+    def show_rest_of_log(self, active: ActiveBatch) -> None:
+        """Call this when a process has ended."""
+        self.stream(active, to_the_end=True)
+        if self._is_streaming:
+            return
+
+        # The log has nothing to say about a benchmark that is merely slow.
+        reasons = {test.reason for test in active.results.failures}
+        if not reasons - {Reason.SLOWER_THAN_BASELINE} and not self._arguments.wants_output:
+            return
+
+        log = active.process.shell.log
+        is_within_total = self._shown_bytes < _MAX_TOTAL_LOG_BYTES
+        content = read_ends(log, _MAX_LOG_BYTES if is_within_total else _MAX_LATER_LOG_BYTES)
+        self._shown_bytes += len(content)
+
+        text = content.decode(errors="replace")
+        heading = _FIRST_FAILURE.search(text)
+        if heading and not self._arguments.wants_output:
+            text = f"[The log is shown from its first failure on.]\n{text[heading.start() :]}"
+        self._console.show_log(f"{active.batch.name}: {log}", text)
+
+    def show_before_prompt(self, active: ActiveBatch) -> None:
+        """The debugger has printed the traceback and its place into the log."""
+        active.log_reader.skip_to_last(_MAX_BYTES_BEFORE_PROMPT)
+        heading = f"----- {active.batch.name} is in the debugger. Ctrl-C cancels the job. -----"
+        self._console.say("\n".join([heading, *active.log_reader.new_lines(to_the_end=True)]))
+
+    def cards_view(self, batches: Sequence[ActiveBatch], waiting: int) -> str:
+        """A line for each card, with the test that it runs, or for each test that shares it."""
+        lines = [f"{self._cards_word} of {self._job.name}, {waiting} waiting"]
+        for card in sorted(self._cards):
+            on_card = [active for active in batches if card in active.cards]
+            lines += [f"{card:3} {_doing(active)}" for active in on_card] or [f"{card:3}   idle"]
+        lines += [f"  - {_doing(active)}" for active in batches if not active.cards]
+        return "\n".join(lines)
+
+    @property
+    def _is_streaming(self) -> bool:
+        return self._streams and self._shown_bytes < _MAX_TOTAL_LOG_BYTES
+
+
+def _doing(active: ActiveBatch) -> str:
+    return f"{active.seconds:5.0f} s  {active.record.current_test or active.batch.name}"

@@ -1,0 +1,102 @@
+"""A job's cards while its tests run: handing them out, and giving back those that have no work."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from cardrun.base.console import Console
+from cardrun.base.errors import Unavailable
+from cardrun.hardware.cards import Card, describe_cards
+from cardrun.hardware.leasing.leased import LeasedCards
+from cardrun.job.execute.active import ActiveBatch
+from cardrun.model.jobs import Job
+from cardrun.model.results import Outcome, Reason
+from cardrun.suite.schedule.bad_cards import CardHealth
+from cardrun.suite.schedule.demand import CardAllocator, CardMemory, Demand, Sharing
+
+
+class HeldCards:
+    def __init__(self, job: Job, leased: LeasedCards, console: Console, *, may_share: bool) -> None:
+        self._job = job
+        self._leased = leased
+        self._console = console
+        self._by_index = {card.index: card for card in leased.cards}
+        self._health = CardHealth()
+        self._has_lease = bool(leased.locks)
+        self._may_give_back = self._has_lease
+
+        models = {card.index: card.name for card in leased.cards}
+        groups = job.backend.vendor.groups
+        sharing = _sharing(job, leased.cards, may_share=may_share)
+        self.allocator = CardAllocator(self._by_index, groups, models, sharing)
+
+    @property
+    def all(self) -> list[Card]:
+        """Those that were given back are among them."""
+        return self._leased.cards
+
+    def at(self, indices: Iterable[int]) -> list[Card]:
+        return [self._by_index[index] for index in indices]
+
+    def give_back_unneeded(self, waiting: Iterable[Demand], *, quietly: bool = False) -> None:
+        if not self._may_give_back:
+            return
+        unneeded = self.allocator.unneeded(waiting)
+        if not unneeded:
+            return
+
+        try:
+            self._leased.give_back(unneeded)
+        except Unavailable as error:
+            self._may_give_back = False
+            self._console.warn(f"{self._job.name} keeps its idle cards until it ends. {error}")
+            return
+
+        self.allocator.held -= unneeded
+        if not quietly:
+            cards = describe_cards(self.at(sorted(unneeded)))
+            self._console.say(f"{self._job.name} gives back {cards}.")
+
+    def find_other_cards(self, demand: Demand) -> None:
+        """For a retry, lease again what the job has given back, if that is still free."""
+        allocator = self.allocator
+        given_back = self._by_index.keys() - allocator.held
+        wanted = given_back.difference(allocator.bad, *demand.failed_on)
+        # Another job may have used a card meanwhile, so it would need another reset.
+        if not wanted or self._job.settings.reset or allocator.has_other_cards(demand):
+            return
+
+        with suppress(Unavailable):
+            taken = self._leased.take_back(wanted)
+            allocator.held |= taken
+            if taken:
+                cards = describe_cards(self.at(sorted(taken)))
+                self._console.say(f"{self._job.name} takes {cards} again, for a retry.")
+
+    def add_process(self, active: ActiveBatch) -> None:
+        """Learn about the cards from a process that has ended, and whose results count."""
+        if not self._has_lease or not active.cards:
+            return
+
+        outcomes = {test.outcome for test in active.record.results.values()}
+        if any(test.reason is not Reason.WRONG_MARKER for test in active.record.failures):
+            self._health.add_failure(active.batch, active.cards)
+        elif Outcome.PASSED in outcomes and not active.results.failures:
+            self._health.add_pass(active.batch, active.cards)
+        self.allocator.bad = self._health.bad_cards()
+
+    def warnings(self) -> list[str]:
+        return self._health.warnings()
+
+
+def _sharing(job: Job, cards: Sequence[Card], *, may_share: bool) -> Sharing:
+    memory = {}
+    for card in cards:
+        if card.total_mib and card.used_mib is not None and not card.takes_one_process:
+            memory[card.index] = CardMemory(card.total_mib, card.used_mib)
+
+    most = job.settings.processes_per_card
+    return Sharing(
+        memory=memory,
+        processes_per_card=most if may_share and job.backend.vendor.shares_cards else 1,
+        processes_without_cards=most,
+    )

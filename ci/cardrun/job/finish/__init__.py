@@ -1,0 +1,1 @@
+"""Judging a job, and publishing its results."""

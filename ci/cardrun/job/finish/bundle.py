@@ -1,0 +1,167 @@
+"""What a test job leaves behind: result.json, junit.xml, and the bundle for the report."""
+
+import shutil
+import socket
+import tarfile
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from cardrun.base.files import atomic_write
+from cardrun.base.text import first_line
+from cardrun.guest.testing.shorten import read_ends
+from cardrun.job.finish.verdict import Verdict
+from cardrun.job.measure import other_files
+from cardrun.job.progress import JobProgress
+from cardrun.model.codec import dumps, loads
+from cardrun.model.manifests import (
+    BUNDLE_DATA,
+    BUNDLE_FILE,
+    BUNDLE_JUNIT,
+    BUNDLE_MANIFEST,
+    BUNDLE_RESULT,
+    BUNDLE_TUNING,
+    Bundle,
+)
+from cardrun.model.results import JobResult, Outcome, Status, Step, TestResult, count_outcomes
+from cardrun.store.pack import pack
+from cardrun.suite.outcome.junit import write_junit
+
+_MAX_LOG_BYTES = 1_000_000
+_MAX_TOTAL_LOG_BYTES = 32_000_000
+
+
+def make_result(
+    progress: JobProgress, verdict: Verdict, steps: Sequence[Step], ci_branch: str | None
+) -> JobResult:
+    job = progress.job
+    manifest = progress.tree.manifest if progress.tree else None
+
+    return JobResult(
+        job=job.name,
+        backend=job.backend.name,
+        vendor=job.backend.vendor.name,
+        status=verdict.status,
+        reason=verdict.reason,
+        cause=verdict.cause,
+        simulated=job.is_simulated,
+        cards=progress.cards,
+        tests=count_outcomes(progress.tests),
+        commit=manifest.commit if manifest else None,
+        branch=ci_branch or (manifest.branch if manifest else None),
+        committed=manifest.committed if manifest else 0,
+        edited=manifest.has_uncommitted_edits if manifest else False,
+        partial=progress.partial,
+        allowed_to_fail=job.settings.allow_failure,
+        measured=job.settings.measure,
+        host=socket.gethostname(),
+        attempt=progress.attempt,
+        started=progress.started,
+        finished=time.time(),
+        card_seconds=round(progress.card_seconds, 3),
+        steps=list(steps),
+        shard=progress.shard,
+        leaked=progress.leaked_processes,
+        notes=progress.warnings,
+        remarkable=[test for test in progress.tests if test.outcome is not Outcome.PASSED],
+        passed=[test for test in progress.tests if test.outcome is Outcome.PASSED],
+        deselected=[] if progress.partial else sorted(progress.deselected),
+        spans=progress.spans,
+        suggested_memory=progress.suggested_memory,
+        benchmarks=progress.benchmarks,
+        overlay=progress.installation.overlay if progress.installation else None,
+        rerun=progress.rerun,
+        reused=progress.reused,
+        reused_from=progress.reused_from,
+        ran_again=progress.ran_again,
+    )
+
+
+def write_result(result: JobResult, path: Path) -> None:
+    with atomic_write(path) as draft:
+        draft.write_text(dumps(result))
+
+
+def copy_result(job_folder: Path, to: Path) -> None:
+    with atomic_write(to) as draft:
+        shutil.copyfile(job_folder / BUNDLE_RESULT, draft)
+
+
+def read_result(bundle: Path) -> JobResult | None:
+    """None if the file is no whole bundle."""
+    try:
+        with tarfile.open(bundle) as tar:
+            file = tar.extractfile(BUNDLE_RESULT)
+            content = file.read() if file else b""
+    except (tarfile.TarError, KeyError, EOFError):
+        return None
+    return loads(JobResult, content, str(bundle))
+
+
+def write_result_and_junit(result: JobResult, progress: JobProgress) -> None:
+    tests = list(progress.tests)
+    if result.status is not Status.PASSED and not progress.failures:
+        # Whoever reads only junit.xml must not take the job for green.
+        message = first_line(result.cause)
+        tests.append(TestResult(result.name, Outcome.FAILED, message=message, detail=result.cause))
+
+    properties = {
+        "simulated": str(result.simulated).lower(),
+        "partial": str(result.partial).lower(),
+    }
+    write_junit(progress.folder / BUNDLE_JUNIT, result.name, tests, properties)
+    write_result(result, progress.folder / BUNDLE_RESULT)
+
+
+def pack_bundle(progress: JobProgress, run: str, measured_files: Collection[str]) -> Path:
+    """Pack the files in the job's folder, and the end of each log of a test that has failed."""
+    folder = progress.folder
+    record = _bundle_record(progress, run, measured_files)
+    members: dict[str, Path | bytes] = {BUNDLE_MANIFEST: dumps(record).encode()}
+
+    for name in (BUNDLE_RESULT, BUNDLE_JUNIT, BUNDLE_TUNING):
+        if (folder / name).exists():
+            members[name] = folder / name
+    if (folder / BUNDLE_DATA).exists():
+        # A team's own script may unpack all bundles into one folder.
+        members[f"{BUNDLE_DATA}.{progress.name}"] = folder / BUNDLE_DATA
+
+    troubled = [test for test in progress.tests if _has_failed(test)]
+    logs = {log for test in troubled for log in (test.log, *test.server_logs) if log}
+    for log in sorted(logs):
+        limit = min(_MAX_LOG_BYTES, _MAX_TOTAL_LOG_BYTES // len(logs))
+        members[log] = read_ends(folder / log, limit)
+
+    pack(folder / BUNDLE_FILE, members)
+    return folder / BUNDLE_FILE
+
+
+def _has_failed(test: TestResult) -> bool:
+    """A quarantined test counts as skipped, so only its attempts tell that it has failed."""
+    outcomes = {test.outcome, *[attempt.outcome for attempt in test.attempts]}
+    return not outcomes.isdisjoint((Outcome.FAILED, Outcome.FLAKY))
+
+
+def _bundle_record(progress: JobProgress, run: str, measured_files: Collection[str]) -> Bundle:
+    assert progress.tree is not None
+    manifest = progress.tree.manifest
+    installation = progress.installation
+    if installation is None:
+        return Bundle(run, manifest.content_id, hashes={}, packages=[], changes=manifest.changes)
+
+    # With these hashes, the report checks that the data fits its source.
+    shipped = installation.shipped
+    files = {*shipped.origins.values(), *measured_files}
+    hashes = {file: value for file, value in installation.source_hashes.items() if file in files}
+
+    return Bundle(
+        run=run,
+        content_id=manifest.content_id,
+        hashes=hashes,
+        packages=sorted(shipped.packages.values()),
+        changes=manifest.changes,
+        generated=shipped.generated,
+        other_files=other_files(shipped, measured_files, progress.traced),
+        traced=progress.traced,
+        configuring_plugins=progress.configuring_plugins,
+    )

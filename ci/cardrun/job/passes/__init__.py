@@ -1,0 +1,1 @@
+"""Reusing the passes of earlier runs."""

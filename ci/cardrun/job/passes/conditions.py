@@ -1,0 +1,178 @@
+"""A job's conditions: all that decides each of its tests. Passes are stored under their digest."""
+
+import csv
+import os
+import platform
+import re
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from cardrun import __version__
+from cardrun.base.hashing import digest, sha256_of
+from cardrun.base.text import first_few
+from cardrun.envs.fingerprint import fingerprint
+from cardrun.envs.origins import read_origins
+from cardrun.envs.reuse import changed_since_install
+from cardrun.envs.venv import Venv
+from cardrun.hardware.cards import Card
+from cardrun.job.passes.records import ConditionsRecord
+from cardrun.model.jobs import Job
+from cardrun.wheels.wheel import Wheel
+
+# These say where and when a job runs, or what follows a failure.
+_SETTINGS_WITHOUT_EFFECT = frozenset(
+    {
+        "after",
+        "allow_failure",
+        "before_steps",
+        "build_timeout",
+        "fail_fast",
+        "gres",
+        "job_minutes",
+        "lease_timeout",
+        "retries",
+        "runs_on",
+        "shards",
+        "slurm_options",
+    }
+)
+_VERSIONED_FOLDER = re.compile(r"^(?P<name>[^/-]+)-[^/]+(?P<kind>\.dist-info/|\.data/)")
+# An installer writes these files of a package itself, and puts paths and times into them.
+_INSTALLERS_FILE = re.compile(
+    r"(\.\./)+bin/.*|(.*/)?__pycache__/.*"
+    r"|[^/]+\.dist-info/(direct_url\.json|uv_\w+\.json|INSTALLER|REQUESTED|RECORD)"
+)
+# So little of a hash is stored that a secret cannot be guessed from it.
+_STORED_DIGITS = 4
+
+
+@dataclass(frozen=True)
+class Conditions:
+    # For each kind of condition, as messages call it, a value for each of its members.
+    values: Mapping[str, Mapping[str, object]]
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.values)
+
+    @cached_property
+    def record(self) -> ConditionsRecord:
+        hashes = {}
+        for kind, members in self.values.items():
+            hashes[kind] = {name: digest(value)[:_STORED_DIGITS] for name, value in members.items()}
+        return ConditionsRecord(self.key, hashes)
+
+    def changes_since(self, earlier: ConditionsRecord) -> str:
+        """A sentence that names them."""
+        changes = []
+        for kind, hashes in self.record.hashes.items():
+            differing = hashes.items() ^ earlier.hashes.get(kind, {}).items()
+            if names := sorted({name for name, _ in differing}):
+                changes.append(f"{kind} ({first_few(names)})")
+        return f"Changed since the job's last run: {'; '.join(changes) or 'its conditions'}."
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """The parts of a wheel's METADATA that change with a commit or with the README."""
+
+    version: str
+    description: str
+
+
+def describe_settings(job: Job) -> dict[str, object]:
+    settings = {
+        name.replace("_", "-"): value
+        for name, value in vars(job.settings).items()
+        if name not in _SETTINGS_WITHOUT_EFFECT
+    }
+    return settings | {"markers": sorted(job.backend.marker_names), "paths": job.paths}
+
+
+def describe_system(job: Job, venv: Venv, cards: Sequence[Card]) -> dict[str, object]:
+    """`cards` are all that the job might get."""
+    models = set()
+    if job.backend.vendor.has_cards:
+        # Cards whose probe gives no name are known to be alike only on one host.
+        models = {f"{card.name or socket.gethostname()} {card.total_mib}" for card in cards}
+
+    return {
+        "cardrun": __version__,
+        "interpreter": venv.interpreter.version,
+        "image": venv.interpreter.image,
+        "platform": [platform.machine(), venv.interpreter.image or platform.libc_ver()],
+        "card model": sorted(models),
+        "card count": job.cards,
+    }
+
+
+def describe_wheels(
+    wheels: Sequence[Wheel], site_packages: Path
+) -> tuple[dict[str, object], dict[str, Metadata]]:
+    """The installed files, which have any edits laid over them, and each wheel's metadata."""
+    files: dict[str, object] = {}
+    metadata = {}
+    for wheel in wheels:
+        for name, checksum in wheel.files.items():
+            path = site_packages / name
+            plain_name = _VERSIONED_FOLDER.sub(r"\g<name>\g<kind>", name)
+
+            if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
+                headers, _, description = path.read_text(errors="replace").partition("\n\n")
+                files[plain_name] = re.sub(r"(?m)^Version: .*", "", headers)
+                metadata[wheel.name] = Metadata(wheel.version, digest(description))
+            elif not re.fullmatch(r"[^/]+\.dist-info/RECORD", name):
+                files[plain_name] = _describe_file(path) or checksum
+    return files, metadata
+
+
+def describe_packages(
+    venv: Venv, wheels: Sequence[Wheel], copy: Path, python_path: str
+) -> dict[str, object]:
+    """All else that the tests can import, apart from the source."""
+    own_names = {wheel.name for wheel in wheels}
+
+    packages: dict[str, object] = {}
+    for record in venv.site_packages.glob("*.dist-info/RECORD"):
+        name = canonicalize_name(record.parent.name.partition("-")[0])
+        if name not in own_names:
+            packages[name] = _describe_package(record)
+
+    if venv.inherited:
+        for inherited_name, package in venv.inherited.packages.items():
+            packages[f"{inherited_name} of the interpreter"] = [package.version, package.state]
+        packages[".pth files of the interpreter"] = venv.inherited.pth_files
+
+    folders = [origin.path for origin in read_origins(venv.site_packages) if origin.is_editable]
+    folders += [copy / entry for entry in python_path.split(os.pathsep) if entry]
+    for folder in folders:
+        if folder and not folder.is_relative_to(copy):
+            packages[str(folder)] = fingerprint(folder, copy)
+
+    if venv.settings.setup:
+        changed = changed_since_install(venv)
+        hashes = {name: _describe_file(venv.folder / name) for name in changed}
+        packages["what 'setup' changed"] = hashes
+    return packages
+
+
+def _describe_package(record: Path) -> str:
+    site_packages = record.parents[1]
+
+    hashes = {}
+    for name, *rest in filter(None, csv.reader(record.read_text(errors="replace").splitlines())):
+        if not _INSTALLERS_FILE.fullmatch(name):
+            # An installer takes a wheel that lists its files without hashes.
+            hashes[name] = rest[0] if any(rest) else _describe_file(site_packages / name)
+    return digest(hashes)
+
+
+def _describe_file(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    return sha256_of(path) + ("x" if os.access(path, os.X_OK) else "")

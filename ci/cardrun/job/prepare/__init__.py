@@ -1,0 +1,1 @@
+"""All that a job does before it takes cards."""

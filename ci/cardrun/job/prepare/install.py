@@ -1,0 +1,280 @@
+"""Installing the wheels and the tests' requirements into a job's environment."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from cardrun.base.console import Console
+from cardrun.base.errors import BuildFailed, Unavailable, UsageError
+from cardrun.base.files import make_empty
+from cardrun.base.text import first_few, redact, suggest
+from cardrun.envs.file_times import FileTimes
+from cardrun.envs.origins import read_origins
+from cardrun.envs.requirements import Requirements, prepare_requirements
+from cardrun.envs.reuse import Reuse
+from cardrun.envs.vendor.stand_ins import hide_old_copy, stand_in_for_pip
+from cardrun.envs.venv import Venv
+from cardrun.guest.protocol import JOB_FILE
+from cardrun.model.jobs import Job
+from cardrun.model.keys import source_of_wheel
+from cardrun.model.manifests import OverlayNote
+from cardrun.process.run import Shell
+from cardrun.source.ignored import ignored_files_warning
+from cardrun.source.tree import SourceTree
+from cardrun.store.download import Downloader
+from cardrun.suite.discover.discovery import PytestSettings
+from cardrun.wheels.artifacts import unpack_artifacts
+from cardrun.wheels.handover import BuildOutput
+from cardrun.wheels.kept import fetch_wheel
+from cardrun.wheels.mapping.links import link_to_wheel, remove_unshipped_data
+from cardrun.wheels.mapping.matching import hash_source_file
+from cardrun.wheels.mapping.shipped import Shipped, combined, match_wheel
+from cardrun.wheels.wheel import Wheel
+from cardrun.wheels.wheel_set import ProjectWheel, WheelSet, install_if_changed
+
+# This folder, beside the copy of the source, stays from one run to the next.
+WHEELS_FOLDER = "wheel"
+
+_PYTEST = "pytest>=7"
+_COVERAGE = "coverage[toml]>=7.11.3"
+_PYTEST_BENCHMARK = "pytest-benchmark>=4"
+
+
+@dataclass(frozen=True)
+class Installation:
+    venv: Venv
+    shipped: Shipped
+    # The hashes of the source's Python files, taken before any test could touch them.
+    source_hashes: dict[str, str]
+    warnings: list[str]
+    file_times: FileTimes
+    overlay: OverlayNote | None = None
+    wheels: Sequence[Wheel] = ()
+
+    def editable_folders(self) -> list[str]:
+        """The folders of the other packages that are installed as editable."""
+        origins = read_origins(self.venv.site_packages)
+        return [str(origin.path) for origin in origins if origin.is_editable]
+
+
+@dataclass(frozen=True)
+class Installer:
+    job: Job
+    tree: SourceTree
+    venv: Venv
+    shell: Shell
+    downloader: Downloader
+    console: Console
+    file_times: FileTimes
+
+    def install(
+        self, build: BuildOutput, pytest_settings: PytestSettings, *, fresh: bool
+    ) -> Installation:
+        tree = self.tree
+        wheels = self._fetch_wheels(build)
+        source_hashes = _hash_python_files(tree)
+        self.file_times.date_source(tree, tree.folder)
+
+        # A job that was killed leaves this file, which would make the installers save coverage.
+        (self.venv.folder / JOB_FILE).unlink(missing_ok=True)
+        self._check_settings(wheels.main.wheel)
+        self._prepare_environment(wheels, fresh=fresh)
+
+        parts = [self._match(item, pytest_settings, source_hashes) for item in wheels.all]
+        shipped = combined(parts)
+        self._check_ships_modules(wheels.main.wheel, shipped)
+        if not build.overlay:  # An overlay is made from this very source.
+            self._check_source(build.wheel_url, parts[-1])
+
+        note = build.overlay.note if build.overlay else wheels.main.wheel.overlay
+        if note and not build.overlay:
+            self.console.say(f"Using the wheel {wheels.main.wheel.file_name}. {note.sentence()}")
+
+        if build.artifacts_url:
+            build_dir = tree.folder / self.job.settings.build_dir
+            unpack_artifacts(build.artifacts_url, build_dir, self._scratch, self.downloader)
+
+        site_packages = self.venv.site_packages
+        for item, part in zip(wheels.all, parts, strict=True):
+            link_to_wheel(part, site_packages, self._installed_names(item.wheel), tree.folder)
+        for item, part in zip(wheels.all, parts, strict=True):
+            if part.inner_tests or item.wheel.is_pytest_plugin:
+                remove_unshipped_data(part, item.source.files, tree.folder)
+
+        warnings = [
+            ignored_files_warning(item.source, item.settings, item.wheel.files)
+            for item in wheels.all
+        ]
+        warnings.append(self.venv.replacement_warning())
+        given = [text for text in warnings if text]
+        installed = [item.wheel for item in wheels.all]
+        return Installation(
+            self.venv, shipped, source_hashes, given, self.file_times, note, installed
+        )
+
+    @property
+    def _scratch(self) -> Path:
+        return self.tree.folder.parent
+
+    def _fetch_wheels(self, build: BuildOutput) -> WheelSet:
+        folder = self._scratch / WHEELS_FOLDER
+        wheel_id = build.overlay.wheel_id if build.overlay else None
+        wheel = fetch_wheel(build.wheel_url, folder / "main", self.downloader, wheel_id)
+        main = ProjectWheel(wheel, self.job.settings, self.tree, build.overlay)
+
+        further: list[ProjectWheel] = []
+        for item in build.further:
+            wheel = fetch_wheel(item.url, folder / "further" / item.name, self.downloader, None)
+            if wheel.name in [other.wheel.name for other in (main, *further)]:
+                raise UsageError(
+                    f"wheels.{item.name} gives the package {wheel.name}, as another wheel does. "
+                    "Correct its 'build-dir', or give each its own 'backends'."
+                )
+            further.append(ProjectWheel(wheel, item.settings, item.source))
+        return WheelSet(further, main)
+
+    def _installed_names(self, wheel: Wheel) -> list[str]:
+        site_packages = self.venv.site_packages
+        return [name for name in wheel.files if os.path.isfile(f"{site_packages}/{name}")]
+
+    def _match(
+        self, item: ProjectWheel, pytest_settings: PytestSettings, source_hashes: dict[str, str]
+    ) -> Shipped:
+        return match_wheel(
+            self.venv.site_packages,
+            self._installed_names(item.wheel),
+            self.tree.folder,
+            item.source.files,
+            pytest_settings,
+            test_paths=self.job.paths,
+            source_hashes=source_hashes,
+        )
+
+    def _check_settings(self, wheel: Wheel) -> None:
+        for extra in self.job.settings.extras:
+            if canonicalize_name(extra) not in wheel.extras:
+                raise UsageError(
+                    f"'extras' names '{extra}', which {wheel.name} does not have. "
+                    + suggest(extra, wheel.extras)
+                )
+
+        for file in self.job.settings.requirements:
+            if not (self.tree.folder / file).is_file():
+                raise UsageError(f"'requirements' names {file}, which the source lacks.")
+
+    def _prepare_environment(self, wheels: WheelSet, *, fresh: bool) -> None:
+        """Reuse the job's environment if all that went into it is unchanged, or make it anew."""
+        settings = self.job.settings
+        source = self.tree.folder
+        venv = self.venv
+
+        requirements = prepare_requirements(
+            settings.requirements,
+            source,
+            settings.build_dir,
+            self.shell.env,
+            self._scratch / "requirements",
+            further_folders=[item.folder for item in wheels.further],
+        )
+        extras = [_in_brackets(requirements.further_extras[item.folder]) for item in wheels.further]
+        extras.append(_in_brackets([*settings.extras, *requirements.extras]))
+
+        wanted = [f"--requirement={file}" for file in requirements.files]
+        wanted += [*wheels.requirements(), *extras, *self._dependencies()]
+        # A changed wheel is installed without its requirements, so a conflict would go unnoticed.
+        wanted += wheels.unmet([*wanted, *requirements.pins])
+        names = [item.wheel.name for item in wheels.all]
+        reuse = Reuse(venv, self.shell, wanted, tree=self.tree, wheel_names=names)
+
+        files = {name for item in wheels.all for name in item.wheel.files}
+        obstacle = "" if fresh else reuse.obstacle(replaceable=files)
+        if obstacle is None:
+            self.console.say(f"Reusing the environment {venv.folder}.")
+        else:
+            self.console.say(f"Creating the environment {venv.folder}. {obstacle}".rstrip())
+            venv.create(self.shell)
+            self._install_requirements(wheels, extras, requirements)
+
+        changed = [
+            install_if_changed(item, venv, self.shell, self.file_times) for item in wheels.all
+        ]
+        if any(changed):
+            stand_in_for_pip(venv)
+            hide_old_copy(venv, self.shell, names)
+            reuse.save()
+
+    def _dependencies(self) -> list[str]:
+        dependencies = [*self.job.settings.dependencies, _PYTEST, _COVERAGE]
+        if self.job.settings.setup:
+            dependencies.append("pip")  # A command may well need more of it than uv has.
+        if self.job.runs_benchmarks:
+            dependencies.append(_PYTEST_BENCHMARK)
+        return dependencies
+
+    def _install_requirements(
+        self, wheels: WheelSet, extras: Sequence[str], requirements: Requirements
+    ) -> None:
+        venv = self.venv
+        paths = wheels.paths_for_resolving(make_empty(self._scratch / "stand-in"))
+
+        # The files come first and alone, since one with hashes would demand them of everything.
+        if requirements.files:
+            if wheels.further:
+                # A file may name one of them, which must then not come from an index.
+                venv.install_locally(self.shell, "--no-deps", *paths[:-1])
+            venv.install(self.shell, *[f"--requirement={file}" for file in requirements.files])
+
+        arguments = [f"{path}{extra}" for path, extra in zip(paths, extras, strict=True)]
+        arguments += self._dependencies()
+
+        pins = venv.binding_pins(requirements.pins)
+        if pins:
+            pins_file = wheels.main.wheel.path.with_name("pins.txt")
+            pins_file.write_text("\n".join(pins))
+            # uv ignores its variable once the option is given.
+            constraints = [pins_file.as_uri(), *self.shell.env.get("UV_CONSTRAINT", "").split()]
+            arguments = [f"--constraint={file}" for file in constraints] + arguments
+        venv.install(self.shell, *arguments)
+
+    def _check_ships_modules(self, wheel: Wheel, shipped: Shipped) -> None:
+        if self.job.paths and not shipped.top_level_names:
+            raise BuildFailed(
+                f"{wheel.file_name} ships no module. Check which files the build packages."
+            )
+
+    def _check_source(self, url: str, shipped: Shipped) -> None:
+        if _is_from_this_source(url, shipped, self.tree.manifest.content_id):
+            return
+        differences = f": {first_few(shipped.rewritten)} differ" if shipped.rewritten else ""
+        raise Unavailable(
+            f"{redact(url)} was built from other source{differences}. "
+            "Give the --archive-url that it was built from."
+        )
+
+
+def _is_from_this_source(wheel_url: str, shipped: Shipped, content_id: str) -> bool:
+    # The path of a wheel that cardrun built names its source.
+    built_from = source_of_wheel(wheel_url)
+    if built_from:
+        return built_from == content_id
+
+    # Any other wheel can only be judged by its Python files.
+    return not shipped.rewritten
+
+
+def _hash_python_files(tree: SourceTree) -> dict[str, str]:
+    hashes = {}
+    for file in tree.files:
+        if not file.endswith((".py", ".pyw", ".pyx")):
+            continue
+        if checksum := hash_source_file(f"{tree.folder}/{file}"):
+            hashes[file] = checksum
+    return hashes
+
+
+def _in_brackets(extras: Sequence[str]) -> str:
+    """Extras, as they follow a name in a requirement."""
+    return f"[{','.join(sorted(set(extras)))}]" if extras else ""

@@ -1,1 +1,0 @@
-"""The setting `reuse-passes`: what decides a pass, and keeping passes for later runs."""

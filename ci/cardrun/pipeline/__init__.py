@@ -1,1 +1,0 @@
-"""The stages around the test jobs: archive, build and report."""

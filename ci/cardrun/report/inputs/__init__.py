@@ -1,0 +1,1 @@
+"""Finding, reading and merging the report's inputs."""

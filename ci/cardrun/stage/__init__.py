@@ -1,0 +1,1 @@
+"""What each session starts with: its context, its source, timed steps and uploads."""

@@ -1,0 +1,102 @@
+"""The sessions `archive` and `fetch`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cardrun.base.errors import Unavailable, UsageError
+from cardrun.base.files import make_empty, remove
+from cardrun.base.text import plural
+from cardrun.model.codec import dumps
+from cardrun.model.keys import archive_key
+from cardrun.model.manifests import (
+    ARCHIVE_FILE,
+    ARCHIVE_MANIFEST,
+    ARCHIVE_SOURCE,
+)
+from cardrun.source.changes import find_changes
+from cardrun.source.git import Git
+from cardrun.source.ignored import ignored_beside_code
+from cardrun.source.packs import pack_histories
+from cardrun.source.tree import SourceTree, describe_tree
+from cardrun.source.untracked import without_untracked
+from cardrun.stage.checkout import checkout, default_base, list_project, pull_request_changes
+from cardrun.stage.context import Context
+from cardrun.store.pack import pack
+
+_BYTES_PER_MIB = 1 << 20
+_MAX_NAMED = 10
+
+
+def archive(context: Context, base: str | None) -> str:
+    """Pack the working tree into the store, and return the archive's URL."""
+    project = context.settings.project
+    console = context.console
+    git, listing = list_project(project, context.host.environ, console)
+    if git and context.leaves_checkout:
+        listing = without_untracked(listing, git, console)
+    files = listing.files
+    for path, why in list(listing.unfetched.items())[:_MAX_NAMED]:
+        console.warn(f"The archive lacks the content of {path}. {why}")
+
+    change_times = _change_times(project, files)
+
+    if not base:
+        changes = pull_request_changes(git, _implied_base(context, git), console)
+    elif git:
+        changes = find_changes(git, base)
+    else:
+        raise UsageError(f"--base needs a git repository, and {project} is none.")
+    tree = describe_tree(project, listing, git, changes)
+    tree = replace(tree, manifest=replace(tree.manifest, ignored=ignored_beside_code(tree)))
+
+    with context.state.lock("archive", console):
+        file = make_empty(context.state.job("archive")) / ARCHIVE_FILE
+        pack(file, _members(tree, context.settings.limits.history_mib))
+        if _change_times(project, files) != change_times:
+            raise Unavailable(f"Files in {project} changed while they were packed. Run it again.")
+        url = context.stores.own.put(archive_key(tree.manifest), file)
+
+    console.say(f"Packed {plural(len(files), 'file')} as source {tree.manifest.content_id}.")
+    if changes:
+        console.say(f"Its merge base with {changes.base} is {changes.merge_base}.")
+    context.output("archive_url", url)
+    return url
+
+
+def fetch(context: Context, url: str | None) -> None:
+    """Download, verify and unpack an archive, and print its folder."""
+    if not url:
+        raise UsageError("Give the archive: nox -s fetch -- --archive-url URL")
+
+    with context.state.lock("fetch", context.console):
+        tree = checkout(context, url, context.state.work("fetch") / "source")
+        folder = context.state.fetched(tree.manifest.content_id)
+        remove(folder)
+        folder.parent.mkdir(exist_ok=True)
+        tree.folder.rename(folder)
+
+    context.console.say(str(folder))
+
+
+def _implied_base(context: Context, git: Git | None) -> str | None:
+    """The report of a workflow has no history, so the diff gate needs the changes recorded."""
+    ci = context.ci
+    if ci.target or not git or context.settings.coverage.diff_fail_under is None:
+        return ci.target
+    branch = git.ask("symbolic-ref", "--quiet", "--short", "HEAD")
+    return default_base(context.settings, ci, branch)
+
+
+def _members(tree: SourceTree, history_mib: int) -> dict[str, Path | bytes]:
+    members: dict[str, Path | bytes] = {ARCHIVE_MANIFEST: dumps(tree.manifest).encode()}
+    for path, history in pack_histories(tree, history_mib * _BYTES_PER_MIB).items():
+        members[tree.manifest.pack_names[path]] = history
+    for file in tree.files:
+        members[f"{ARCHIVE_SOURCE}/{file}"] = tree.folder / file
+    return members
+
+
+def _change_times(folder: Path, files: Sequence[str]) -> list[int]:
+    return [os.lstat(os.path.join(folder, file)).st_ctime_ns for file in files]

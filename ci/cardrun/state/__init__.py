@@ -1,0 +1,1 @@
+"""What cardrun keeps on a machine: the state folder and the caches."""

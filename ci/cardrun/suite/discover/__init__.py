@@ -1,0 +1,1 @@
+"""Finding tests and their markers without importing them."""

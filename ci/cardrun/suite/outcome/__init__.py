@@ -1,0 +1,1 @@
+"""Turning what a process reports into results."""

@@ -1,0 +1,1 @@
+"""Giving each test to a job."""

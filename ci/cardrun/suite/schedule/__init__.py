@@ -1,0 +1,1 @@
+"""Grouping a job's tests into batches, and giving them cards."""

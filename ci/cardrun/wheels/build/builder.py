@@ -1,0 +1,172 @@
+"""Running one build: laying out its source, filling its environment, and finding its wheel."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cardrun.base.errors import BuildFailed, Unavailable, UsageError
+from cardrun.base.files import make_empty
+from cardrun.base.text import first_few, plural
+from cardrun.config.job_settings import JobSettings
+from cardrun.envs.file_times import FileTimes
+from cardrun.envs.reuse import prepare_build_environment
+from cardrun.envs.runtime import Runtime
+from cardrun.source.restore import Repositories, remove_unnoticed, restore_repositories
+from cardrun.source.tree import SourceTree, copy_files
+from cardrun.wheels.build.backend import build_requirements, build_with_backend, build_with_command
+from cardrun.wheels.build.folder import BuildFolder
+
+# What a `build` command finds in its environment.
+_TOOLS_FOR_COMMAND = ("pip", "setuptools", "wheel", "build")
+# setuptools would put these leftovers of an earlier build into the wheel.
+_BUILD_LEFTOVER = re.compile(r"(.*/)?build/(lib|lib\.[^/]+|bdist\.[^/]+|temp\.[^/]+)/")
+
+
+@dataclass(frozen=True)
+class BuildSource:
+    """The copy of the source in which a build runs."""
+
+    build_dir: Path
+    repositories: Repositories | None
+
+
+def runtime_in(folder: BuildFolder, runtime: Runtime) -> Runtime:
+    """Move a job's runtime to a build folder."""
+    venv = replace(runtime.venv, folder=folder.venv, is_for_build=True)
+    old_programs = str(runtime.venv.python.parent)
+
+    # ccache ignores its base in a path, and so also hits across backends and checkouts.
+    env = {"CCACHE_BASEDIR": str(folder.root), **runtime.env}
+    env["PATH"] = env["PATH"].replace(old_programs, str(venv.python.parent), 1)
+    env["VIRTUAL_ENV"] = str(venv.folder)
+    env["GIT_CEILING_DIRECTORIES"] = str(folder.root)
+    # With this, git would not tell us that it misses an object.
+    env.pop("GIT_NO_LAZY_FETCH", None)
+
+    container = runtime.container.mounting(folder.root) if runtime.container else None
+    return replace(runtime, venv=venv, container=container, env=env)
+
+
+@dataclass(frozen=True)
+class Builder:
+    settings: JobSettings
+    runtime: Runtime
+    pyproject: Mapping[str, Any]
+    # Where the source is built. It is the same for every build, since compiler caches go by path.
+    folder: Path
+
+    @property
+    def requirements(self) -> list[str]:
+        tools = _TOOLS_FOR_COMMAND if self.settings.build else build_requirements(self.pyproject)
+        return [*tools, *self.settings.build_dependencies]
+
+    def lay_out(
+        self, tree: SourceTree, environ: Mapping[str, str], *, visible: Sequence[str]
+    ) -> BuildSource:
+        """Copy the `visible` files, with git repositories like the checkout's around them."""
+        make_empty(self.folder)
+        commit = tree.manifest.commit
+        history = tree.manifest.history
+
+        if commit and history:
+            project = self.folder / history.prefix
+            if not project.resolve().is_relative_to(self.folder):
+                raise Unavailable("The archive puts the project outside its repository.")
+
+            # An archive's repository is made from its files, so at first it needs all of them.
+            copy_files(tree.folder, tree.files, project)
+            FileTimes(self.runtime.cache).date_source(tree, project)
+            repositories = restore_repositories(self.folder, tree, environ)
+            if unseen := set(tree.files).difference(visible):
+                remove_unnoticed(project, unseen, tree.manifest.submodules, environ)
+        else:
+            project = self.folder
+            files = [file for file in visible if not _BUILD_LEFTOVER.match(file)]
+            copy_files(tree.folder, files, project)
+            FileTimes(self.runtime.cache).date_source(tree, project)
+            repositories = None
+
+        build_dir = project / self.settings.build_dir
+        if not build_dir.resolve().is_relative_to(self.folder.resolve()):
+            raise UsageError(
+                f"'build-dir' is {self.settings.build_dir}, which a link leads out of the project. "
+                "The build would change the files there. Name a folder inside the project."
+            )
+
+        return BuildSource(build_dir, repositories)
+
+    def build(
+        self,
+        source: BuildSource,
+        log: Path,
+        locks: Sequence[int],
+        wheels: Sequence[Path],
+        *,
+        fresh: bool,
+    ) -> Path:
+        """Build in the copy that `lay_out` gave, with these wheels installed. Return the wheel."""
+        build_dir = source.build_dir
+        command = self.settings.build
+        if not command and not self.pyproject and not (build_dir / "setup.py").is_file():
+            raise UsageError(
+                f"There is no pyproject.toml or setup.py in '{self.settings.build_dir}' to build. "
+                "Set 'build-dir' to the package's folder, or 'build' to a command."
+            )
+
+        shell = replace(self.runtime.shell(build_dir, log, locks[0]), locks=locks)
+        if shell.container and source.repositories:
+            container = shell.container.mounting(*source.repositories.borrowed, read_only=True)
+            shell = replace(shell, container=container)
+        requirements = [*self.requirements, *[str(wheel) for wheel in wheels]]
+        prepare_build_environment(self.runtime.venv, shell, requirements, fresh=fresh)
+
+        dist = build_dir / "dist"
+        if dist.is_symlink():
+            dist.unlink()  # It may lead out of the copy, to wheels that are not ours to remove.
+        dist.mkdir(exist_ok=True)
+        for old_wheel in dist.glob("*.whl"):
+            old_wheel.unlink()
+
+        try:
+            if command:
+                build_with_command(shell, command)
+            else:
+                build_with_backend(shell, self.runtime.venv, self.pyproject)
+        except BuildFailed:
+            _check_history(source.repositories, log)
+            raise
+
+        _check_history(source.repositories, log)
+        return _only_wheel(dist, log)
+
+
+def _check_history(repositories: Repositories | None, log: Path) -> None:
+    """Fail if git could not answer the build. A wheel would have another version or other files."""
+    if not repositories or not repositories.missing_marker.exists():
+        return
+
+    if repositories.borrowed:
+        raise BuildFailed(
+            "The build asked git for history that this partial clone has not fetched. Clone "
+            f"without --filter.\nLog: {log}"
+        )
+    raise BuildFailed(
+        "The build asked git for history that the archive lacks. Raise 'history-mib' in the "
+        "'limits' table above the size that `git count-objects -vH` shows, and pack the archive "
+        f"again, from a clone without --filter.\nLog: {log}"
+    )
+
+
+def _only_wheel(dist: Path, log: Path) -> Path:
+    wheels = sorted(dist.glob("*.whl"))
+    if len(wheels) == 1:
+        return wheels[0]
+
+    left = plural(len(wheels), "wheel")
+    if wheels:
+        left += ": " + first_few([wheel.name for wheel in wheels])
+    raise BuildFailed(
+        f"The build must leave exactly one wheel in dist/, and left {left}.\nLog: {log}"
+    )

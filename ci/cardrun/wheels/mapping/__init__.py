@@ -1,0 +1,1 @@
+"""Which of the source's files each file of a wheel is."""

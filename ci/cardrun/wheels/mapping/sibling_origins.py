@@ -1,0 +1,63 @@
+"""Where the files of the wheel's siblings came from.
+
+A sibling is another package of the project, which a requirement has installed from its folder.
+"""
+
+import csv
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cardrun.base.files import is_within
+from cardrun.envs.origins import read_origins
+from cardrun.source.link_targets import real_path
+from cardrun.wheels.mapping.matching import OriginMatcher, place_in_project
+
+
+@dataclass(frozen=True)
+class SiblingOrigins:
+    # The siblings' folders in the project. An editable sibling runs from there.
+    folders: list[str] = field(default_factory=list)
+    # For each of their files in site-packages, the project's file that it is a copy of.
+    files: dict[str, str] = field(default_factory=dict)
+
+
+def match_siblings(site_packages: Path, project: Path, files: list[str]) -> SiblingOrigins:
+    siblings = SiblingOrigins()
+
+    for origin in read_origins(site_packages):
+        if not origin.is_folder or origin.path is None:
+            continue
+
+        folder = real_path(project, str(origin.path))
+        if folder.split("/")[0] == "..":
+            continue  # It is no part of the project.
+
+        own_files = [file for file in files if is_within(file, folder)]
+        names = _installed_names(origin.dist_info / "RECORD")
+        modules = [name for name in names if name.endswith(".py")]
+
+        matcher = OriginMatcher(site_packages, project, own_files)
+        packages = matcher.find_packages(modules)
+        origins = matcher.find_origins(modules, packages)
+
+        siblings.folders.append(folder)
+        for name in names:
+            file = origins.get(name) or place_in_project(name, packages)
+            if not file or not (project / file).is_file():
+                continue
+
+            # The lines of a module that its build has rewritten are not the source's.
+            if not name.endswith(".py") or matcher.is_identical(name, file):
+                siblings.files[name] = real_path(project, file)
+
+    return siblings
+
+
+def _installed_names(record: Path) -> list[str]:
+    if not record.is_file():
+        return []
+
+    lines = record.read_text(encoding="utf-8", errors="replace").splitlines()
+    names = [row[0] for row in csv.reader(lines) if row]
+    # Scripts and data outside site-packages are listed too.
+    return [name for name in names if not name.startswith(("../", "/"))]

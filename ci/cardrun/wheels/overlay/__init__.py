@@ -1,0 +1,1 @@
+"""Laying edited files over an earlier build's wheel."""

@@ -1,0 +1,56 @@
+from types import SimpleNamespace
+
+import pytest
+
+from cardrun.config.job_settings import JobSettings
+from cardrun.job.passes.conditions import Conditions, describe_packages
+from cardrun.job.passes.source import Source
+
+
+@pytest.fixture
+def packages_of(project):
+    def describe(files, python_path=""):
+        site_packages = project.write(files).root / "site"
+        venv = SimpleNamespace(site_packages=site_packages, inherited=None, settings=JobSettings())
+        return describe_packages(venv, [], project.root / "copy", python_path)
+
+    return describe
+
+
+def test_a_package_that_lists_no_hashes_counts_by_its_content(packages_of):
+    before = packages_of({"site/a-1.dist-info/RECORD": "a.py,,\n", "site/a.py": "1"})
+
+    assert packages_of({"site/a.py": "2"}) != before
+
+
+def test_the_place_of_the_environment_does_not_show_in_a_package(packages_of):
+    def record(script_hash):
+        return {"site/a-1.dist-info/RECORD": f"a.py,sha256=1,1\n../../../bin/a,{script_hash},1\n"}
+
+    assert packages_of(record("sha256=2")) == packages_of(record("sha256=3"))
+
+
+def test_a_folder_on_pythonpath_counts_by_its_content(packages_of, project):
+    folder = str(project.root / "outside")
+    before = packages_of({"outside/a.py": "1"}, folder)
+
+    assert packages_of({"outside/a.py": "2"}, folder) != before
+
+
+def test_what_setup_adds_counts_except_for_logs_and_the_links_to_the_wheel(project):
+    copy = project.write({"driver.txt": "550", "setup.log": "12:00"}).root
+    (copy / "models").symlink_to("/models/v2")
+    (copy / "shipped.py").symlink_to(copy.parent / "site/shipped.py")
+    names = [path.name for path in copy.iterdir()]
+
+    source = Source({}, [], []).with_additions(copy, names, copy.parent / "site")
+
+    assert source.common.keys() == {"driver.txt", "models"}
+
+
+def test_a_change_is_named_and_no_value_is_stored():
+    earlier = Conditions({"variables": {"TOKEN": "hunter2", "GONE": "1", "SAME": "1"}}).record
+    current = Conditions({"variables": {"TOKEN": "other", "SAME": "1"}})
+
+    assert "variables (GONE, TOKEN)." in current.changes_since(earlier)
+    assert len(earlier.hashes["variables"]["TOKEN"]) == 4
