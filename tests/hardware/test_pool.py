@@ -184,8 +184,16 @@ def test_users_share_the_folder_whatever_their_umask():
         (4, "all", [0, 1, 2, 3]),
         (4, "void", [0, 1, 2, 3]),
         (2, "6,7", [0, 1]),
+        (1, "MIG-7", [0]),
     ],
-    ids=["ids", "numbers", "all", "void", "the host's numbers, where the others are hidden"],
+    ids=[
+        "ids",
+        "numbers",
+        "all",
+        "void",
+        "the host's numbers, where the others are hidden",
+        "a slice",
+    ],
 )
 def test_a_pod_keeps_to_the_cards_of_its_device_plugin(ledger, shown, given, usable):
     cards = [Card(i, key=f"GPU-{i}", selector=str(i), uuid=f"GPU-{i}") for i in range(shown)]

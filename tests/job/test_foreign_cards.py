@@ -41,13 +41,16 @@ ALLOWED = """
     def test_a_mock_of_the_variable_does_not_reach_the_runtime(monkeypatch):
         monkeypatch.setenv(NAME, "3")
         assert (os.environ[NAME], seen_by_a_runtime()) == ("3", "0,1")
+        assert shown("/bin/sh", "-c", f"echo ${NAME}") == "0,1"
         monkeypatch.delenv(NAME)
         assert seen_by_a_runtime() == "0,1"
 """
 REFUSED = {
     "popen": "subprocess.call(['true'], env=os.environ | {NAME: '1,2'})",
-    "inherited": "os.environ[NAME] = '2'; subprocess.call(['true'])",
-    "shell": "os.system(f'{NAME}=3 python -c pass')",
+    "inherited": "os.environ[NAME] = '2'; subprocess.call([sys.executable, '-c', ''])",
+    "shell": "os.system(f'cd .; A=1 {NAME}=3 true')",
+    "script": "os.system(f'CARD=3; {NAME}=$CARD python -c pass')",
+    "env": "subprocess.call(['env', f'{NAME}=3', 'true'])",
     "caught": "with __import__('contextlib').suppress(Exception): shown('true', env={NAME: 'all'})",
 }
 

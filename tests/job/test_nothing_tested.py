@@ -80,3 +80,18 @@ def test_skips_are_judged_over_all_shards(project, second, code):
     ran = project.report("--formats=none", code=code)
 
     assert ("No shard of cpu_unit tested anything" in ran.text) == bool(code)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"PYTEST_ADDOPTS": "-p no:cacheprovider --maxfail=5"},
+        {"PYTEST_ADDOPTS": "-k test", "GITHUB_ACTIONS": "true"},
+    ],
+)
+def test_inherited_options_do_not_excuse_a_job_that_tested_nothing(project, variables):
+    project.package(UNIT, {"tests/test_a.py": SKIPS_ITSELF})
+
+    project.nox("cpu_unit", code=FAILED, **variables)
+
+    assert project.result("cpu_unit")["reason"] == "all_skipped"

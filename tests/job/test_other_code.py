@@ -5,16 +5,16 @@ import sys
 
 import pytest
 
-from throwaway import FAILED, Project
+from throwaway import FAILED, PYPROJECT, Project
 
 pytestmark = pytest.mark.slow
 
 OLD_FILES = {
     "pkg/__init__.py": "",
+    "pkg/_cuda.py": "",
     "kernels/__init__.py": "",
     "pkg_plugin.py": "",
     "shared/ours.py": "",
-    "pkg-0.9.dist-info/METADATA": "Metadata-Version: 2.1\nName: pkg\nVersion: 0.9\n",
     "pkg-0.9.dist-info/entry_points.txt": """
         [console_scripts]
         old-tool = pkg:main
@@ -23,14 +23,13 @@ OLD_FILES = {
     """,
 }
 LOOKS_FOR_THE_OLD_COPY = """
-    import importlib, subprocess, sys
+    import importlib.util, subprocess, sys
     from importlib import metadata
     import pytest
 
-    @pytest.mark.parametrize("name", ["kernels", "pkg_plugin", "shared.ours"])
+    @pytest.mark.parametrize("name", ["kernels", "pkg_plugin", "pkg._cuda", "shared.ours"])
     def test_module(name):
-        with pytest.raises(ModuleNotFoundError, match="inherited one is hidden"):
-            importlib.import_module(name)
+        assert importlib.util.find_spec(name) is None
 
     def test_module_in_a_child():
         assert subprocess.call([sys.executable, "-c", "import kernels"], env={}) == 1
@@ -47,6 +46,9 @@ LOOKS_FOR_THE_OLD_COPY = """
 
     def test_pip_is_the_jobs():
         assert sys.prefix in subprocess.getoutput("pip show pytest")
+
+    def test_pip_is_real():
+        assert subprocess.call(["pip", "wheel", "--help"]) == 0
 """
 # Like make, it compiles only a source that is newer than its output.
 COMPILES_A_KERNEL = """
@@ -61,11 +63,14 @@ COMPILES_A_KERNEL = """
 """
 
 
-def test_an_inherited_copy_of_the_project_is_hidden_whole(project, tmp_path):
+@pytest.mark.parametrize("old_name", ["pkg", "pkg_xpu"])
+def test_an_inherited_copy_of_the_project_is_hidden_whole(project, tmp_path, old_name):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "vendor"], check=True)
     record = "".join(f"{file},,\n" for file in OLD_FILES)
     site = Project(next(tmp_path.glob("vendor/lib/*/site-packages")))
     site.write(OLD_FILES | {"pkg-0.9.dist-info/RECORD": record, "shared/theirs.py": ""})
+    site.write({"pkg-0.9.dist-info/METADATA": f"Name: {old_name}\nVersion: 0.9\n"})
+    (site.root / "pkg-0.9.dist-info").rename(site.root / f"{old_name}-0.9.dist-info")
     settings = f"""
         unit = ["tests"]
         python = "{tmp_path}/vendor/bin/python"
@@ -74,12 +79,13 @@ def test_an_inherited_copy_of_the_project_is_hidden_whole(project, tmp_path):
 
     project.package(settings, {"tests/test_a.py": LOOKS_FOR_THE_OLD_COPY}).nox("cpu_unit")
 
-    assert project.result("cpu_unit")["tests"]["passed"] == 8
+    assert project.result("cpu_unit")["tests"]["passed"] == 10
 
 
 @pytest.mark.parametrize("module", ["latest", "testing"])
 def test_no_name_lets_a_module_import_what_the_wheel_lacks(project, module):
     files = {
+        "pyproject.toml": f"{PYPROJECT}entry-points.pytest11.pkg = 'pkg'",
         "conftest.py": "",
         "tables.py": "",
         f"src/pkg/{module}.py": "import tables",

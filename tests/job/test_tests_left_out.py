@@ -48,7 +48,7 @@ def engine(new_project):
     (project.root / "tests/cases/shared").symlink_to("../../../common")
     commit = project.commit()
     project.git("update-index", "--add", "--cacheinfo", f"160000,{commit},third_party/kernels")
-    (project.root / "third_party/kernels").mkdir(parents=True)
+    (project.root / "third_party/kernels/__pycache__").mkdir(parents=True)
 
     project.nox("cuda_1card", code=FAILED)
     project.tests = {test["id"]: test for test in project.result("cuda_1card")["remarkable"]}
@@ -123,3 +123,12 @@ def test_a_plugin_finds_its_tests_among_the_cases(project):
 
     (test,) = project.result("cpu_1card")["remarkable"]
     assert test["id"] == "tests/guide.rst::guide.rst"
+
+
+def test_a_conftest_among_cases_without_cards_needs_no_card(project):
+    test = "import pytest\n@pytest.mark.cards(0)\ndef test(): pass"
+    files = {"tests/conftest.py": "", "tests/test_a.py": test}
+
+    project.package('cases = ["tests"]\nbackends.cuda = {}', files).nox("cuda_1card")
+
+    assert project.result("cuda_1card")["cards"] == []

@@ -2,6 +2,8 @@
 
 import pytest
 
+from throwaway import Project
+
 pytestmark = pytest.mark.slow
 
 GITHUB = {"GITHUB_ACTIONS": "true", "GITHUB_REF": "refs/heads/main", "GITHUB_REPOSITORY": "org/pkg"}
@@ -56,3 +58,13 @@ def test_a_start_by_hand_on_a_merge_requests_branch(engine):
     variables = GITLAB | {"CI_COMMIT_BRANCH": "fix", "CI_OPEN_MERGE_REQUESTS": "org/pkg!7"}
 
     assert part_of_store(engine, **variables) == "pr/7/"
+
+
+def test_a_project_that_is_a_submodule_is_the_branchs_own(engine, tmp_path):
+    outer = Project(tmp_path / "outer").package("project = 'engine'\nstore = '../store'")
+    outer.commit()
+    outer.git("submodule", "add", engine.root, "engine")
+
+    ran = outer.nox("cpu_build", GITHUB_SHA=outer.commit(), **GITHUB)
+
+    assert "/store/wheels/" in ran.value("wheel_url")

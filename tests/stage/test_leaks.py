@@ -146,10 +146,16 @@ def test_a_killed_job_publishes_no_secret(engine, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("session", "file"), [("archive", "tests/test_new.py"), ("cpu_build", "src/pkg/keys.json")]
+    ("session", "file"),
+    [
+        ("archive", "tests/test_new.py"),
+        ("archive", "tests/test_guide.txt"),
+        ("cpu_build", "src/pkg/keys.json"),
+        ("cpu_build", "deps/keys.json"),
+    ],
 )
 def test_an_untracked_file_that_cannot_be_left_out_is_an_error(project, session, file):
-    project.package("store = '../store'").commit()
+    project.package("store = '../store'\nartifacts = ['deps']", {"deps/lib": ""}).commit()
 
     ran = project.write({file: f"{MARK} = 1"}).nox(session, code=USAGE)
 

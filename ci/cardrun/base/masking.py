@@ -78,9 +78,11 @@ class Secrets:
             return
 
         with path.open("r+b") as file:
+            # Only a known secret is worth breaking its checksums.
+            is_zip = file.peek().startswith(b"PK\x03\x04")
             # Each block goes on to the end of its line, so that no secret is cut in two.
             while block := file.read(_BLOCK_SIZE) + file.readline(_BLOCK_SIZE):
-                masked = self._mask(block)
+                masked = self._mask(block, with_urls=not is_zip)
                 if masked != block:
                     file.seek(-len(block), os.SEEK_CUR)
                     file.write(masked)
@@ -96,7 +98,7 @@ class Secrets:
             shutil.copyfileobj(source, target)
         draft.unlink()
 
-    def _mask(self, text: bytes) -> bytes:
+    def _mask(self, text: bytes, *, with_urls: bool = True) -> bytes:
         """Return a text of the same length, which `mask_file` relies on."""
         for value in self._long:
             text = text.replace(value, b"*" * len(value))
@@ -104,6 +106,9 @@ class Secrets:
             text = _mask_shortened(text, line)
         if self._short:
             text = self._short.sub(lambda match: b"*" * len(match[0]), text)
+
+        if not with_urls:
+            return text
 
         text = _URL_USER.sub(_mask_match, text)
         return _URL_SECRET_PARAMETER.sub(_mask_match, text)

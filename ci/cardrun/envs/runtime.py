@@ -133,7 +133,7 @@ def make_runtime(
 
 
 def secrets_in(environ: Mapping[str, str], settings: Settings) -> Secrets:
-    return secrets_of(environ, settings.workflow.secrets)
+    return secrets_of(environ, (*_S3_KEYS, "CARDRUN_HTTP_TOKEN", *settings.workflow.secrets))
 
 
 def user_name() -> str:

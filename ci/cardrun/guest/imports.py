@@ -2,9 +2,8 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
 
 from .protocol import JobDescription
 
@@ -20,8 +19,7 @@ class WheelFinder:
         self._site_packages = job["site_packages"]
         self._top_level_names = set(job["top_level_names"])
         self._inner_tests = job["inner_tests"]
-        self._old_modules = set(job["old_copy"]["modules"])
-        self._copy = job["source_copy"] + os.sep
+        self._test_patterns = job["test_patterns"]
         self._source_folders = tuple(folder + os.sep for folder in job["source_folders"])
         self._editable_folders = tuple(folder + os.sep for folder in job["editable_folders"])
         self._test_folders = tuple(folder + os.sep for folder in job["test_folders"])
@@ -32,10 +30,6 @@ class WheelFinder:
     ) -> ModuleSpec | None:
         """Python calls this for each import. None leaves the module to its other finders."""
         is_top_level = path is None
-        if name in self._old_modules and not self._is_ours(name, path):
-            raise ModuleNotFoundError(
-                f"No module named {name!r} in the wheel, and the inherited one is hidden", name=name
-            )
 
         if not self._belongs_to_wheel(name):
             if is_top_level and self._wheel_is_importing() and self._is_project_code(name):
@@ -68,15 +62,6 @@ class WheelFinder:
             if isinstance(file, str) and self._is_source(file) and not self._is_test_helper(file):
                 files.append(file)
         return sorted(files)
-
-    def _is_ours(self, name: str, path: Sequence[str] | None) -> bool:
-        """Whether the job's own environment or its copy of the source has a module."""
-        folders = [str(folder) for folder in (sys.path if path is None else path)]
-        places = (self._environment, self._copy)
-        ours = [item for item in folders if (os.path.realpath(item) + os.sep).startswith(places)]
-
-        spec = PathFinder.find_spec(name, ours)
-        return spec is not None and spec.origin is not None
 
     def _find_in_wheel(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         search_path = [str(folder) for folder in (sys.path if path is None else path)]
@@ -112,9 +97,14 @@ class WheelFinder:
             frame = frame.f_back
 
         importer = str(frame.f_globals.get("__name__"))
-        # pytest rewrites the modules that it collects, and those may import any helper.
-        is_test = self._is_inner_test(importer) or "@pytest_ar" in frame.f_globals
-        return self._belongs_to_wheel(importer) and not is_test
+        if not self._belongs_to_wheel(importer) or self._is_inner_test(importer):
+            return False
+
+        from fnmatch import fnmatchcase  # Every process of the job pays for an import at the top.
+
+        # A test may import any helper, even if the wheel ships that test.
+        file_name = f"{importer.rpartition('.')[2]}.py"
+        return not any(fnmatchcase(file_name, pattern) for pattern in self._test_patterns)
 
     def _belongs_to_wheel(self, module: str) -> bool:
         return module.partition(".")[0] in self._top_level_names
@@ -146,18 +136,6 @@ class WheelFinder:
         source = _innermost(self._source_folders, real_path)
         editable = _innermost(self._editable_folders, real_path)
         return len(source) > len(editable)
-
-
-def hide_metadata(folders: Collection[str]) -> None:
-    """Keep importlib.metadata from finding these .dist-info folders, and their entry points."""
-    find_distributions = PathFinder.find_distributions
-
-    def find_others(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        for distribution in find_distributions(*args, **kwargs):
-            if str(getattr(distribution, "_path", "")) not in folders:
-                yield distribution
-
-    PathFinder.find_distributions = staticmethod(find_others)  # type: ignore[method-assign]
 
 
 def _innermost(folders: Sequence[str], path: str) -> str:

@@ -122,6 +122,8 @@ class JobDescription(TypedDict):
     editable_folders: list[str]
     # Test modules inside the wheel's packages, with their files in the copy.
     inner_tests: dict[str, str]
+    # pytest's patterns for the names of test files.
+    test_patterns: list[str]
     # The folders of tests and their helpers, outside the wheel's packages.
     test_folders: list[str]
     # coverage.py's patterns of the files to measure.
@@ -261,7 +263,7 @@ class WarningEvent(TypedDict):
     text: str
 
 
-OutputKind = Literal["junit", "log", "benchmarks"]
+OutputKind = Literal["junit", "log", "reports", "benchmarks"]
 
 
 class OutputEvent(TypedDict):

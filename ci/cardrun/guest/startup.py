@@ -11,7 +11,7 @@ import sys
 
 from .ancestors import inherited_variable
 from .debugger import watch_for_breakpoints
-from .imports import WheelFinder, hide_metadata
+from .imports import WheelFinder
 from .protocol import HELD_CARDS_VARIABLE, JOB_FILE, PLAN_OPTION, JobDescription
 
 # Why coverage.py could not start, if it could not. A test process then refuses to run.
@@ -37,7 +37,9 @@ def start() -> None:
     sys.meta_path.insert(0, _finder)
 
     if job["old_copy"]["metadata"]:
-        hide_metadata(job["old_copy"]["metadata"])
+        from .old_copy import hide_old_copy
+
+        hide_old_copy(job)
     watch_for_breakpoints()
     if held_cards := inherited_variable(HELD_CARDS_VARIABLE):
         from .visibility import guard_cards

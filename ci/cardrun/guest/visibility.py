@@ -9,6 +9,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -20,6 +21,14 @@ from .wrapping import wrap
 # Before a variable's name, this tells a child what its parent has tried to set that variable to.
 _ASKED = "CARDRUN_ASKED_"
 _NO_CARD = ("", "-1", "none", "NoDevFiles")
+# An assignment at the start of a shell's command, or after `env` or `export`.
+_ASSIGNMENT = re.compile(
+    r"""(?:^|[;&|(\n]|\b(?:env|export|(?:ba)?sh\ -c)\ )\s*
+        (?:\w+=\S*\s+)*?
+        (\w+_VISIBLE_\w+|ZE_AFFINITY_MASK)=["']?([\w,-]+)
+    """,
+    re.VERBOSE,
+)
 _MAX_EVENTS = 5
 
 
@@ -30,16 +39,18 @@ def guard_cards(description: str) -> None:
 
     wrap(os, "putenv", guard.around_putenv)
     wrap(os, "unsetenv", guard.around_unsetenv)
+    wrap(os, "system", guard.around_system)
     for name in ("execve", "posix_spawn", "posix_spawnp"):
         wrap(os, name, guard.around_start)
 
     start_process = subprocess.Popen.__init__
 
     @functools.wraps(start_process)
-    def start_guarded(*args: Any, env: Any = None, **kwargs: Any) -> None:
-        if completed := guard.for_child(env):
-            kwargs["env"] = completed
-        start_process(*args, **kwargs)
+    def start_guarded(self: Any, args: Any, *others: Any, **options: Any) -> None:
+        guard.check_command(args)
+        if options.get("env") is not None:
+            options["env"] = guard.for_child(options["env"])
+        start_process(self, args, *others, **options)
 
     subprocess.Popen.__init__ = start_guarded  # type: ignore[method-assign]
 
@@ -65,20 +76,29 @@ class _Guard:
                 print(self._refuse(name, value), file=sys.stderr, flush=True)
                 os._exit(1)
 
-    def for_child(self, env: Mapping[Any, Any] | None) -> dict[str, str] | None:
-        """The variables with which to start a child. None, as in `env`, stands for our own."""
-        wanted = os.environ if env is None else env
-        variables = {os.fsdecode(name): os.fsdecode(value) for name, value in wanted.items()}
-
+    def for_child(self, env: Mapping[Any, Any]) -> dict[str, str]:
+        """The variables with which to start a child that does not inherit ours."""
+        variables = {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
         for name in self._held["others"]:
             if self._names_other_card(name, variables.get(name, "")):
                 raise RuntimeError(self._refuse(name, variables[name]))
-        return None if env is None else self._variables | variables
+        return self._variables | variables
+
+    def check_command(self, command: Any) -> None:
+        """A shell or `env` may set a variable for a program that is not Python."""
+        words = command if isinstance(command, list | tuple) else [command]
+        for name, value in _ASSIGNMENT.findall(" ".join(map(str, words))):
+            if name in self._held["others"] and self._names_other_card(name, value):
+                raise RuntimeError(self._refuse(name, value))
+
+    def around_system(self, system: Callable[..., int], command: Any) -> int:
+        self.check_command(command)
+        return system(command)
 
     def around_start(
         self, start: Callable[..., Any], path: Any, argv: Any, env: Any, **options: Any
     ) -> Any:
-        return start(path, argv, self.for_child(env), **options)
+        return start(path, argv, None if env is None else self.for_child(env), **options)
 
     def around_putenv(self, putenv: Callable[..., None], key: bytes, value: bytes, /) -> None:
         name, text = os.fsdecode(key), os.fsdecode(value)

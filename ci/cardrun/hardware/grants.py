@@ -7,7 +7,7 @@ its own.
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from cardrun.hardware.cards import Card
+from cardrun.hardware.cards import SLICE_PREFIX, Card
 from cardrun.hardware.vendor import Vendor
 from cardrun.hardware.visibility import match_uuid
 
@@ -33,13 +33,13 @@ def given_by_plugin(
             by_id += match_uuid(entry, cards)
 
     # Words such as "all" and "void" name no card.
-    if not numbers:
-        return [card for card in cards if card in by_id or not by_id]
-    if shows_only_grant(cards, numbers):
+    if not numbers and not by_id and not value.startswith(("GPU-", SLICE_PREFIX)):
+        return list(cards)
+    if not by_id and shows_only_grant(cards, numbers or entries):
         return list(cards)
     return [card for card in cards if card.device in numbers or card in by_id]
 
 
-def shows_only_grant(cards: Sequence[Card], numbers: Collection[int]) -> bool:
+def shows_only_grant(cards: Sequence[Card], grant: Collection[object]) -> bool:
     """A grant has the host's numbers. Where the other cards are hidden, ours may have new ones."""
-    return len(cards) <= len(numbers)
+    return len(cards) <= len(grant)

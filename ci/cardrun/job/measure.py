@@ -32,6 +32,7 @@ from cardrun.process.run import Shell
 from cardrun.source.link_targets import real_path
 from cardrun.source.tree import SourceTree
 from cardrun.suite.cov_options import cov_options_of
+from cardrun.suite.discover.discovery import pytest_settings_of
 from cardrun.wheels.mapping.links import CYTHON_SUFFIXES
 from cardrun.wheels.mapping.shipped import Shipped
 
@@ -90,6 +91,7 @@ def describe_job(
         "source_folders": source_folders,
         "editable_folders": installation.editable_folders(),
         "inner_tests": {module: str(copy / path) for module, path in shipped.inner_tests.items()},
+        "test_patterns": ["conftest.py", *pytest_settings_of(job, copy).python_files],
         "test_folders": test_folders,
         "include": _include_patterns(installation, copy, checkout),
         "coverage_settings": pytest_cov.config_file,

@@ -26,6 +26,7 @@ class JobProgress:
     folder: Path
     # Whether arguments may have kept some of its tests from running.
     partial: bool
+    is_at_desk: bool = True
     shard: Shard | None = None
     # The words of a command that runs the job at a desk.
     rerun: list[str] = field(default_factory=list)
@@ -71,6 +72,11 @@ class JobProgress:
     @property
     def name(self) -> str:
         return shard_name(self.job.name, self.shard)
+
+    @property
+    def may_test_nothing(self) -> bool:
+        """A person may pick a test that skips itself. In CI, the job's pass is all that is seen."""
+        return self.partial and self.is_at_desk
 
     @property
     def failures(self) -> list[TestResult]:

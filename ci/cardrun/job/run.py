@@ -49,7 +49,7 @@ from cardrun.source.tree import SourceTree
 from cardrun.stage.context import Context
 from cardrun.stage.steps import Steps
 from cardrun.store.records import Records
-from cardrun.suite.arguments import PytestArguments, option_values
+from cardrun.suite.arguments import PytestArguments, option_values, split_options
 from cardrun.suite.discover.outline_cache import cached_outlines
 from cardrun.suite.route.project import route_project
 from cardrun.suite.route.routing import Piece
@@ -69,6 +69,7 @@ def run_job(context: Context, pipeline: Pipeline, job: Job, options: JobOptions)
 
         def start(restart_reason: str | None = None) -> _JobRun:
             progress = _start_progress(job, state.job(job.name), options, arguments)
+            progress.is_at_desk = context.ci.service is None
             logs = progress.folder / "logs"
             workspace = Workspace(
                 context, pipeline, job, options, pool, lock, logs, progress.warnings
@@ -229,7 +230,8 @@ class _JobRun:
         if option and not self._has_terminal:
             raise UsageError(NO_TERMINAL.format(what=option))
 
-        if option_values(self.arguments.options, "--cov-fail-under"):
+        inherited = split_options(self.context.host.environ.get("PYTEST_ADDOPTS"))
+        if option_values([*inherited, *self.arguments.options], "--cov-fail-under"):
             raise UsageError(
                 "One job has only a part of the coverage. In place of --cov-fail-under, give "
                 "coverage_report the option --fail-under."
@@ -293,7 +295,7 @@ class _JobRun:
 
         self.progress.shard = plan.shard
         self.progress.tests += plan.decided
-        if not self.progress.partial:
+        if not self.progress.may_test_nothing:
             self.progress.tests += plan.missing
         self.progress.warnings += plan.warnings
         return plan

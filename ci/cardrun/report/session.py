@@ -258,11 +258,10 @@ def _open_project(
 
     pytest_cov = cov_options_of([job for job in jobs if job.is_measured], folder)
     config = read_coverage_config(folder, pytest_cov.config_file)
-    if pytest_cov.fail_under is not None and gates.fail_under is None:
+    config = replace(config, fail_under=pytest_cov.fail_under or config.fail_under)
+    if pytest_cov.source and config.fail_under and gates.fail_under is None:
         # The gate was set for these files.
-        config = replace(config, fail_under=pytest_cov.fail_under)
-        if pytest_cov.source:
-            config = replace(config, source=pytest_cov.source, source_packages=[])
+        config = replace(config, source=pytest_cov.source, source_packages=[])
 
     return Project(
         folder=folder,

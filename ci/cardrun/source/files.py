@@ -13,6 +13,7 @@ from cardrun.source.lfs import find_pointers
 
 # Files and folders with these names are never part of a project, even if git tracks them.
 _EXCLUDED_NAMES = frozenset({".cardrun", ".git", ".nox", ".venv", "__pycache__"})
+_SUBMODULE_MODE = "160000"
 _BLOCK_SIZE = 1 << 18
 _MISSING_SUBMODULE = (
     "It is a submodule that is not checked out. Run: `git submodule update --init --recursive`."
@@ -135,6 +136,7 @@ def _leads_outside(root: Path, link: str) -> bool:
 
 
 def _list_with_git(git: Git, missing_submodules: list[Path]) -> Iterator[str]:
+    absent = set()
     for name in git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard"):
         # Nearly every name is a file, and making a Path of each would take longer than the check.
         path_text = f"{git.folder}/{name}"
@@ -147,8 +149,14 @@ def _list_with_git(git: Git, missing_submodules: list[Path]) -> Iterator[str]:
             submodule = name.rstrip("/")
             for inner_name in _list_with_git(Git(path, git.environ), missing_submodules):
                 yield f"{submodule}/{inner_name}"
-        elif path.is_dir() and not any(path.iterdir()):
-            missing_submodules.append(path)
+        else:
+            absent.add(name)
+
+    if absent:
+        for entry in git.names("ls-files", "-z", "--stage"):
+            name = entry.partition("\t")[2]
+            if entry.startswith(_SUBMODULE_MODE) and name in absent:
+                missing_submodules.append(git.folder / name)
 
 
 def _walk(root: Path, prefix: str, skip: Callable[[Path], bool]) -> Iterator[str]:

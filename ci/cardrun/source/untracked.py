@@ -3,10 +3,11 @@
 import hashlib
 import posixpath
 import shlex
+import tarfile
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from cardrun.base.console import Console
 from cardrun.base.errors import UsageError
@@ -26,7 +27,7 @@ _MAX_NAMED = 20
 def without_untracked(listing: Listing, git: Git, console: Console) -> Listing:
     """The files for an archive that leaves the checkout."""
     untracked = untracked_files(git, listing.files)
-    if code := [file for file in untracked if file.endswith(_CODE_SUFFIXES)]:
+    if code := [file for file in untracked if _is_code(file)]:
         raise _refusal("The archive leaves this checkout, and would lack", code)
 
     if untracked:
@@ -35,6 +36,11 @@ def without_untracked(listing: Listing, git: Git, console: Console) -> Listing:
             f"{first_few(untracked, _MAX_NAMED)}. To include one, run: git add -N FILE"
         )
     return replace(listing, files=sorted(set(listing.files).difference(untracked)))
+
+
+def _is_code(file: str) -> bool:
+    """pytest takes files such as test_guide.txt for doctests."""
+    return file.endswith(_CODE_SUFFIXES) or PurePosixPath(file).match("test*.txt")
 
 
 def check_ships_no_untracked(wheel: Path, tree: SourceTree) -> None:
@@ -57,6 +63,18 @@ def check_ships_no_untracked(wheel: Path, tree: SourceTree) -> None:
     if files := sorted(filter(None, shipped)):
         wheel.unlink()
         raise _refusal("The wheel leaves this checkout, and would publish", files)
+
+
+def check_packs_no_untracked(artifacts: Path, build_dir: str, tree: SourceTree) -> None:
+    """The same for a build's artifacts."""
+    if not tree.manifest.untracked:
+        return
+
+    with tarfile.open(artifacts) as tar:
+        packed = {posixpath.normpath(f"{build_dir}/{name}") for name in tar.getnames()}
+    if files := sorted(packed.intersection(tree.manifest.untracked)):
+        artifacts.unlink()
+        raise _refusal("The artifacts leave this checkout, and would publish", files)
 
 
 def _refusal(what_would_happen: str, files: Sequence[str]) -> UsageError:

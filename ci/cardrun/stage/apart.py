@@ -64,7 +64,10 @@ def kept_apart(
     try:
         owners = _owners(ci, settings, open_store, access)
     except Unavailable as error:
-        console.warn(f"This run is kept apart, since the store's repository is unknown. {error}")
+        console.warn(
+            f"This run is kept apart, since the store's repository is unknown. {error} To name it, "
+            "set 'store-repository'."
+        )
     else:
         if not owners or _is_one_of(ci, owners):
             return ci

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from cardrun.base.console import Console
@@ -43,8 +44,13 @@ def checkout(context: Context, url: str | None, to: Path, *, in_place: bool = Fa
     With `in_place`, the files that an earlier call has put there are not copied again.
     """
     tree = _copy_source(context, url, to, in_place=in_place)
-    if tree.manifest.commit and names_other_commit(context.ci, tree.manifest.commit):
-        raise OtherCommit(tree.manifest.commit)
+    commit = tree.manifest.commit
+    if commit and names_other_commit(context.ci, commit):
+        # The project may be a submodule of the repository whose commit the service names.
+        git = find_git(context.settings.root, context.host.environ)
+        folders = git.ask("ls-tree", "-r", "-d", "--full-tree", "HEAD") if git else None
+        if f"commit {commit}" not in (folders or ""):
+            raise OtherCommit(commit)
     return tree
 
 
@@ -89,10 +95,11 @@ def list_project(
 def default_base(settings: Settings, ci: CiRun, own_branch: str | None) -> str:
     """What the diff gate compares with outside a pull request. `own_branch` is the checkout's."""
     branch = ci.branch or own_branch
-    if branch and settings.workflow.lists(branch):
+    patterns = [name for name in settings.workflow.branches if name.strip("*")]
+    if branch and any(fnmatchcase(branch, pattern) for pattern in patterns):
         # At a desk, that is what has been pushed. A service has the very commit that was pushed.
         return "HEAD" if ci.service else branch
-    return next((name for name in settings.workflow.branches if "*" not in name), "main")
+    return next((name for name in patterns if "*" not in name), "main")
 
 
 def pull_request_changes(git: Git | None, target: str | None, console: Console) -> Changes | None:

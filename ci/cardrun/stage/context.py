@@ -36,7 +36,7 @@ class Context:
         if not self.announced.service:
             return self.announced
 
-        git = find_git(self.settings.project, self.host.environ) if self.announced.commit else None
+        git = find_git(self.settings.root, self.host.environ) if self.announced.commit else None
         commit = self.commit or (git.ask("rev-parse", "--verify", "HEAD") if git else None)
         return kept_apart(
             self.announced,

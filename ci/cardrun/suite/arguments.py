@@ -11,21 +11,23 @@ from pathlib import Path
 # Short flags that may be joined, such as -xvs, perhaps followed by -r and its letters.
 _SHORT_FLAGS = r"-(?P<letters>[vqslx]+)(r\w+)?"
 
-# These options change how a run looks and not what runs. Any other option makes a run partial.
+# These options change how tests run, and not which. Any other option makes a run partial.
 _DISPLAY_FLAGS = (
     rf"{_SHORT_FLAGS}|--(verbose|quiet|exitfirst|showlocals|full-trace|no-header|no-summary)"
-    r"|--(disable-warnings|strict-markers|strict-config)"
+    r"|--(disable-warnings|strict-markers|strict-config|ff|failed-first|nf|new-first|cache-clear)"
+    r"|--(no-cov|cov-branch|cov-append)"
 )
-_OUTPUT_FILE_OPTIONS = r"--(junit-?xml|log-file|benchmark-json)"
+_OUTPUT_FILE_OPTIONS = r"--(junit-?xml|log-file|report-log|benchmark-json)"
 _DISPLAY_OPTIONS = (
-    r"-[rWn]|--(tb|color|capture|durations(-min)?|show-capture|log-[\w-]+|dist)"
+    r"-[rWnp]|--(tb|color|capture|durations(-min)?|show-capture|log-[\w-]+|dist|numprocesses)"
+    r"|--(maxfail|timeout|basetemp|assert|import-mode|cov|cov-report)"
     rf"|{_OUTPUT_FILE_OPTIONS}"
 )
-_CHANGES_ONLY_DISPLAY = re.compile(rf"{_DISPLAY_FLAGS}|-[rWn].+|({_DISPLAY_OPTIONS})(=.*)?")
+_CHANGES_ONLY_DISPLAY = re.compile(rf"{_DISPLAY_FLAGS}|-[rWnp].+|({_DISPLAY_OPTIONS})(=.*)?")
 
 # The word after one of these is its value, even if it looks like a path.
 _TAKES_VALUE = re.compile(
-    rf"{_DISPLAY_OPTIONS}|-[kmcpo]|--(ignore(-glob)?|deselect|cov|confcutdir|rootdir|basetemp)"
+    rf"{_DISPLAY_OPTIONS}|-[kmco]|--(ignore(-glob)?|deselect|confcutdir|rootdir)"
 )
 _TAKES_NO_VALUE = re.compile(
     rf"{_DISPLAY_FLAGS}|--benchmark-(only|enable|autosave|save-data|disable-gc|verbose|quiet)"

@@ -26,7 +26,7 @@ from cardrun.model.keys import ARTIFACTS_FILE, WHEEL_LIST_FILE, bases_prefix, wh
 from cardrun.source.ignored import ignored_files_warning
 from cardrun.source.subset import subset_of
 from cardrun.source.tree import SourceTree
-from cardrun.source.untracked import check_ships_no_untracked
+from cardrun.source.untracked import check_packs_no_untracked, check_ships_no_untracked
 from cardrun.state.folder import StateFolder
 from cardrun.store.download import Downloader, file_name
 from cardrun.store.records import Records
@@ -183,6 +183,8 @@ class WheelMaker:
                 files = self._build(recipe, job_folder, log)
             self._warn_of_ignored_files(recipe, files[-1])
             if self.store_is_outside:
+                if recipe.settings.artifacts:
+                    check_packs_no_untracked(files[0], recipe.settings.build_dir, self.tree)
                 check_ships_no_untracked(files[-1], self.tree)
             stored = self._store(recipe, files)
         except CardrunError as error:

@@ -25,6 +25,9 @@ def redirect_output_files(config: pytest.Config, folder: str, events: EventLog) 
         if log_file and not log_file.startswith("/dev/"):
             options.log_file = redirect("log", log_file)
 
+    if getattr(options, "report_log", None):
+        options.report_log = redirect("reports", options.report_log)
+
     # Depending on its version, pytest-benchmark has a path or an open file here.
     benchmark_json = getattr(options, "benchmark_json", None)
     if isinstance(benchmark_json, os.PathLike):

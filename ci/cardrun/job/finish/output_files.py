@@ -16,7 +16,7 @@ def write_output_files(progress: JobProgress, secrets: Secrets, *, is_only_job: 
     """Call this once the job's own junit.xml is written. Return a warning for each failure."""
     parts = defaultdict(list)
     for event in progress.output_files:
-        parts[event["kind"], Path(event["target"])].append(Path(event["file"]))
+        parts[event["kind"], Path(event["target"]).resolve()].append(Path(event["file"]))
 
     warnings = []
     for (kind, target), files in parts.items():
@@ -28,7 +28,7 @@ def write_output_files(progress: JobProgress, secrets: Secrets, *, is_only_job: 
             target.parent.mkdir(parents=True, exist_ok=True)
             if kind == "benchmarks":
                 _join_benchmarks(written, target)
-            elif kind == "log" or _is_whole(progress, written):
+            elif kind != "junit" or _is_whole(progress, written):
                 _concatenate(written, target)
             else:
                 shutil.copyfile(progress.folder / BUNDLE_JUNIT, target)

@@ -56,7 +56,7 @@ def judge(progress: JobProgress, error: BaseException | None) -> Verdict:
         paths = ", ".join(progress.job.paths)
         return _failed(JobReason.NO_TESTS, f"It collected {which} under {paths}.")
 
-    is_whole = not progress.partial and not is_one_of_several_shards
+    is_whole = not progress.may_test_nothing and not is_one_of_several_shards
     if is_whole and (cause := why_nothing_was_tested(progress.tests)):
         return _failed(JobReason.ALL_SKIPPED, cause)
 

@@ -119,10 +119,8 @@ def read_pytest_settings(
 ) -> PytestSettings:
     """The settings that pytest would choose for these paths, looking no higher than `root`."""
     config_file, section = _find_section(root, paths, option_values(options, "-c", "--config-file"))
-    addopts = split_options(section.get("addopts"))
-    for override in option_values([*addopts, *options], "-o", "--override-ini"):
-        key, _, value = override.partition("=")
-        section[key] = value
+    addopts = split_options((section | _overrides(options)).get("addopts"))
+    section |= _overrides([*addopts, *options])
 
     return PytestSettings(
         config_file=config_file,
@@ -130,6 +128,11 @@ def read_pytest_settings(
         own_markers=registered_by_project(root, paths, section.get("markers", ())),
         **_read_lists(section, config_file),
     )
+
+
+def _overrides(options: Sequence[str]) -> dict[str, Any]:
+    assignments = [text.partition("=") for text in option_values(options, "-o", "--override-ini")]
+    return {key: value for key, _, value in assignments}
 
 
 def _find_section(

@@ -21,7 +21,7 @@ def registered_by_project(
 
 
 def _lines_in_conftest(source: bytes) -> Iterator[str]:
-    """All texts in the functions that register markers."""
+    """The texts like "name: description" in the functions that register markers."""
     if b"addinivalue_line" not in source:
         return
     try:
@@ -33,5 +33,12 @@ def _lines_in_conftest(source: bytes) -> Iterator[str]:
         nodes = list(ast.walk(function))
         if any(getattr(node, "attr", None) == "addinivalue_line" for node in nodes):
             for node in nodes:
-                if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                    yield node.value
+                if isinstance(node, ast.Constant) and ":" in str(node.value):
+                    yield str(node.value)
+                elif isinstance(node, ast.Call) and len(node.args) == 2:
+                    yield from _marker_in(*node.args)
+
+
+def _marker_in(setting: ast.expr, line: ast.expr) -> Iterator[str]:
+    if getattr(setting, "value", None) == "markers" and isinstance(line, ast.Constant):
+        yield str(line.value)

@@ -90,13 +90,13 @@ def make_batches(
 
 def with_other_files(batches: Sequence[Batch], files: Sequence[str], demand: Demand) -> list[Batch]:
     """Let pytest look at these files in one process. They hardly ever need one of their own."""
-    batches = list(batches)
-    for position, batch in enumerate(batches):
-        has_whole_cards = batch.demand.cards > 0 and not batch.demand.memory_gib
-        if has_whole_cards and any(piece.runs for piece in batch.pieces):
-            batches[position] = replace(batch, other_files=files)
-            return batches
-    return [*batches, Batch(OTHER_FILES, demand, seconds=0, other_files=files)]
+    running = [batch for batch in batches if any(piece.runs for piece in batch.pieces)]
+    if not running:
+        return [*batches, Batch(OTHER_FILES, demand, seconds=0, other_files=files)]
+
+    on_whole_cards = [each for each in running if each.demand.cards and not each.demand.memory_gib]
+    chosen = (on_whole_cards or running)[0]
+    return [replace(batch, other_files=files) if batch is chosen else batch for batch in batches]
 
 
 def take_shard(batches: Sequence[Batch], index: int, count: int) -> tuple[list[Batch], Shard]:

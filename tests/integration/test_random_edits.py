@@ -1,6 +1,6 @@
 """With reuse, a project that is edited at random gets the results and the coverage of --fresh.
 
-For a longer search: REUSE_ROUNDS=40 REUSE_SEED=7 pytest tests/job/passes/test_random_edits.py
+For a longer search: REUSE_ROUNDS=40 REUSE_SEED=7 pytest tests/integration/test_random_edits.py
 """
 
 import os
