@@ -77,7 +77,6 @@ def _clean_host(tmp_path_factory):
 @pytest.fixture(scope="session")
 def _new_folder(tmp_path_factory):
     """cardrun keeps a project's environments by its path, so they are warm in a path used before."""
-    in_use = set()
 
     @contextmanager
     def new_folder(node):
@@ -86,14 +85,13 @@ def _new_folder(tmp_path_factory):
             return
 
         paths = (tmp_path_factory.getbasetemp() / f"warm{number}" for number in itertools.count())
-        folder = next(path for path in paths if path not in in_use)
-        in_use.add(folder)
+        # A process that a test has left may have made its folder again.
+        folder = next(path for path in paths if not path.exists())
         folder.mkdir()
         yield folder
 
         name = re.sub(r"\W", "_", node.name)[:30]
         folder.rename(tmp_path_factory.mktemp(name))
-        in_use.remove(folder)
 
     return new_folder
 

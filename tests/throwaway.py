@@ -169,9 +169,9 @@ class Project:
     @property
     def kept(self):
         """The folder of the cache that holds this project's environments."""
-        owners = Path(os.environ["CARDRUN_CACHE_DIR"]).glob("state-*/*/owner")
+        owners = Path(os.environ["CARDRUN_CACHE_DIR"]).glob("state-*/*.lock")
         (owner,) = (file for file in owners if file.read_text() == f"{self.root}/.cardrun")
-        return owner.parent
+        return owner.with_suffix("")
 
     def result(self, job):
         return self.json(f"jobs/{job}/result.json")

@@ -7,7 +7,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -26,21 +26,20 @@ from cardrun.commands.cli.nox_selection import (
 )
 from cardrun.commands.cli.session_options import (
     Selection,
-    SessionKind,
-    SessionOptions,
     parse_session_options,
 )
 from cardrun.config.load import load_settings
 from cardrun.model.jobs import Job, JobKind, Pipeline, job_graph
 from cardrun.model.order import in_order
 from cardrun.model.runs import suites_with_tests
+from cardrun.stage.options import TESTING, Options, SessionKind
 
 if TYPE_CHECKING:
     from cardrun.stage.context import Context
 
 __all__ = ["register"]
 
-_Stage = Callable[["Context", SessionOptions], None]
+_Stage = Callable[["Context", Options], None]
 _WHY_A_SESSION_FAILED = {
     Failed.code: "it failed",
     UsageError.code: "wrong usage or settings",
@@ -72,15 +71,14 @@ def register() -> None:
             add(job.name, description, SessionKind.BUILD, stage, tags=tags_by_backend[backend])
             continue
 
-        stage = partial(_test, sessions, backend, job.name)
+        stage = partial(_test, backend, job.name)
         if job.kind is JobKind.BENCH:
             add(job.name, _describe(job), SessionKind.BENCH, stage)
         else:
             add(job.name, _describe(job), SessionKind.TESTS, stage, tags=_tags_of_job(job))
 
     description = "Combine the jobs' coverage and apply the gates."
-    stage = partial(_report, sessions)
-    add("coverage_report", description, SessionKind.REPORT, stage, tags=all_tags)
+    add("coverage_report", description, SessionKind.REPORT, _report, tags=all_tags)
 
 
 def _in_order_of_sessions(pipelines: Mapping[str, Pipeline]) -> list[Job]:
@@ -156,8 +154,6 @@ class _Sessions:
         self._early_codes: dict[str, int] = {}
         self._started: set[str] = set()
         self._has_warned = False
-        # The sessions that this call of nox runs. They are known once the first has started.
-        self.selected: list[str] = []
 
     def add(
         self,
@@ -189,11 +185,6 @@ class _Sessions:
         self._tags[name] = tags
         self._stages[name] = stage
 
-    @property
-    def selected_test_jobs(self) -> list[str]:
-        kinds = (SessionKind.TESTS, SessionKind.BENCH)
-        return [name for name in self.selected if self._kinds[name] in kinds]
-
     def _run_in_order(self, name: str, session: nox.Session) -> int:
         """First run the selected sessions that `after` names. nox's `requires` would add others."""
         self._started.add(name)
@@ -207,44 +198,34 @@ class _Sessions:
 
     def _run(self, name: str, stage: _Stage, session: nox.Session) -> int:
         from cardrun.commands.cli.entry import report_error, run_command
-        from cardrun.model.results import Shard
         from cardrun.process.cancel import follow_parent
-        from cardrun.stage.uploads import results_in_checkout, staged_results
+        from cardrun.stage.uploads import results_for_upload
 
         selected = [other for other in self._kinds if other == name or _is_selected(other, session)]
         kinds = {self._kinds[other] for other in selected}
         selection = Selection(kinds, self._backends, self._suites)
         try:
-            options = parse_session_options(session.posargs, os.environ, selection)
+            line = parse_session_options(session.posargs, os.environ, selection)
         except UsageError as error:
             return report_error(error, debug="--debug" in session.posargs)
 
-        self.selected = selected
+        in_this_call = selected
         if is_parallel_worker(sys.argv):
-            self.selected = selected_by_parent(self._tags, os.environ)
+            in_this_call = selected_by_parent(self._tags, os.environ)
             follow_parent()  # `nox -j` does not pass a SIGTERM on to its sessions.
+        test_jobs = [other for other in in_this_call if self._kinds[other] in TESTING]
+        options = replace(line.options, sessions=in_this_call, is_only_job=len(test_jobs) <= 1)
 
         def warn_and_run(context: "Context") -> None:
-            if options.unused and not self._has_warned:
+            if line.unused and not self._has_warned:
                 self._has_warned = True
-                context.console.warn(_unused_warning(options.unused, selected, selection))
+                context.console.warn(_unused_warning(line.unused, selected, selection))
 
-            host, console = context.host, context.console
-            with ExitStack() as uploads:
-                if host.stages_results:
-                    shard = Shard(*options.shard) if options.shard else None
-                    is_test = self._kinds[name] in (SessionKind.TESTS, SessionKind.BENCH)
-                    uploads.enter_context(
-                        staged_results(name, shard, self._root, console, is_test=is_test)
-                    )
-                uploads.enter_context(
-                    results_in_checkout(name, self._root, host.state_dir, console)
-                )
+            is_test = self._kinds[name] in TESTING
+            with results_for_upload(context, name, options.shard, is_test=is_test):
                 stage(context, options)
 
-        return run_command(
-            warn_and_run, root=self._root, assignments=options.assignments, debug=options.debug
-        )
+        return run_command(warn_and_run, root=self._root, assignments=options.set, debug=line.debug)
 
 
 def _is_selected(name: str, session: nox.Session) -> bool:
@@ -260,19 +241,19 @@ def _unused_warning(words: Sequence[str], sessions: Sequence[str], selection: Se
     return warning
 
 
-def _archive(context: "Context", options: SessionOptions) -> None:
+def _archive(context: "Context", options: Options) -> None:
     from cardrun.stage.archive import archive
 
     archive(context, options.base)
 
 
-def _fetch(context: "Context", options: SessionOptions) -> None:
+def _fetch(context: "Context", options: Options) -> None:
     from cardrun.stage.archive import fetch
 
     fetch(context, options.archive_url)
 
 
-def _build(backend: str, context: "Context", options: SessionOptions) -> None:
+def _build(backend: str, context: "Context", options: Options) -> None:
     from cardrun.wheels.session import build
 
     # The graph is made again, because --set may have changed the settings.
@@ -280,53 +261,19 @@ def _build(backend: str, context: "Context", options: SessionOptions) -> None:
     build(context, pipeline, options.archive_url, fresh=options.fresh)
 
 
-def _test(
-    sessions: _Sessions, backend: str, name: str, context: "Context", options: SessionOptions
-) -> None:
-    from cardrun.job.options import JobOptions
+def _test(backend: str, name: str, context: "Context", options: Options) -> None:
     from cardrun.job.run import run_job
-    from cardrun.model.results import Shard
 
     pipeline = job_graph(context.settings)[backend]
     job = pipeline.job_named(name)
     if is_parallel_worker(sys.argv):
-        check_parallel_order(name, job.after, sessions.selected)
-
-    shard = None
-    if options.shard and job.kind is not JobKind.BENCH:
-        shard = Shard(*options.shard)
-
-    job_options = JobOptions(
-        archive_url=options.archive_url,
-        wheel_url=options.wheel_url,
-        artifacts_url=options.artifacts_url,
-        base=options.base,
-        shard=shard,
-        fresh=options.fresh,
-        last_failed=options.last_failed,
-        follows_earlier_jobs=any(earlier in sessions.selected for earlier in job.after),
-        is_only_job=len(sessions.selected_test_jobs) <= 1,
-        assignments=options.assignments,
-        pytest_words=options.pytest_arguments,
-    )
-    run_job(context, pipeline, job, job_options)
+        check_parallel_order(name, job.after, options.sessions)
+    if job.kind is JobKind.BENCH:
+        options = replace(options, shard=None)
+    run_job(context, pipeline, job, options)
 
 
-def _report(sessions: _Sessions, context: "Context", options: SessionOptions) -> None:
-    from cardrun.report.session import ReportOptions, report
+def _report(context: "Context", options: Options) -> None:
+    from cardrun.report.session import report
 
-    report_options = ReportOptions(
-        url=options.urls,
-        base=options.base,
-        fail_under=options.fail_under,
-        diff_fail_under=options.diff_fail_under,
-        diff_include=options.diff_include,
-        formats=options.formats,
-        allow_partial=options.allow_partial,
-        backend=options.backends,
-        suite=options.suites,
-        sessions=sessions.selected,
-        archive_url=options.archive_url,
-        out=options.out,
-    )
-    report(context, report_options)
+    report(context, options)

@@ -3,6 +3,7 @@
 A task imports its code only when it runs, so that `invoke --list` stays quick.
 """
 
+import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -25,26 +26,42 @@ from cardrun.commands.cli.task_arguments import (
     has_positional_argument,
     require_values,
 )
-from cardrun.commands.cli.task_help import COMMON_OPTIONS, TASK_OPTIONS
 from cardrun.config.host import read_host
 from cardrun.config.load import find_root
 from cardrun.report.pages.folder import discard_report
 from cardrun.stage.context import Context
+from cardrun.stage.options import OPTIONS, Options
 from cardrun.state.folder import STATE_FOLDER_NAME, StateFolder
+
+# The type of an option that can be repeated.
+_Repeated = list[str] | None
+_COMMON_OPTIONS = {
+    "--debug": "Show every command, and the traceback behind an error.",
+    "-h, --help": "Show this help. After a task's name, show that task's options.",
+    "-l, --list": "List the tasks.",
+    "-V, --version": "Show cardrun's version.",
+}
+_BACKEND = "Only this backend. Repeatable."
+_JOB = "A test job, such as cuda_4cards."
+_JSON = "Print JSON."
 
 
 def _task(
-    *, repeatable: Sequence[str] = (), positional: Sequence[str] = ()
+    *, positional: Sequence[str] = (), **texts: str
 ) -> Callable[[Callable[..., None]], "Task[Any]"]:
-    """Make a task that has only long options, with their texts from `task_help`."""
+    """Make a task that has only long options. `texts` are the help of those that sessions lack."""
 
     def decorate(function: Callable[..., None]) -> "Task[Any]":
-        option_help = {**TASK_OPTIONS[function.__name__], "debug": COMMON_OPTIONS["--debug"]}
+        _, *options = inspect.signature(function).parameters.values()
+        known = {"debug": _COMMON_OPTIONS["--debug"], **texts}
         return Task(
             function,
-            iterable=repeatable,
+            iterable=[option.name for option in options if option.annotation == _Repeated],
             positional=positional,
-            help=option_help,
+            help={
+                option.name: known.get(option.name) or OPTIONS[option.name].help
+                for option in options
+            },
             auto_shortflags=False,
         )
 
@@ -59,39 +76,39 @@ def _run(
         raise Exit(code=code)  # invoke ignores what a task returns.
 
 
-def _backends(values: list[str] | None) -> list[str]:
+def _backends(values: _Repeated) -> list[str]:
     return require_values(sys.argv, "--backend", values)
 
 
-@_task(repeatable=["url", "diff_include", "backend", "suite"])
+@_task()
 def coverage_report(
     _: Invocation,
-    url: list[str] | None = None,
+    url: _Repeated = None,
     base: str | None = None,
     fail_under: str | None = None,
     diff_fail_under: str | None = None,
-    diff_include: list[str] | None = None,
+    diff_include: _Repeated = None,
     formats: str | None = None,
     allow_partial: bool = False,
-    backend: list[str] | None = None,
+    backend: _Repeated = None,
     archive_url: str | None = None,
     out: str | None = None,
     debug: bool = False,
-    suite: list[str] | None = None,
+    suite: _Repeated = None,
 ) -> None:
     """Combine the jobs' coverage into one report and apply the gates."""
     # This comes before all that can fail, so that an earlier report never passes for the new one.
     with suppress(OSError):
         discard_report(Path(out) if out else _default_report_folder(), in_state_folder=not out)
 
-    from cardrun.report.session import ReportOptions, report
+    from cardrun.report.session import report
 
     # The report counts a --url without a value as an input that is absent.
     urls = list(url or ())
     urls += [""] * count_missing_values(sys.argv, "--url", urls)
 
     def run_report(context: Context) -> None:
-        options = ReportOptions(
+        options = Options(
             url=urls,
             base=base,
             fail_under=fail_under,
@@ -121,7 +138,12 @@ def _default_report_folder() -> Path:
     return StateFolder(root / STATE_FOLDER_NAME).report
 
 
-@_task()
+@_task(
+    days="How many days to look back. Default: 30.",
+    json=_JSON,
+    out="The folder for the page. Default: .cardrun/history.",
+    pull_requests="Count the runs of pull requests too.",
+)
 def history(
     _: Invocation,
     days: str = "30",
@@ -140,7 +162,7 @@ def history(
     _run(run_history, debug=debug)
 
 
-@_task()
+@_task(backend="Only this backend.", json=_JSON)
 def cards(
     _: Invocation, backend: str | None = None, json: bool = False, debug: bool = False
 ) -> None:
@@ -150,10 +172,14 @@ def cards(
     _run(lambda context: show_cards(context, backend, as_json=json), debug=debug)
 
 
-@_task(repeatable=["backend"])
+@_task(
+    backend=_BACKEND,
+    run="Also lease cards, and ask each backend's framework which of them it sees.",
+    json="Print JSON, with the probes' raw output.",
+)
 def doctor(
     _: Invocation,
-    backend: list[str] | None = None,
+    backend: _Repeated = None,
     debug: bool = False,
     run: bool = False,
     json: bool = False,
@@ -164,7 +190,7 @@ def doctor(
     _run(lambda context: doctor(context, _backends(backend), run=run, as_json=json), debug=debug)
 
 
-@_task()
+@_task(format="table, markdown or json. Default: table.", json="The same as --format json.")
 def matrix(_: Invocation, format: str = "table", json: bool = False, debug: bool = False) -> None:
     """Show which test files run on which backend and job, and what is skipped and why."""
     from cardrun.commands.matrix import matrix
@@ -173,7 +199,12 @@ def matrix(_: Invocation, format: str = "table", json: bool = False, debug: bool
     _run(lambda context: matrix(context, output_format), debug=debug)
 
 
-@_task(positional=["job"])
+@_task(
+    positional=["job"],
+    job=_JOB,
+    command="Run this shell command, and exit with its code.",
+    cards="Lease only this many cards. Default: all the job's.",
+)
 def shell(
     _: Invocation,
     job: str,
@@ -194,7 +225,7 @@ def shell(
         raise Exit(code=codes[0])
 
 
-@_task(positional=["job"])
+@_task(positional=["job"], job=_JOB)
 def apply_updates(_: Invocation, job: str, debug: bool = False) -> None:
     """Bring the files that a job's last run has updated, such as snapshots, into the checkout."""
     from cardrun.commands.apply_updates import apply_updates
@@ -202,7 +233,7 @@ def apply_updates(_: Invocation, job: str, debug: bool = False) -> None:
     _run(lambda context: apply_updates(context, job), debug=debug)
 
 
-@_task(positional=["job"])
+@_task(positional=["job"], job=_JOB, file="Only this test file, or those in this folder.")
 def why(_: Invocation, job: str, file: str | None = None, debug: bool = False) -> None:
     """Say which files a job's last run has reused, and why it ran the others."""
     from cardrun.commands.why import why
@@ -210,11 +241,17 @@ def why(_: Invocation, job: str, file: str | None = None, debug: bool = False) -
     _run(lambda context: why(context, job, file), debug=debug)
 
 
-@_task(positional=["service"], repeatable=["backend"])
+@_task(
+    positional=["service"],
+    service="github, azure, gitlab or buildkite.",
+    backend=_BACKEND,
+    out="The file to write. Default: the service's usual place.",
+    check="Write nothing, and fail if the file is stale.",
+)
 def workflow(
     _: Invocation,
     service: str,
-    backend: list[str] | None = None,
+    backend: _Repeated = None,
     out: str | None = None,
     check: bool = False,
     *,
@@ -229,12 +266,12 @@ def workflow(
     _run(run_workflow, debug=debug)
 
 
-@_task(repeatable=["backend", "suite"])
+@_task(backend=_BACKEND)
 def submit(
     _: Invocation,
-    backend: list[str] | None = None,
+    backend: _Repeated = None,
     base: str | None = None,
-    suite: list[str] | None = None,
+    suite: _Repeated = None,
     *,
     debug: bool = False,
 ) -> None:
@@ -247,7 +284,10 @@ def submit(
     _run(run_submit, debug=debug)
 
 
-@_task()
+@_task(
+    days="Keep what was used within this many days. Default: 14.",
+    dry_run="List the folders, and remove nothing.",
+)
 def clean(_: Invocation, days: str = "14", dry_run: bool = False, debug: bool = False) -> None:
     """Remove old work folders, environments and entries of a folder store."""
     from cardrun.commands.clean import clean
@@ -255,7 +295,11 @@ def clean(_: Invocation, days: str = "14", dry_run: bool = False, debug: bool = 
     _run(lambda context: clean(context, days, dry_run=dry_run), debug=debug)
 
 
-@_task(positional=["url"])
+@_task(
+    positional=["url"],
+    url="A file in the S3 store.",
+    hours="How long the URL works, at most 168. Default: 24.",
+)
 def sign(_: Invocation, url: str, hours: str = "24", debug: bool = False) -> None:
     """Print a URL under which a stored file can be read without keys, for a while."""
     from cardrun.commands.sign import sign
@@ -268,15 +312,18 @@ def init(_: Invocation, debug: bool = False) -> None:
     """Write settings, noxfile.py and tasks.py for the project here. Nothing is overwritten."""
     from cardrun.commands.init.command import init
 
-    other_tasks = sorted(TASK_OPTIONS.keys() - {"init"})
+    other_tasks = sorted(task.__name__ for task in namespace.tasks.values() if task.name != "init")
     _run(lambda context: init(context, other_tasks), debug=debug)
 
 
 @_task(
-    positional=["job"] if has_positional_argument(sys.argv, "config") else [], repeatable=["set"]
+    positional=["job"] if has_positional_argument(sys.argv, "config") else [],
+    job="A job, as in `cardrun config xpu_4cards`, where --job is left out. "
+    "Default: every job, without the defaults.",
+    set="KEY=VALUE, as a session takes it. Repeatable.",
 )
 def config(
-    _: Invocation, job: str | None = None, set: list[str] | None = None, debug: bool = False
+    _: Invocation, job: str | None = None, set: _Repeated = None, debug: bool = False
 ) -> None:
     """Print a job's resolved settings, and where each comes from."""
     from cardrun.commands.config import config
@@ -328,7 +375,7 @@ class _Program(Program):
         self.print_columns([(name, task.__doc__) for name, task in tasks])
 
         print("Options:\n")
-        self.print_columns(list(COMMON_OPTIONS.items()))
+        self.print_columns(list(_COMMON_OPTIONS.items()))
 
     def print_task_help(self, name: str) -> None:
         usage = [self.binary, name]

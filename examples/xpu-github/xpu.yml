@@ -2,7 +2,7 @@
 name: xpu
 'on':
   pull_request:
-    branches: [develop, release/**]
+    branches: [main, release/**]
     types: [opened, synchronize, reopened, closed, unlabeled]
   workflow_dispatch: {}
 permissions: {contents: read}

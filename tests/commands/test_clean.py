@@ -113,7 +113,7 @@ def test_the_cache_is_pruned_for_this_checkout_and_for_those_that_are_gone(proje
     cache = Project(tmp_path / f"user/state-{os.getuid()}")
     owners = {"own": project.root, "gone": tmp_path / "gone", "wiped": tmp_path}
     for name, checkout in owners.items():
-        cache.write({f"{name}/owner": f"{checkout}/.cardrun"})
+        cache.write({f"{name}.lock": f"{checkout}/.cardrun"})
         cache.write({f"{name}/{kept}/file": "x" for kept in ("envs/a", "home", "pr/7/envs/a")})
     make_old(cache.root)
     cache.write({"own/pr/8/envs/a/file": "x"})

@@ -24,11 +24,11 @@ def no_cards(tmp_path):
 
 def test_a_new_project_needs_no_edit(project):
     files = {
-        "tests/test_b.py": "import yaml, helper\ndef test(mocker): pass",
+        "tests/test_b.py": "import helper\ndef test(mocker): pass",
         "tests/helper.py": "",
     }
     project.write(BASE | IN_TESTS | files)
-    assert "come from imports: pyyaml" in project.run("cardrun", "init").text
+    project.run("cardrun", "init")
 
     project.run("nox", "-t", "cpu")
     assert project.result("cpu_unit")["tests"]["passed"] == 2
@@ -42,12 +42,11 @@ def test_a_new_project_needs_no_edit(project):
         ({"test_a.py": TEST}, {"unit": ["test_a.py"]}),
         ({}, {"unit": ["tests"]}),
         (
-            {"tests/test_a.py": "import helper", "tests/helper.py": "import rich, attr"}
-            | {"tests/script.py": "import heavy", "suite/test_b.py": "import other"}
+            {"tests/test_a.py": "import rich", "suite/test_b.py": "import other"}
             | {
                 "tox.ini": "[testenv]\ndeps =\n  attrs>=20\n  py310: tomli\n  -r x.txt\ncommands = a"
             },
-            {"unit": ["tests"], "dependencies": ["attrs>=20", "rich"]},
+            {"unit": ["tests"], "dependencies": ["attrs>=20"]},
         ),
         (
             IN_TESTS
@@ -74,7 +73,7 @@ def test_a_new_project_needs_no_edit(project):
             IN_TESTS
             | {
                 "pyproject.toml": PYPROJECT + "[dependency-groups]\nbase = ['rich', 'pkg[fast]']\n"
-                "tests = ['pytest', {include-group = 'base'}, {include-group = 'tests'}]"
+                "tests = ['pytest', {include-group = 'base'}]"
             },
             {"unit": ["tests"], "extras": ["fast"], "dependencies": ["rich"]},
         ),

@@ -61,27 +61,11 @@ def test_what_the_project_declares_is_taken(init, files, expected):
     assert settings == {"unit": ["tests"], "backends": {"cpu": {}}} | expected
 
 
-def test_guesses_are_comments_and_name_no_framework(init):
+def test_an_imported_framework_is_left_to_the_user(init):
     text, settings = init(BASE | HEAVY_TEST)
 
     assert "dependencies" not in settings
-    assert '# dependencies = ["ray", "pyyaml"]\n' in text
     assert "# system-site-packages = true" in text
-
-
-def test_a_guess_can_be_uncommented_beside_a_plugin(init, project):
-    text, settings = init(BASE | {"tests/test_b.py": "import obscure\ndef test(mocker): 0"})
-    project.write({"cardrun.toml": text.replace('# "obscure"', '"obscure"')})
-
-    assert settings["dependencies"] == ["pytest-mock"]
-    assert read_toml(project.root / "cardrun.toml")["dependencies"] == ["pytest-mock", "obscure"]
-
-
-def test_optional_imports_and_those_in_strings_are_not_guessed(init):
-    source = 'A = """\nimport a1\n"""\ntry:\n  import a2\nfinally: 0\nimport rich\n'
-    source += 'a3 = pytest.importorskip("a3")\nimport a4\n'
-
-    assert init(BASE | {"tests/test_b.py": source})[1]["dependencies"] == ["rich"]
 
 
 @pytest.mark.parametrize(

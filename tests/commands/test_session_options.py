@@ -1,7 +1,8 @@
 import pytest
 
 from cardrun.base.errors import UsageError
-from cardrun.commands.cli.session_options import Selection, SessionKind, parse_session_options
+from cardrun.commands.cli.session_options import Selection, parse_session_options
+from cardrun.stage.options import SessionKind
 
 
 def parse(words, *kinds):
@@ -25,21 +26,21 @@ def test_words_that_no_selected_session_uses_are_named(words, kinds, unused):
 
 
 def test_a_backend_that_is_not_ours_goes_to_pytest():
-    options = parse("--backend=triton --backend cuda", "TESTS", "REPORT")
+    options = parse("--backend=triton --backend cuda", "TESTS", "REPORT").options
 
-    assert options.pytest_arguments == ["--backend=triton"]
-    assert options.backends == ["cuda"]
+    assert options.pytest_words == ["--backend=triton"]
+    assert options.backend == ["cuda"]
 
 
 def test_the_report_alone_gets_any_backend_to_refuse():
-    assert parse("--backend=cdua", "REPORT").backends == ["cdua"]
+    assert parse("--backend=cdua", "REPORT").options.backend == ["cdua"]
 
 
 def test_all_words_after_a_second_separator_go_to_pytest():
-    options = parse("--fresh -- --backend cuda --debug", "TESTS")
+    line = parse("--fresh -- --backend cuda --debug", "TESTS")
 
-    assert options.pytest_arguments == ["--backend", "cuda", "--debug"]
-    assert (options.fresh, options.debug, options.backends) == (True, False, [])
+    assert line.options.pytest_words == ["--backend", "cuda", "--debug"]
+    assert (line.options.fresh, line.debug, line.options.backend) == (True, False, [])
 
 
 def test_an_absurd_number_of_shards_is_refused():

@@ -91,8 +91,8 @@ def test_tests_stay_in_the_gate_if_the_source_names_their_folder(project):
 
 
 @pytest.mark.parametrize("name", [".coveragerc", "setup.cfg", "pyproject.toml"])
-def test_a_settings_file_in_another_encoding_is_named(project, name):
+def test_a_settings_file_in_another_encoding_is_refused(project, name):
     project.write({name: "[run]\n# caf\xe9\n".encode("latin-1")})
 
-    with pytest.raises(UsageError, match=f"{name}: line 2 is not UTF-8"):
+    with pytest.raises(UsageError, match=r"settings file in .* is not UTF-8"):
         read_coverage_config(project.root)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from cardrun.base.console import Console
 from cardrun.base.errors import UsageError
 from cardrun.config.load import load_settings
 from cardrun.envs.caches import open_caches
@@ -27,7 +28,7 @@ def test_backends_images_projects_and_pull_requests_each_have_their_own(project,
     state = StateFolder(project.root, cache_dir=tmp_path / "cache", repository="org/engine")
 
     def folder(job=cuda.unit, **changes):
-        return open_caches(job, replace(state, **changes))["KERNELS"]
+        return open_caches(job, replace(state, **changes), Console())["KERNELS"]
 
     others = [
         folder(graph["rocm"].unit),

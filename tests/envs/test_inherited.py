@@ -17,7 +17,7 @@ import pytest
 from cardrun.base.errors import InstallFailed
 from cardrun.config.job_settings import JobSettings
 from cardrun.envs.interpreter import find_interpreter
-from cardrun.envs.reuse import Reuse
+from cardrun.envs.reuse import EnvironmentReuse
 from cardrun.envs.vendor.inherited import find_inherited
 from cardrun.envs.venv import Venv
 from cardrun.process.run import Shell
@@ -398,12 +398,12 @@ def test_a_reinstall_without_hashes_is_noticed_by_its_time(host):
 
 def test_a_new_script_makes_the_environment_anew(host):
     host.install()
-    Reuse(host.job, host.shell(host.job), []).save()
-    assert Reuse(host.venv(), host.shell(host.job), []).obstacle() is None
+    EnvironmentReuse(host.job, host.shell(host.job), []).save()
+    assert EnvironmentReuse(host.venv(), host.shell(host.job), []).obstacle() is None
 
     write_script(host.root / "vendor/bin/tool", f"#!{host.python}\n")
 
-    assert Reuse(host.venv(), host.shell(host.job), []).obstacle()
+    assert EnvironmentReuse(host.venv(), host.shell(host.job), []).obstacle()
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from cardrun.base.errors import BuildFailed, InstallFailed, Unavailable
 from cardrun.base.hashing import sha256_of
 from cardrun.config.job_settings import JobSettings
 from cardrun.envs.interpreter import find_interpreter
-from cardrun.envs.reuse import Reuse, prepare_build_environment
+from cardrun.envs.reuse import EnvironmentReuse, prepare_build_environment
 from cardrun.envs.venv import Venv
 from cardrun.process.run import Shell
 from cardrun.wheels.build.backend import build_with_command
@@ -76,7 +76,7 @@ def site(tmp_path, interpreter):
         prepare_build_environment(venv, shell, [str(word) for word in arguments], fresh=False)
 
     def obstacle(*arguments):
-        return Reuse(venv, shell, [str(word) for word in arguments]).obstacle()
+        return EnvironmentReuse(venv, shell, [str(word) for word in arguments]).obstacle()
 
     return SimpleNamespace(
         root=tmp_path,
@@ -118,12 +118,12 @@ def test_an_input_is_followed_however_it_is_spelt(site, spelling):
     site.write(PACKAGE | files | {"list.txt": "six==1"})
     site.env.update(variables)
     Project(site.venv.folder).write({"lib/python3/site-packages/a.py": ""})
-    Reuse(site.venv, site.shell, arguments).save()
+    EnvironmentReuse(site.venv, site.shell, arguments).save()
     assert site.obstacle(*arguments) is None
 
     site.write({"list.txt": "six==2", "lib/lib.py": "VALUE = 2"})
 
-    assert "have changed" in site.obstacle(*arguments)
+    assert "Changed since it was made" in site.obstacle(*arguments)
 
 
 def test_an_edit_to_a_package_that_another_requires_is_installed(site):

@@ -54,7 +54,7 @@ def test_a_sick_card_is_named_and_the_healthy_ones_go_on(tmp_path, middle, code,
 
 
 def test_output_with_no_healthy_row_is_an_error():
-    with pytest.raises(ValueError, match="no line describes a card"):
+    with pytest.raises(ValueError, match="nothing in it describes a card"):
         nvidia.parse(LOST)
 
 

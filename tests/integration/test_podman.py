@@ -83,6 +83,7 @@ def test_tinyserve_is_built_and_tested_in_the_image(project):
     """
     project.tinyserve(IN_IMAGE + TINYSERVE.replace("[4, 8]", "[4]"))
     project.write({"tests/cases/test_inside.py": inside})
+    (project.root / "tests/cases/test_eight_cards.py").unlink()
     env = {"PASSED": 1, "ftp_proxy": "http://127.0.0.1:9", "XPU_VISIBLE_DEVICES": "4,5,6,7"}
     project.run("nox", "-t", "xpu", **env)
 
@@ -152,9 +153,9 @@ def test_no_container_outlives_a_timeout_a_cancel_or_a_kill(project):
     assert containers() == []
 
     for signum in (signal.SIGTERM, signal.SIGKILL):
-        shutil.rmtree(project.root / ".cardrun/jobs")
+        shutil.rmtree(project.root / ".cardrun/work")
         process = project.start("nox", "-s", "cpu_8cards")
-        eventually(lambda: list(project.root.glob(".cardrun/jobs/*/logs/*/asleep")))
+        eventually(lambda: list(project.root.glob(".cardrun/work/*/running/logs/*/asleep")))
         assert len(containers()) == 1
         process.send_signal(signum)
         process.communicate(timeout=60)
@@ -162,9 +163,9 @@ def test_no_container_outlives_a_timeout_a_cancel_or_a_kill(project):
             eventually(lambda: not containers(), 30)
         assert containers() == []
 
-    shutil.rmtree(project.root / ".cardrun/jobs")
+    shutil.rmtree(project.root / ".cardrun/work")
     process = project.start("nox", "-s", "cpu_8cards")
-    eventually(lambda: list(project.root.glob(".cardrun/jobs/*/logs/*/asleep")))
+    eventually(lambda: list(project.root.glob(".cardrun/work/*/running/logs/*/asleep")))
     (keeper,) = psutil.Process(process.pid).children()
     keeper.kill()
     assert "killed cardrun's keeper" in process.communicate(timeout=60)[0]

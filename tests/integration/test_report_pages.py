@@ -16,7 +16,6 @@ from throwaway import FAILED, PYPROJECT
 SETTINGS = """
     unit = ["tests"]
     cases = ["tests"]
-    bench = ["tests"]
     backends.cuda.cards = [1, 8]
 """
 KERNELS = "pkg/layers/attention/paged_attention_kernels.py"
@@ -100,7 +99,11 @@ def bars(folder, count=115):
     job_folder(folder, result("cuda_unit", *unit_tests), RAN)
     spans = busy_cards(count)
     tests = [passed(f"{span.name}::test") for span in spans]
-    job_folder(folder, result("cuda_8cards", *tests, cards=list(range(8)), spans=spans), RAN)
+    job_folder(
+        folder,
+        result("cuda_8cards", *tests, cards=list(range(8)), spans=spans, card_seconds=7200),
+        RAN,
+    )
 
 
 def many_bars(folder):

@@ -133,7 +133,7 @@ def test_the_history_is_read_from_a_bucket_and_then_from_the_cache(seaweed, proj
         (test,) = json.loads(printed.text)["tests"]
         assert (test["failed"], test["failing_since"]["branch"]) == (2, "release/1.0")
         # There are two records, and the list of tests that they share.
-        assert len(list(tmp_path.glob("cache/history/*"))) == 3
+        assert len(list(tmp_path.glob("cache/history-*/*"))) == 3
 
 
 def test_a_pass_in_the_bucket_serves_a_pull_request_in_another_checkout(seaweed, tmp_path):

@@ -104,6 +104,7 @@ def test_the_graph_runs_on_the_cards_that_slurm_gives(project, cluster, kind):
         + f"gres = '{kind}:{{cards}}'\n[jobs.xpu_4cards]\nshards = 2"
     )
     project.tinyserve(settings).write({"tests/cases/test_grant.py": grant})
+    (project.root / "tests/cases/test_eight_cards.py").unlink()
     on_cluster(project, cluster, "xpu_unit")
     neighbour = [
         "sbatch",
@@ -145,7 +146,7 @@ def test_nothing_stays_queued_after_ctrl_c_or_a_refusal(project, cluster):
     settings = "cases = ['tests']\nsimulate = 8\nbackends.cuda.cards = [8]\n"
     on_cluster(project.package(settings, {"tests/test_a.py": SLEEPER}), cluster, "cuda_8cards")
     process = project.start("cardrun", "submit")
-    eventually(lambda: list(project.root.glob(".cardrun/jobs/*/logs/*/asleep")))
+    eventually(lambda: list(project.root.glob(".cardrun/work/*/running/logs/*/asleep")))
     assert sorted(queue(cluster)) == ["coverage_report", "cuda_8cards"]
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=60)

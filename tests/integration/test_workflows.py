@@ -283,6 +283,7 @@ def test_a_workflow_with_a_role_and_every_kind_of_skip_is_valid(project):
 @pytest.mark.parametrize("example", ["xpu-github", "amd-github", "migraphx-azure"])
 def test_each_example_runs_and_has_a_valid_azure_form(tmp_path, example):
     output("cp", "-r", ROOT / "examples", tmp_path)
+    Project(tmp_path / "examples").commit()
     project = Project(tmp_path / "examples" / example)
     project.run("nox", "-t", example.partition("-")[0].replace("amd", "rocm"))
     assert project.summary["complete"] and project.summary["simulated"]

@@ -159,7 +159,7 @@ def test_a_unit_job_without_cards_runs_on_a_host_whose_probe_fails(project, tmp_
     assert (result["tests"]["passed"], result["cards"], result["card_seconds"]) == (1, [], 0)
 
 
-def test_a_retry_takes_back_a_card_and_the_bad_one_is_named(project, tmp_path):
+def test_a_retry_takes_back_a_card_and_a_note_names_the_first(project, tmp_path):
     """The test on card 1 fails only once the job has given card 0 back."""
     test = case("""
         def held():
@@ -182,7 +182,7 @@ def test_a_retry_takes_back_a_card_and_the_bad_one_is_named(project, tmp_path):
     result = project.result("cuda_2cards")
     (flaky,) = result["remarkable"]
     assert [attempt["cards"] for attempt in flaky["attempts"]] == [[1], [0]]
-    assert "failed on card 1 and passed on other cards" in " ".join(result["notes"])
+    assert "and passed on other cards. Check the hardware" in " ".join(result["notes"])
 
 
 def test_a_lone_cases_peak_is_recorded_and_a_marker_suggested(project, tmp_path):

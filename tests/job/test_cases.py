@@ -33,7 +33,7 @@ WAITS_FOR_THE_OTHERS = """
 MUST_NOT_BE_IMPORTED = """
     import pytest
     raise SystemExit
-    @pytest.mark.{marker}
+    pytestmark = pytest.mark.{marker}
     def test_{name}(): pass
 """
 MARKED_AT_RUN_TIME = """
@@ -133,7 +133,7 @@ def test_the_result_counts_every_case(job):
 
 
 def test_exclusions_that_match_nothing_are_noted(job):
-    notes = [note for note in job.result("xpu_8cards")["notes"] if "exclusion" in note]
+    notes = [note for note in job.result("xpu_8cards")["notes"] if "in 'exclude'" in note]
     quoted = [note.split("'")[1] for note in notes]
 
     assert quoted == ["tests/gone.py", "tests/test_ids.py::test_t[fp4]"]

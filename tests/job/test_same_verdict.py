@@ -377,3 +377,18 @@ def test_a_full_disk_is_an_error_that_keeps_the_results(project, tmp_path):
     assert f"No space is left on the disk of {disk}" in ran.text
     assert "cpu_unit error: 2 passed" in ran.text
     assert '"passed": 2' in (tmp_path / "jobs/cpu_unit/result.json").read_text()
+
+
+def test_a_file_of_skipped_tests_is_searched_and_keeps_its_reasons_if_it_cannot_be_imported(
+    project,
+):
+    skipped = "@pytest.mark.skip_backend('cpu', reason='no kernel')\ndef test_known(): pass\n"
+    files = {
+        "tests/test_a.py": f"import pytest\n{skipped}pytest.fixture and exec('def test_made(): 0')",
+        "tests/test_b.py": f"import pytest, vendors_library\n{skipped}",
+    }
+    project.package('cases = ["tests"]\nbackends.cpu.cards = [1]', files).nox("cpu_1card")
+
+    result = project.result("cpu_1card")
+    assert [test["id"] for test in result["passed"]] == ["tests/test_a.py::test_made"]
+    assert [test["message"] for test in result["remarkable"]] == ["no kernel", "no kernel"]

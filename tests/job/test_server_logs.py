@@ -1,7 +1,7 @@
 """A failed test gets the logs of its own servers, and those that have no known owner."""
 
 from cardrun.guest.testing.log_names import server_log_prefix
-from cardrun.job.finish.server_logs import with_server_logs
+from cardrun.job.execute.server_logs import with_server_logs
 from made_up_runs import failed, passed
 
 FOLDER = "logs/001-test_a"

@@ -46,3 +46,15 @@ def test_words_from_a_later_release_are_read_and_never_count_as_a_pass():
     assert (result.status, result.reason) == (Status.ERROR, JobReason.UNKNOWN)
     assert result.remarkable[0].outcome is Outcome.FAILED
     assert result.remarkable[0].reason is Reason.UNKNOWN
+
+
+def test_a_failure_of_the_first_release_gets_its_cards_from_its_process():
+    span = {"name": "a.py", "cards": [4, 5], "start": 0, "end": 1, "passed": False}
+    document = {"format": 1, "job": "a", "backend": "xpu", "status": "failed", "simulated": False}
+    document |= {"cards": [4, 5], "tests": {"failed": 1}, "spans": [span]}
+    document["remarkable"] = [{"id": "a.py::t", "outcome": "failed"}]
+
+    result = loads(JobResult, json.dumps(document), "result.json")
+
+    assert result.reason is JobReason.TESTS_FAILED
+    assert result.remarkable[0].attempts[0].cards == [4, 5]

@@ -5,18 +5,15 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from cardrun.config.schema import Limits
 from cardrun.model.codec import dumps
 from cardrun.model.results import JobReason, Status
-from cardrun.report.inputs.gather import missing_jobs
-from cardrun.report.inputs.merge import Input, InputStatus
 from cardrun.report.inputs.reading import InputReader
 from cardrun.store.pack import pack
-from made_up_runs import job_folder, passed, reported, result
+from made_up_runs import job_folder, passed, result
 
 LINES = {"pkg/m.py": [1]}
 
@@ -77,20 +74,3 @@ def test_an_error_after_the_bundle_was_packed_counts(tmp_path):
     (dataset,) = read(tmp_path / "in", tmp_path)
 
     assert (dataset.result, dataset.measurements.files) == (last, {"pkg/m.py"})
-
-
-def test_an_unreadable_bundle_stands_only_for_the_job_that_its_path_names():
-    required = [SimpleNamespace(name=name) for name in ("a_unit", "b_unit", "bb_unit")]
-    inputs = [reported("a_unit"), Input("in/bb_unit.tar.gz", InputStatus.UNREADABLE)]
-
-    assert [item.name for item in missing_jobs(inputs, required)] == ["b_unit"]
-
-
-def test_plain_data_stands_for_no_job_beside_the_bundles_of_others():
-    required = [SimpleNamespace(name=name) for name in ("a_unit", "a_8cards")]
-    plain = Input("docs.coverage", InputStatus.OK)
-
-    assert missing_jobs([plain], required) == []
-    assert [item.name for item in missing_jobs([reported("a_unit"), plain], required)] == [
-        "a_8cards"
-    ]

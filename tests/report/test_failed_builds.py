@@ -1,15 +1,7 @@
 """A failed build keeps its test jobs from running, and the report gives its cause."""
 
-from dataclasses import replace
-
 import pytest
 
-from cardrun.config.load import load_settings
-from cardrun.model.jobs import job_graph
-from cardrun.model.results import JobReason, Status
-from cardrun.report.inputs.failed_builds import apply_failed_builds
-from cardrun.report.inputs.merge import Input, InputStatus
-from made_up_runs import FINISHED, passed, reported, result
 from throwaway import FAILED, UNAVAILABLE
 
 SETTINGS = """
@@ -47,16 +39,3 @@ def test_the_report_gives_the_cause(broken, options):
 @pytest.mark.slow
 def test_a_builds_result_is_not_taken_for_a_bundle_of_other_source(broken):
     assert "has no bundle of the run" in broken.report(code=UNAVAILABLE).text
-
-
-@pytest.mark.parametrize(
-    ("seconds_later", "names"), [(60, ["cpu_unit"]), (-60, ["cpu_build", "cpu_unit"])]
-)
-def test_it_counts_until_one_of_its_jobs_reports_again(project, seconds_later, names):
-    project.package(SETTINGS)
-    pipelines = list(job_graph(load_settings(project.root, {})).values())
-    failure = replace(result("cpu_build"), status=Status.FAILED, reason=JobReason.BUILD_FAILED)
-    build = Input("cpu_build", InputStatus.ABSENT, result=failure)
-    unit = reported("cpu_unit", passed(), finished=FINISHED + seconds_later)
-
-    assert [item.name for item in apply_failed_builds([build, unit], pipelines)] == names

@@ -2,7 +2,7 @@ import pytest
 
 from cardrun.model.results import JobResult, Shard, Status
 from cardrun.report.inputs.merge import Input, InputStatus
-from cardrun.report.inputs.shards import missing_shards, shard_faults
+from cardrun.report.inputs.shards import shard_faults
 
 
 def shard(index, count, pieces, passed=1):
@@ -32,13 +32,6 @@ def test_shards_that_do_not_add_up_are_a_fault(inputs, expected):
     (fault,) = shard_faults(inputs)
 
     assert expected in fault
-
-
-def test_a_shard_that_never_reported_is_absent():
-    (missing,) = missing_shards([shard(1, 3, "a"), shard(3, 3, "c")])
-
-    assert missing.name == "job.2of3"
-    assert missing.status is InputStatus.ABSENT
 
 
 def test_a_shard_that_never_reported_leaves_no_gap():

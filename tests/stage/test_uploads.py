@@ -6,11 +6,17 @@ import pytest
 
 from cardrun.base.console import Console
 from cardrun.base.errors import Failed
-from cardrun.stage.uploads import results_in_checkout
+from cardrun.config.host import read_host
+from cardrun.config.load import load_settings
+from cardrun.services.detect import detect_run
+from cardrun.stage.context import Context
+from cardrun.stage.uploads import results_for_upload
 
 
 def session(project, name="cpu_unit"):
-    return results_in_checkout(name, project.root, project.root / "state", Console())
+    host = read_host({"CARDRUN_STATE_DIR": str(project.root / "state")})
+    context = Context(load_settings(project.root, {}), host, detect_run({}), Console())
+    return results_for_upload(context, name, None, is_test=True)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_runners_repositories_and_pull_requests_share_nothing(state_of, tmp_path
     folders = set()
     for state in states:
         build = build_folder_of(state, state.work("build"), host, [], CONSOLE)
-        folders |= {state.env("job"), state.container_home, build.root}
+        folders |= {state.env("job"), state.container_home, build.path}
 
     assert len(folders) == 3 * len(states)
 
@@ -133,11 +133,11 @@ def test_only_the_latest_pull_requests_keep_environments_and_builds(state_of, tm
         with state.lock("job", CONSOLE):
             state.env("job").mkdir(parents=True, exist_ok=True)
             builds[number] = build_folder_of(state, state.work("build"), host, [], CONSOLE)
-            with builds[number].lock(state.build_owner, CONSOLE):
+            with builds[number].open(state.build_owner, CONSOLE, shared=False):
                 os.utime(state.kept, (time, time))
 
     assert [folder.name for folder in state.pull_request_folders()] == ["1", "3", "4", "5"]
-    assert [number for number, build in builds.items() if build.root.exists()] == [1, 3, 4, 5]
+    assert [number for number, build in builds.items() if build.path.exists()] == [1, 3, 4, 5]
 
 
 @pytest.mark.slow

@@ -49,7 +49,7 @@ def test_which_test_runs_where(project, more, folder, cards, expected):
     pieces = routed(project, JOBS + more, {f"{folder}/test_a.py": source(cards)})
 
     routes = []
-    for piece in pieces:
+    for piece in filter(lambda piece: "test_0" in piece.tests, pieces):
         given = piece.demand.cards if piece.demand else None
         routes.append((piece.job, given, piece.tests["test_0"].action))
     assert routes == expected
@@ -68,9 +68,9 @@ def test_every_test_is_in_one_piece_and_so_is_one_that_shows_only_at_run_time(pr
         assert name or all(piece.runs for piece in owners)
 
 
-@pytest.mark.parametrize(("base", "runs"), [("Imported", True), ("unittest.TestCase", False)])
-def test_a_file_of_skipped_tests_still_runs_for_those_that_it_inherits(project, base, runs):
-    text = f"class TestA({base}):\n  @pytest.mark.skip_backend('xpu')\n  def test_own(self): ..."
+@pytest.mark.parametrize(("start", "runs"), [("@", True), ("pytestmark = ", False)])
+def test_a_file_is_imported_unless_it_is_skipped_as_a_whole(project, start, runs):
+    text = f"{start}pytest.mark.skip_backend('xpu')\ndef test_own(): ..."
     assert any(piece.runs for piece in routed(project, JOBS, {"t/c/test_a.py": text})) == runs
 
 
@@ -108,10 +108,21 @@ def test_each_demand_of_a_file_has_a_name_of_its_own(project):
     assert len({piece.name for piece in routed(project, JOBS, {"t/c/test_a.py": text})}) == 5
 
 
-@pytest.mark.parametrize("marker", ["cards(0)", "memory(1)"])
-def test_an_unmarked_test_that_only_an_import_shows_gets_whole_cards(project, marker):
-    text = f"@pytest.mark.{marker}\ndef test_0(): ...\nfor name in NAMES: globals()[name] = f"
+@pytest.mark.parametrize(
+    ("marker", "more", "expected"),
+    [
+        ("cards(0)", "from other import test_1", (4, "run")),
+        ("cards(0)", "globals()[NAME] = f", (0, "fail")),
+        # If it fails or skips itself on a shared card, it runs again alone.
+        ("memory(1)", "globals()[NAME] = f", (1, "run")),
+    ],
+)
+def test_an_unmarked_test_that_only_an_import_shows_never_runs_without_a_card(
+    project, marker, more, expected
+):
+    text = f"@pytest.mark.{marker}\ndef test_0(): ...\n{more}"
     pieces = routed(project, JOBS, {"t/c/test_a.py": text})
 
     (owner,) = [piece for piece in pieces if piece.decisions[""].action != "other"]
-    assert (owner.demand.cards, owner.demand.memory_gib, owner.runs) == (4, None, True)
+    action = owner.decisions[""].action.replace("search", "run")
+    assert (owner.demand.cards, action) == expected

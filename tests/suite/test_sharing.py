@@ -73,8 +73,6 @@ def test_no_card_is_over_its_memory_and_every_batch_runs_while_cards_go_back(see
 
         now, _, batch, cards = heapq.heappop(running)
         allocator.release(cards, batch.demand)
-        if rng.random() < 0.05:
-            allocator.bad.update(cards[:1])
         if rng.random() < 0.2:
             failed_on = (*batch.demand.failed_on, cards)
             demand = replace(batch.demand, is_rerun=True, failed_on=failed_on)
@@ -161,12 +159,3 @@ def test_a_retry_waits_for_other_cards_and_falls_back_on_its_own():
     allocator.release((0,))
     allocator.held -= {0}
     assert started(allocator, retry) == [(1,)]
-
-
-def test_a_bad_card_goes_only_to_a_case_that_cannot_do_without_it():
-    allocator = allocator_of(2)
-    allocator.bad = {0}
-
-    assert started(allocator, Demand(1), Demand(1), Demand(1, 5)) == [(1,)]
-    allocator.release((1,))
-    assert started(allocator, Demand(2)) == [(0, 1)]

@@ -44,6 +44,7 @@ def test_which_suite_runs_a_test(project, backend, folder, markers, expected):
     routes = [
         (piece.job, piece.demand and piece.demand.cards, piece.tests["test_a"].action)
         for piece in pieces
+        if "test_a" in piece.tests
     ]
     assert routes == expected
 

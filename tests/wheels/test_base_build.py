@@ -91,10 +91,6 @@ def test_tests_and_documents_may_come_change_and_go(project):
     assert judge({"tests/test_a.py": "", "tests/test_b.py": "", "docs/new.md": "x"}) == Edits({})
 
 
-def test_the_readme_replaces_the_description(project):
-    assert build(project)({"README.md": "Other.\n"}).files == ["README.md"]
-
-
 @pytest.mark.parametrize(
     "files",
     [
@@ -236,12 +232,6 @@ def test_a_file_that_a_shipped_link_leads_to_needs_a_build(project):
     assert "the link src/pkg/help.txt" in build(project)({"docs/guide.md": "x"})
 
 
-def test_a_readme_that_the_build_changes_needs_a_build(project):
-    judge = build(project, members={"pkg-1.dist-info/METADATA": "Name: pkg\n\nREAD ME.\n"})
-
-    assert "pyproject.toml names it" in judge({"README.md": "Other.\n"})
-
-
 def test_a_script_of_the_build_command_is_followed(project):
     judge = build(project, {"ci/build.sh": "cat docs/guide.md"}, build="sh ci/build.sh")
 
@@ -253,3 +243,7 @@ def test_test_data_among_the_artifacts_needs_a_build(project, tmp_path):
     judge = build(project, {"tests/data.txt": "1 2 3"}, artifacts=tmp_path / "artifacts.tar.gz")
 
     assert "the artifacts have it as out/input.txt" in judge({"tests/data.txt": "4"})
+
+
+def test_an_edit_to_the_readme_that_the_wheel_describes_itself_by_needs_a_build(project):
+    assert "pyproject.toml names it" in build(project)({"README.md": "Other.\n"})

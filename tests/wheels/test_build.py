@@ -242,3 +242,12 @@ def test_a_long_build_shows_its_time_and_its_latest_line(project, tmp_path):
         nox.communicate()
 
     assert re.fullmatch(r"\[\d+:\d\d\] compiling 42\n", line)
+
+
+def test_a_new_build_names_what_has_changed(project):
+    project.package("").nox("cpu_build")
+    project.write({"src/pkg/new.py": ""})
+
+    ran = project.nox("cpu_build", CFLAGS="-O1")
+
+    assert "its last build: variables (CFLAGS); the source (src/pkg/new.py)." in ran.text

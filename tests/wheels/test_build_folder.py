@@ -17,7 +17,7 @@ def locations(tmp_path):
 def choose(locations, *patterns, warn=pytest.fail):
     """Return the location of the chosen folder."""
     console = SimpleNamespace(warn=warn)
-    return choose_build_folder(locations, "owner", patterns, console).root.parent
+    return choose_build_folder(locations, "owner", patterns, console).path.parent
 
 
 def test_the_first_location_serves_if_no_pattern_matches_it(locations):

@@ -182,7 +182,7 @@ def test_a_patched_installation_equals_a_new_one(project, tmp_path, python):
     cached.parent.mkdir()
     cached.touch()
 
-    project.write({"src/pkg/a.py": "VALUE = 1\n", "README.md": "Other.\n"})
+    project.write({"src/pkg/a.py": "VALUE = 1\n"})
     overlay = Overlay(source_of(project).edits_since(base), project.root, "id", "id", "c" * 40)
     write_overlaid_wheel(wheel, overlay, tmp_path / wheel.name)
     patched, _ = patch_installed(wheel, overlay, [], site)

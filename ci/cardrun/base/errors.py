@@ -49,6 +49,10 @@ class NotRun(Unavailable):
     """A job that the setting `after` names did not pass."""
 
 
+class Unfinished(Unavailable):
+    """This stands as a job's error from its start, and remains if cardrun is killed."""
+
+
 class Cancelled(BaseException):
     """SIGINT or SIGTERM arrived. Like KeyboardInterrupt, `except Exception` does not catch it."""
 

@@ -3,72 +3,110 @@
 import math
 import os
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cardrun.base.console import Console
 from cardrun.base.errors import UsageError
 from cardrun.base.files import remove
 from cardrun.base.locks import try_to_lock_all
 from cardrun.base.text import plural
-from cardrun.envs.caches import existing_caches
-from cardrun.history.reading import history_cache
+from cardrun.base.tree import walk
 from cardrun.model.keys import PRUNABLE
 from cardrun.stage.context import Context
+from cardrun.state.cache import cache_area, caches_in
 from cardrun.state.folder import StateFolder, is_gone
-from cardrun.state.kept import cached_states
+from cardrun.state.kept import state_area
 from cardrun.store.checksums import is_all_stored
 from cardrun.store.stores import FolderStore
-from cardrun.suite.discover.outline_cache import outlines_folder
-from cardrun.wheels.build.folder import build_locations, existing_build_folders
+from cardrun.wheels.build.folder import build_locations
 
 _SECONDS_PER_DAY = 24 * 3600
 _BYTES_PER_MIB = 1 << 20
 
 
+@dataclass(frozen=True)
+class _Prunable:
+    """A folder or a file that goes once nothing in it is new."""
+
+    path: Path
+    # The folder up to which those that it leaves empty go too.
+    top: Path
+    # These locks must be free. The time of each of its own is that of its last use.
+    own_locks: Sequence[Path] = ()
+    other_locks: Sequence[Path] = ()
+
+
 def clean(context: Context, days: str, *, dry_run: bool) -> None:
     cutoff = time.time() - _parse_age(days)
-    pruner = _Pruner(console=context.console, cutoff=cutoff, dry_run=dry_run)
+    console = context.console
+    removed_folders = 0
+    removed_bytes = 0
 
-    state = StateFolder(context.state.root)
-    for part in (state, *state.shards()):
-        pruner.prune_state(part)
+    for item in _prunables(context):
+        with try_to_lock_all(sorted({*item.own_locks, *item.other_locks})) as is_idle:
+            statuses = _statuses(item.path)
+            last_uses = [status.st_mtime for status in (*statuses, *map(os.stat, item.own_locks))]
+            if not statuses or max(last_uses) >= cutoff:
+                continue
+            if not is_idle:
+                console.say(f"In use: {item.path}")
+                continue
 
-    # Nobody else would prune what a checkout that is gone has left.
-    own_roots = [state.root]
-    for cached in cached_states(context.host):
-        if cached.owner.is_relative_to(state.root):
-            own_roots.append(cached.state.root)
-            pruner.prune_state(cached.state)
-        elif is_gone(cached.owner):
-            pruner.prune_abandoned(cached.state)
-
-    for folder in existing_build_folders(build_locations(context.host)):
-        is_own = any(folder.owner.is_relative_to(root) for root in own_roots)
-        if is_own and pruner.saw_running_job:
-            continue  # Its containers mount the build folders.
-        if is_own or is_gone(folder.owner):
-            pruner.prune_locked(folder.root, folder.lock_file)
-
-    for caches in existing_caches(context.state):
-        if caches.last_user.is_relative_to(state.root) or is_gone(caches.last_user):
-            pruner.prune_locked(caches.path, caches.lock_file)
-
-    if context.host.cache_dir:
-        pruner.prune_files(outlines_folder(context.host.cache_dir))
-        pruner.prune_files(history_cache(context.host.cache_dir))
-
-    # A remote store is pruned by its own lifecycle rules.
-    if not context.settings.top.store_is_remote:
-        store = context.stores.main
-        if isinstance(store, FolderStore):
-            pruner.prune_store(store.folder)
+            removed_bytes += sum(status.st_size for status in statuses)
+            if item.path.is_dir():
+                console.say(str(item.path))
+                removed_folders += 1
+            if not dry_run:
+                remove(item.path)
+                _remove_empty_parents(item.path, item.top)
 
     verb = "Would remove" if dry_run else "Removed"
-    folders = plural(pruner.removed_folders, "folder")
-    context.console.say(f"{verb} {folders}, {pruner.removed_bytes / _BYTES_PER_MIB:.1f} MiB.")
+    folders = plural(removed_folders, "folder")
+    console.say(f"{verb} {folders}, {removed_bytes / _BYTES_PER_MIB:.1f} MiB.")
+
+
+def _prunables(context: Context) -> Iterator[_Prunable]:
+    """This checkout's, and what checkouts that are gone have left, since nobody else would."""
+    host = context.host
+    root = context.state.root
+    kept = caches_in(filter(None, [state_area(host)]))
+    states = [StateFolder(root), *StateFolder(root).shards()]
+    states += [StateFolder(cache.path) for cache in kept if cache.owner.is_relative_to(root)]
+
+    for state in states:
+        for folder in state.prunable_folders():
+            yield _Prunable(folder, state.root, state.lock_files(folder.name))
+        # Any job may use these.
+        for folder in (state.container_home, *state.pull_request_folders()):
+            yield _Prunable(folder, state.root, other_locks=state.all_lock_files())
+
+    for cache in kept:
+        if is_gone(cache.owner):
+            job_locks = StateFolder(cache.path).all_lock_files()
+            yield _Prunable(cache.path, cache.path.parent, [cache.lock_file], job_locks)
+
+    # A job's containers mount the build folders, and any job may read the store.
+    job_locks = [file for state in states for file in state.all_lock_files()]
+    for cache in caches_in([*build_locations(host), context.state.tool_caches]):
+        if any(cache.owner.is_relative_to(state.root) for state in states):
+            yield _Prunable(cache.path, cache.path.parent, [cache.lock_file], job_locks)
+        elif is_gone(cache.owner):
+            yield _Prunable(cache.path, cache.path.parent, [cache.lock_file])
+
+    if host.cache_dir:
+        for kind in ("outlines", "history"):
+            for file in cache_area(host.cache_dir, kind).glob("*"):
+                yield _Prunable(file, file.parent)
+
+    # A remote store is pruned by its own lifecycle rules.
+    store = None if context.settings.top.store_is_remote else context.stores.main
+    if isinstance(store, FolderStore):
+        for pattern in PRUNABLE:
+            # The folder may also hold the user's own files, under names such as runs/.
+            for entry in filter(is_all_stored, store.folder.glob(pattern)):
+                if entry.is_dir():
+                    yield _Prunable(entry, store.folder, other_locks=job_locks)
 
 
 def _parse_age(days: str) -> float:
@@ -84,91 +122,11 @@ def _parse_age(days: str) -> float:
     return seconds
 
 
-@dataclass
-class _Pruner:
-    console: Console
-    # Whatever has changed since this time is kept.
-    cutoff: float
-    dry_run: bool
-
-    removed_folders: int = 0
-    removed_bytes: int = 0
-    saw_running_job: bool = False
-
-    def prune_state(self, state: StateFolder) -> None:
-        for folder in state.prunable_folders():
-            lock_files = state.lock_files(folder.name)
-            with try_to_lock_all(lock_files) as is_ours:
-                if not is_ours:
-                    self.console.say(f"In use: {folder}")
-                    self.saw_running_job = True
-                elif all(file.stat().st_mtime < self.cutoff for file in lock_files):
-                    self._prune(folder, state.root)
-
-        # Any job may use these.
-        with try_to_lock_all(state.all_lock_files()) as is_idle:
-            if is_idle:
-                for folder in (state.container_home, *state.pull_request_folders()):
-                    self._prune(folder, state.root)
-
-    def prune_abandoned(self, state: StateFolder) -> None:
-        with try_to_lock_all(state.all_lock_files()) as is_idle:
-            if is_idle:
-                self._prune(state.root, state.root.parent)
-
-    def prune_files(self, folder: Path) -> None:
-        for file in folder.glob("*"):
-            with suppress(FileNotFoundError):
-                status = file.lstat()
-                if status.st_mtime < self.cutoff:
-                    self.removed_bytes += status.st_size
-                    if not self.dry_run:
-                        remove(file)
-
-    def prune_locked(self, folder: Path, lock_file: Path) -> None:
-        """The time of the lock file is that of the folder's last use."""
-        with try_to_lock_all([lock_file]) as is_ours:
-            if not is_ours:
-                self.console.say(f"In use: {folder}")
-            elif lock_file.stat().st_mtime < self.cutoff:
-                self._prune(folder, folder.parent)
-
-    def prune_store(self, store_folder: Path) -> None:
-        if self.saw_running_job:
-            self.console.say("The store is left alone, since a job is running.")
-            return
-
-        for pattern in PRUNABLE:
-            for entry in store_folder.glob(pattern):
-                # The folder may also hold the user's own files, under names such as runs/.
-                if is_all_stored(entry):
-                    self._prune(entry, store_folder)
-
-    def _prune(self, folder: Path, top: Path) -> None:
-        """Remove a folder in which nothing is new, and the folders that this leaves empty."""
-        if not folder.is_dir() or folder.is_symlink():
-            return
-
-        statuses = list(_stat_tree(folder))
-        if any(status.st_mtime >= self.cutoff for status in statuses):
-            return
-
-        self.console.say(str(folder))
-        self.removed_folders += 1
-        self.removed_bytes += sum(status.st_size for status in statuses)
-
-        if not self.dry_run:
-            remove(folder)
-            _remove_empty_parents(folder, top)
-
-
-def _stat_tree(folder: Path) -> Iterator[os.stat_result]:
-    """The status of every folder and file in a tree."""
-    for parent, _, file_names in os.walk(folder):
-        with suppress(FileNotFoundError):
-            yield os.lstat(parent)
-            for name in file_names:
-                yield os.lstat(os.path.join(parent, name))
+def _statuses(path: Path) -> list[os.stat_result]:
+    """Those of a file, or of a folder and all that it holds. A link is the user's own."""
+    if path.is_symlink() or not path.exists():
+        return []
+    return [path.stat(), *[status for _, status in walk(path)]]
 
 
 def _remove_empty_parents(folder: Path, top: Path) -> None:

@@ -17,7 +17,7 @@ _TOP_LEVEL = "top level"
 
 
 @dataclass(frozen=True)
-class _Row:
+class _SettingLine:
     key: str
     value: object
     # The table, variable or option that gives the value. None for a default.
@@ -62,7 +62,7 @@ def _select_jobs(pipelines: Iterable[Pipeline], job_name: str | None) -> list[Jo
     return [jobs[job_name]]
 
 
-def _job_rows(settings: Settings, job: Job) -> list[_Row]:
+def _job_rows(settings: Settings, job: Job) -> list[_SettingLine]:
     sources = _find_sources(settings, job)
 
     rows = []
@@ -71,9 +71,11 @@ def _job_rows(settings: Settings, job: Job) -> list[_Row]:
         if setting.name in MERGED_SETTINGS and value:
             # These tables are merged, so each variable has a source of its own.
             for variable, text in value.items():
-                rows.append(_Row(f"{key}.{variable}", text, sources[f"{setting.name}.{variable}"]))
+                rows.append(
+                    _SettingLine(f"{key}.{variable}", text, sources[f"{setting.name}.{variable}"])
+                )
         else:
-            rows.append(_Row(key, value, sources.get(setting.name)))
+            rows.append(_SettingLine(key, value, sources.get(setting.name)))
     return rows
 
 
@@ -99,9 +101,9 @@ def _find_sources(settings: Settings, job: Job) -> dict[str, str]:
     return sources
 
 
-def _backend_rows(settings: Settings, backend: str) -> list[_Row]:
+def _backend_rows(settings: Settings, backend: str) -> list[_SettingLine]:
     """A value that a backend has in common with the one that it is like comes from that one."""
-    rows: dict[str, _Row] = {}
+    rows: dict[str, _SettingLine] = {}
     for name in settings.lineage(backend):
         table = settings.backends.get(name, BackendSettings())
         for row in _section_rows(table, f"backends.{name}"):
@@ -110,7 +112,9 @@ def _backend_rows(settings: Settings, backend: str) -> list[_Row]:
     return list(rows.values())
 
 
-def _suite_and_wheel_rows(settings: Settings, job: Job, wheels: Iterable[str]) -> list[_Row]:
+def _suite_and_wheel_rows(
+    settings: Settings, job: Job, wheels: Iterable[str]
+) -> list[_SettingLine]:
     rows = []
     if job.suite:
         table = suite_layer(job.suite)
@@ -121,7 +125,7 @@ def _suite_and_wheel_rows(settings: Settings, job: Job, wheels: Iterable[str]) -
     return rows
 
 
-def _subtable_rows(settings: Settings) -> list[_Row]:
+def _subtable_rows(settings: Settings) -> list[_SettingLine]:
     rows = _section_rows(settings.coverage, "coverage", key_prefix="coverage.")
     rows += _section_rows(settings.workflow, "workflow", key_prefix="workflow.")
     rows += _section_rows(settings.limits, "limits", key_prefix="limits.")
@@ -130,7 +134,7 @@ def _subtable_rows(settings: Settings) -> list[_Row]:
 
 def _section_rows(
     section: Any, table: str, *, key_prefix: str = "", overridden: Mapping[str, str] | None = None
-) -> list[_Row]:
+) -> list[_SettingLine]:
     """The rows of a dataclass whose settings can stand in only one table."""
     rows = []
     for key, setting in settings_in(section).items():
@@ -142,7 +146,7 @@ def _section_rows(
         elif value != setting.default:
             source = table
 
-        rows.append(_Row(key_prefix + key, value, source))
+        rows.append(_SettingLine(key_prefix + key, value, source))
     return rows
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from cardrun.base.errors import UsageError
 from cardrun.base.files import make_ignored
 from cardrun.history.overview import make_overview
-from cardrun.history.reading import HistoryReader, describe_problems, history_cache
+from cardrun.history.reading import HistoryReader, describe_problems
 from cardrun.report.pages.folder import INDEX_PAGE
 from cardrun.report.pages.history_page import is_history_page, write_history_page
 from cardrun.report.pages.history_terminal import print_history
 from cardrun.report.subject import project_name
 from cardrun.stage.context import Context
+from cardrun.state.cache import cache_area
 
 
 def history(
@@ -25,7 +26,9 @@ def history(
 
     stores = context.stores
     cache_dir = context.host.cache_dir
-    reader = HistoryReader(stores.main, context.access, cache_dir and history_cache(cache_dir))
+    reader = HistoryReader(
+        stores.main, context.access, cache_dir and cache_area(cache_dir, "history")
+    )
     own = stores.own if context.ci.pull_request else None
     records = reader.read_days(period, pull_requests=pull_requests, also=own)
     overview = make_overview(records, period, context.settings)

@@ -11,8 +11,8 @@ from cardrun.base.files import make_empty
 from cardrun.guest.protocol import PACKAGE
 from cardrun.hardware.cards import Card
 from cardrun.job.execute.launch import Launcher
+from cardrun.job.findings import Findings
 from cardrun.job.finish.updates import report_updates
-from cardrun.job.options import JobOptions
 from cardrun.job.prepare.cards import card_pool, check_cards
 from cardrun.job.prepare.plan import Plan
 from cardrun.job.prepare.workspace import Workspace
@@ -20,6 +20,7 @@ from cardrun.job.source_copy import take_snapshot
 from cardrun.model.jobs import Job, find_test_job
 from cardrun.process.terminal import has_terminal, terminal_server
 from cardrun.stage.context import Context
+from cardrun.stage.options import Options
 from cardrun.stage.steps import Steps
 from cardrun.suite.arguments import PytestArguments
 from cardrun.suite.discover.discovery import pytest_settings_of
@@ -43,13 +44,13 @@ def shell(
     host = context.host
     pool = card_pool(context.settings, host.environ, job.backend.name, job)
     check_cards(job, pool, count)
-    options = JobOptions(archive_url=host.archive_url, wheel_url=host.wheel_url, fresh=fresh)
+    options = Options(archive_url=host.archive_url, wheel_url=host.wheel_url, fresh=fresh)
     steps = Steps(context.console)
 
     with context.state.lock(job.name, context.console) as lock, ExitStack() as lease:
         # The job's own folder keeps the logs and results of its last run.
         logs = context.state.work(job.name) / "logs"
-        workspace = Workspace(context, pipeline, job, options, pool, lock, logs, warnings=[])
+        workspace = Workspace(context, pipeline, job, options, pool, lock, logs, Findings())
         tree = workspace.copy_source()
         make_empty(logs)
 
@@ -57,7 +58,7 @@ def shell(
         installation, job_shell = workspace.build_and_install(tree, plan.pytest_settings, steps)
         files_before = take_snapshot(tree.folder)
         leased, job_shell = workspace.lease_cards(count, job_shell, lease)
-        for warning in (*installation.warnings, *workspace.warnings):
+        for warning in (*installation.warnings, *workspace.findings.notes):
             context.console.warn(warning)
         if command is None:
             context.console.say(f"You are in {job.name}, in a copy of the source. To leave: exit")

@@ -17,6 +17,7 @@ from cardrun.clusters.slurm_jobs import SlurmJob, wait_for_jobs
 from cardrun.config.host import OUTPUT_FILE_VARIABLE
 from cardrun.config.schema import ORDINARY, Settings
 from cardrun.hardware.groups import Groups
+from cardrun.hardware.vendor import CARD_VARIABLES
 from cardrun.job.prepare.cards import card_pool
 from cardrun.model.jobs import select_pipelines
 from cardrun.model.results import Shard, shard_name
@@ -31,7 +32,7 @@ from cardrun.state.folder import StateFolder
 
 # These variables speak of this machine or of this step of a workflow, so the jobs do not get them.
 _LOCAL_VARIABLE = re.compile(
-    r"""\w+_VISIBLE_DEVICES
+    rf"""{CARD_VARIABLES}
         | GITHUB_OUTPUT | GITHUB_STEP_SUMMARY
         | COVERAGE_.+_URL | CARDRUN_(WHEEL_URL|OUTPUT_FILE|STAGE_RESULTS)
     """,

@@ -15,7 +15,6 @@ from typing import Any
 from coverage import Coverage, CoverageException
 
 from cardrun.base.errors import UsageError
-from cardrun.guest.measuring.coverage_settings import explain_decode_error
 from cardrun.model.manifests import Manifest
 from cardrun.source.files import content_id
 from cardrun.source.link_targets import link_targets
@@ -145,9 +144,8 @@ def read_coverage_config(folder: Path, file: str | None = None) -> CoverageConfi
             coverage.set_option("run:plugins", plugins)
             coverage.get_exclude_list()  # This loads the plugins, which may change settings.
         except UnicodeDecodeError as error:
-            problem = explain_decode_error(error, str(folder))
             raise UsageError(
-                f"coverage.py cannot read its settings in {folder}. {problem}"
+                f"coverage.py's settings file in {folder} is not UTF-8. Save it as UTF-8."
             ) from error
         except (CoverageException, ValueError) as error:
             raise UsageError(f"The coverage.py settings in {folder} are wrong: {error}") from error

@@ -11,7 +11,6 @@ from coverage import CoverageException
 from cardrun.base.console import Console
 from cardrun.base.errors import UsageError
 from cardrun.coverage_data.analysis import FileAnalysis
-from cardrun.coverage_data.formats import FORMATS
 from cardrun.coverage_data.project import Project
 from cardrun.coverage_data.worker_coverage import (
     MergedData,
@@ -20,10 +19,11 @@ from cardrun.coverage_data.worker_coverage import (
     private_api,
 )
 from cardrun.coverage_data.workers import task_count, worker_pool
+from cardrun.model.manifests import FORMATS
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Writing:
     format: str
     # The files whose HTML pages it writes. The HTML task that has none writes the index pages.
     pages: list[str] = field(default_factory=list)
@@ -52,18 +52,18 @@ def write_formats(
             show_progress(done, len(futures))
 
 
-def _plan_tasks(formats: Sequence[str], files: list[str]) -> list[_Task]:
-    tasks = [_Task(name) for name in formats]
+def _plan_tasks(formats: Sequence[str], files: list[str]) -> list[_Writing]:
+    tasks = [_Writing(name) for name in formats]
 
     # Only the private API lets several workers share the HTML pages.
     if "html" in formats and private_api():
         count = min(len(files), task_count())
-        tasks += [_Task("html", pages=files[start::count]) for start in range(count)]
+        tasks += [_Writing("html", pages=files[start::count]) for start in range(count)]
 
     return tasks
 
 
-def _write(task: _Task, files: list[str], out: Path, title_suffix: str) -> None:
+def _write(task: _Writing, files: list[str], out: Path, title_suffix: str) -> None:
     target = out / FORMATS[task.format]
     try:
         if task.format == "html":

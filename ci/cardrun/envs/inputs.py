@@ -7,6 +7,7 @@ install when it changes.
 import configparser
 import os
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -45,7 +46,7 @@ _NAME_IN_FILE = re.compile(r"(?P<name>[A-Za-z0-9]([\w.-]*?[A-Za-z0-9])??)(-\d.*|
 
 
 @dataclass
-class Inputs:
+class InstallInputs:
     # The lines of the requirement files, and the installers' variables and settings.
     texts: list[str] = field(default_factory=list)
     # The local packages, and the local folders that packages are chosen from.
@@ -57,6 +58,13 @@ class Inputs:
     unpinned_urls: set[str] = field(default_factory=set)
     # The URLs of requirement files.
     remote_files: set[str] = field(default_factory=set)
+
+    def by_name(self) -> dict[str, list[str]]:
+        """The texts, each under its first word. That is no secret, and a message can show it."""
+        texts = defaultdict(list)
+        for text in self.texts:
+            texts[re.split(r"[^\w./-]", text)[0] or "uv's settings"].append(text)
+        return texts
 
     def names_in_indexes(self) -> set[str]:
         """The packages that the local indexes and find-links folders offer."""
@@ -71,9 +79,9 @@ class Inputs:
         return names
 
 
-def find_inputs(arguments: Sequence[str], shell: Shell, *, with_pip: bool) -> Inputs:
+def find_inputs(arguments: Sequence[str], shell: Shell, *, with_pip: bool) -> InstallInputs:
     """What uv, and if asked also pip, reads when it installs `arguments` in this shell."""
-    search = _Search(shell)
+    search = _InstallSearch(shell)
     for line in _as_lines(arguments):
         search.add_line(line, shell.cwd)
     unpinned_urls = set(search.inputs.unpinned_urls)
@@ -105,9 +113,9 @@ def plain_url(url: str) -> str:
     return redact(url.partition("#")[0])
 
 
-class _Search:
+class _InstallSearch:
     def __init__(self, shell: Shell) -> None:
-        self.inputs = Inputs()
+        self.inputs = InstallInputs()
         self._shell = shell
         self._files_read: set[Path] = set()
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from importlib.metadata import Distribution, PackagePath
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -10,7 +11,7 @@ from cardrun.envs.requirements import local_path
 
 
 @dataclass(frozen=True)
-class Origin:
+class PackageOrigin:
     """A package that was installed from a path or a URL, and not from an index."""
 
     name: str
@@ -28,11 +29,11 @@ def installed_names(site_packages: Path) -> set[str]:
     return {_package_name(folder) for folder in site_packages.glob("*.dist-info")}
 
 
-def read_origins(site_packages: Path) -> list[Origin]:
+def read_origins(site_packages: Path) -> list[PackageOrigin]:
     return [_read_origin(file) for file in sorted(site_packages.glob("*-info/direct_url.json"))]
 
 
-def _read_origin(file: Path) -> Origin:
+def _read_origin(file: Path) -> PackageOrigin:
     record = json.loads(file.read_bytes())
     repository = record.get("vcs_info")
 
@@ -44,7 +45,7 @@ def _read_origin(file: Path) -> Origin:
         path = local_path(record["url"], file.parent)
         names_commit = False
 
-    return Origin(
+    return PackageOrigin(
         name=_package_name(file.parent),
         dist_info=file.parent,
         url=record["url"],
@@ -57,3 +58,9 @@ def _read_origin(file: Path) -> Origin:
 
 def _package_name(dist_info: Path) -> str:
     return canonicalize_name(dist_info.name.partition("-")[0])
+
+
+def recorded_files(dist_info: Path) -> list[PackagePath]:
+    """A package's files in site-packages. Its RECORD also has scripts and data outside that."""
+    files = Distribution.at(dist_info).files or []
+    return [file for file in files if file.parts[0] not in ("..", "/")]

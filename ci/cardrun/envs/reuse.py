@@ -4,27 +4,34 @@ Three things must be unchanged: what is asked of the installer, the local packag
 installed, and the environment's own files. A record in the environment holds all three.
 """
 
-import json
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar
 
+from cardrun.base.errors import Unavailable
 from cardrun.base.hashing import digest
 from cardrun.base.text import first_few
-from cardrun.envs.fingerprint import fingerprint, outside_links, snapshot
-from cardrun.envs.inputs import Inputs, on_host, plain_url
-from cardrun.envs.origins import Origin, read_origins
+from cardrun.base.tree import changed_names
+from cardrun.envs.fingerprint import fingerprint, snapshot
+from cardrun.envs.inputs import on_host, plain_url
+from cardrun.envs.origins import PackageOrigin, read_origins
 from cardrun.envs.venv import Venv
+from cardrun.model.codec import dumps, loads
+from cardrun.model.stamp import Stamp, StampRecord
 from cardrun.process.run import Shell
+from cardrun.source.files import outside_link_targets
 from cardrun.source.tree import SourceTree
 
 _RECORD_FILE = "cardrun-record.json"
 
 
 @dataclass(frozen=True)
-class _Record:
-    key: str
+class _EnvironmentRecord:
+    FORMAT: ClassVar[int] = 1
+
+    stamp: StampRecord
     # Why no later run can know whether the environment is up to date, if that is so.
     never_reusable: str | None
     # The fingerprints of the local packages, by path.
@@ -34,7 +41,7 @@ class _Record:
     files: dict[str, int] = field(repr=False)
 
 
-class Reuse:
+class EnvironmentReuse:
     """One environment, and what a run wants in it."""
 
     def __init__(
@@ -51,16 +58,23 @@ class Reuse:
         self._shell = shell
         self._tree = tree
         self._wheel_names = wheel_names
-        self._record: _Record | None = None
+        self._record: _EnvironmentRecord | None = None
 
         self._inputs = venv.inputs(shell, arguments)
-        self._key = digest(
-            str(venv.folder),
-            venv.identity(shell.env),
-            [venv.inherited.scripts, venv.inherited.entry_points] if venv.inherited else None,
-            wheel_names,
-            self._inputs.texts,
-            _fingerprints(self._inputs, shell.cwd),
+
+        inherited = venv.inherited
+        paths = self._inputs.packages | self._inputs.indexes
+        self._stamp = Stamp(
+            {
+                "the system": venv.identity(shell.env) | {"the environment's path": venv.folder},
+                "the interpreter's scripts": {
+                    "scripts": inherited and inherited.scripts,
+                    "entry points": inherited and inherited.entry_points,
+                },
+                "the project's wheels": dict.fromkeys(wheel_names),
+                "requirements and their settings": self._inputs.by_name(),
+                "local packages": {str(path): fingerprint(path, shell.cwd) for path in paths},
+            }
         )
 
     def obstacle(self, replaceable: Collection[str] = ()) -> str | None:
@@ -69,11 +83,11 @@ class Reuse:
         The sentence is empty if there is no environment yet. `replaceable` are files of
         site-packages that the caller restores itself.
         """
-        record = self._read_record()
+        record = _read_record(self._venv)
         if record is None:
             return ""
-        if record.key != self._key:
-            return "Its requirements, its interpreter or the installer's settings have changed."
+        if record.stamp.key != self._stamp.key:
+            return f"Changed since it was made: {self._stamp.changes_since(record.stamp)}."
         if record.never_reusable:
             return record.never_reusable
 
@@ -95,9 +109,9 @@ class Reuse:
             self._record = replace(self._record, files=files)
         else:
             self._record = self._new_record(files)
-        (self._venv.folder / _RECORD_FILE).write_text(json.dumps(vars(self._record)))
+        (self._venv.folder / _RECORD_FILE).write_text(dumps(self._record))
 
-    def _new_record(self, files: dict[str, int]) -> _Record:
+    def _new_record(self, files: dict[str, int]) -> _EnvironmentRecord:
         origins = read_origins(self._venv.site_packages)
         origins = [origin for origin in origins if origin.name not in self._wheel_names]
 
@@ -110,15 +124,11 @@ class Reuse:
                 if origin.is_editable:
                     editable.append(str(origin.path))
 
-        return _Record(self._key, self._unknowable_input(origins), packages, editable, files)
+        return _EnvironmentRecord(
+            self._stamp.record, self._unknowable_input(origins), packages, editable, files
+        )
 
-    def _read_record(self) -> _Record | None:
-        try:
-            return _Record(**json.loads((self._venv.folder / _RECORD_FILE).read_bytes()))
-        except (OSError, ValueError, TypeError):
-            return None  # The install did not finish, or another version of cardrun made it.
-
-    def _unknowable_input(self, origins: Sequence[Origin]) -> str | None:
+    def _unknowable_input(self, origins: Sequence[PackageOrigin]) -> str | None:
         if self._inputs.remote_files:
             return f"The file {min(self._inputs.remote_files)} may have changed."
 
@@ -138,22 +148,16 @@ class Reuse:
         tree = self._tree
         if tree is None:
             return os.urandom(8).hex()  # This never matches.
-        links = outside_links(tree.folder, tree.files)
+        links = outside_link_targets(tree.folder, tree.files)
 
         # An editable install may need what its build left in the copy, and each run has a new copy.
         leftovers = fingerprint(path, source) if is_editable else None
         return digest(tree.manifest.content_id, links, self._venv.settings.env, leftovers)
 
-    def _changed_files(self, record: _Record, replaceable: Collection[str]) -> list[str]:
-        try:
-            files = snapshot(self._venv.folder)
-        except OSError as error:
-            return [str(error.filename)]
-        if files == record.files:
-            return []
-
+    def _changed_files(self, record: _EnvironmentRecord, replaceable: Collection[str]) -> list[str]:
         changed = []
-        for name in sorted({name for name, _ in files.items() ^ record.files.items()}):
+        for name in sorted(changed_names(record.files, snapshot(self._venv.folder))):
+            name = name.removesuffix("/")
             short_name = name.split("/site-packages/", 1)[-1]
             if short_name == name or short_name not in replaceable:
                 changed.append(short_name)
@@ -162,15 +166,15 @@ class Reuse:
 
 def changed_since_install(venv: Venv) -> list[str]:
     """The names in an environment that were added, removed or written after the install."""
-    recorded = json.loads((venv.folder / _RECORD_FILE).read_bytes())["files"]
-    return sorted({name for name, _ in snapshot(venv.folder).items() ^ recorded.items()})
+    record = _read_record(venv)
+    return sorted(changed_names(record.files if record else {}, snapshot(venv.folder)))
 
 
 def prepare_build_environment(
     venv: Venv, shell: Shell, requirements: Sequence[str], *, fresh: bool
 ) -> None:
     """Reuse a build's environment or make it anew. The build's log says why it was not reused."""
-    reuse = Reuse(venv, shell, requirements)
+    reuse = EnvironmentReuse(venv, shell, requirements)
     obstacle = "" if fresh else reuse.obstacle()
     if obstacle is None:
         return
@@ -185,6 +189,8 @@ def prepare_build_environment(
     reuse.save()
 
 
-def _fingerprints(inputs: Inputs, source: Path) -> list[tuple[str, str]]:
-    paths = sorted(inputs.packages | inputs.indexes)
-    return [(str(path), fingerprint(path, source)) for path in paths]
+def _read_record(venv: Venv) -> _EnvironmentRecord | None:
+    try:
+        return loads(_EnvironmentRecord, (venv.folder / _RECORD_FILE).read_bytes(), _RECORD_FILE)
+    except (OSError, Unavailable):
+        return None  # The install did not finish, or another version of cardrun made it.

@@ -116,7 +116,7 @@ def make_runtime(
         # git must not take the job's copy of the source for a part of the checkout.
         "GIT_CEILING_DIRECTORIES": str(state.work_root),
     }
-    caches = open_caches(job, state)
+    caches = open_caches(job, state, console)
     own_variables |= {name: str(folder) for name, folder in caches.items()}
     if container:
         container = container.mounting(*caches.values())

@@ -10,10 +10,9 @@ from uv import find_uv_bin
 
 from cardrun.base.errors import InstallFailed, Unavailable
 from cardrun.base.files import make_empty
-from cardrun.base.hashing import digest
 from cardrun.base.text import redact
 from cardrun.config.job_settings import JobSettings
-from cardrun.envs.inputs import Inputs, find_inputs
+from cardrun.envs.inputs import InstallInputs, find_inputs
 from cardrun.envs.interpreter import Interpreter
 from cardrun.envs.origins import installed_names, read_origins
 from cardrun.envs.requirements import package_name
@@ -57,17 +56,22 @@ class Venv:
     def site_packages(self) -> Path:
         return next(self.folder.glob("lib/*/site-packages")).resolve()
 
-    def identity(self, environ: Mapping[str, str]) -> str:
-        """A name for all that decides what an install gives, besides the requirements."""
+    def identity(self, environ: Mapping[str, str]) -> dict[str, object]:
+        """All that decides what an install gives, besides the requirements."""
         system_packages = self.inherited.importable() if self.inherited else None
 
         indexes = [redact(index) for index in self.settings.indexes]
         index_variables = {
             name: redact(value) for name, value in environ.items() if _INDEX_VARIABLE.match(name)
         }
-        return digest(self.interpreter, system_packages, indexes, index_variables)
+        return {
+            "the interpreter": self.interpreter,
+            "its packages": system_packages,
+            "indexes": indexes,
+            **index_variables,
+        }
 
-    def inputs(self, shell: Shell, arguments: Sequence[str]) -> Inputs:
+    def inputs(self, shell: Shell, arguments: Sequence[str]) -> InstallInputs:
         """All that installing `arguments` reads. A `build` command may run pip itself."""
         shell, options = self._with_pip_settings(shell)
         return find_inputs([*options, *arguments], shell, with_pip=bool(self.settings.build))

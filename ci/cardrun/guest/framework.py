@@ -57,7 +57,7 @@ def _jax_cards(jax: Any) -> list[dict[str, str]]:
     return [{"name": card.device_kind} for card in jax.devices() if card.platform != "cpu"]
 
 
-_FRAMEWORKS = {"torch": _torch_cards, "paddle": _paddle_cards, "jax": _jax_cards}
+FRAMEWORKS = {"torch": _torch_cards, "paddle": _paddle_cards, "jax": _jax_cards}
 
 
 _COUNTERS: dict[str, Callable[[Any], int]] = {
@@ -95,7 +95,7 @@ def compute() -> dict[str, Any]:
         "cards": [],
     }
 
-    for name, list_cards in _FRAMEWORKS.items():
+    for name, list_cards in FRAMEWORKS.items():
         if importlib.util.find_spec(name):
             framework = importlib.import_module(name)
             answer["framework"] = f"{name} {getattr(framework, '__version__', '')}".strip()

@@ -37,7 +37,7 @@ class TerminalAccess(TypedDict):
     pause_file: str
 
 
-class HeldCards(TypedDict):
+class AllowedCards(TypedDict):
     """What keeps a test process and its children off the cards that they do not hold."""
 
     # The variables that select its cards, with their values.

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from .protocol import HELD_CARDS_VARIABLE, HeldCards, WarningEvent
+from .protocol import HELD_CARDS_VARIABLE, AllowedCards, WarningEvent
 from .wrapping import wrap
 
 # Before a variable's name, this tells a child what its parent has tried to set that variable to.
@@ -57,7 +57,7 @@ def guard_cards(description: str) -> None:
 
 class _Guard:
     def __init__(self, description: str) -> None:
-        self._held: HeldCards = json.loads(description)
+        self._held: AllowedCards = json.loads(description)
         self._variables = {**self._held["variables"], HELD_CARDS_VARIABLE: description}
         self._reported: set[str] = set()
 

@@ -22,12 +22,23 @@ class Row:
     # These are as in Card.
     device_number: int | None = None
     position: int | None = None
+    selector: str | None = None
+    link: str | None = None
     has_processes: bool = False
     takes_one_process: bool = False
 
 
-def make_cards(maker: str, rows: Sequence[Row], *, counted: int = 0) -> list[Card]:
-    """`counted` is how many cards the output shows signs of. Those without a row are sick."""
+def make_cards(
+    maker: str,
+    rows: Sequence[Row],
+    *,
+    counted: int = 0,
+    other_lines: Sequence[str] = (),
+    unit: str = "m",
+) -> list[Card]:
+    """A card without a row is sick: one of `other_lines` stands in its place, or it is among those
+    that the tool has `counted`. `unit` is that of a bare figure.
+    """
     if not rows:
         raise ValueError("nothing in it describes a card")
 
@@ -37,7 +48,7 @@ def make_cards(maker: str, rows: Sequence[Row], *, counted: int = 0) -> list[Car
 
     cards = []
     for row, key, bus in zip(rows, keys, buses, strict=True):
-        memory = read_memory(row.used, row.total)
+        memory = read_memory(row.used, row.total, default_unit=unit)
         fault = row.fault or memory.fault
         if row.used in (None, ""):
             fault = fault or "its memory use cannot be read"
@@ -49,7 +60,7 @@ def make_cards(maker: str, rows: Sequence[Row], *, counted: int = 0) -> list[Car
         card = Card(
             index=row.index,
             key=key,
-            selector=str(row.index if row.position is None else row.position),
+            selector=row.selector or str(row.index if row.position is None else row.position),
             name=row.name,
             uuid=row.uuid,
             used_mib=memory.used_mib,
@@ -58,6 +69,7 @@ def make_cards(maker: str, rows: Sequence[Row], *, counted: int = 0) -> list[Car
             bus=bus,
             fault=fault,
             device_number=row.device_number,
+            link=row.link,
             has_processes=row.has_processes,
             takes_one_process=row.takes_one_process,
         )
@@ -65,7 +77,7 @@ def make_cards(maker: str, rows: Sequence[Row], *, counted: int = 0) -> list[Car
 
     missing = range(len(cards), counted)
     faults = ["the tool counts it, and does not list it in full" for _ in missing]
-    return cards + unlisted_cards(cards, faults)
+    return cards + unlisted_cards(cards, [*faults, *other_lines])
 
 
 def with_unit(figure: str | None) -> str | None:

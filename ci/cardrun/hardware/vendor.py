@@ -10,6 +10,8 @@ from cardrun.hardware.groups import Groups
 
 # Several vendors' runtimes read this variable, and Slurm sets it for any kind of card.
 CUDA_VARIABLE = "CUDA_VISIBLE_DEVICES"
+# The names of the variables that say which cards a process sees, as a regular expression.
+CARD_VARIABLES = r"\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
 
 
 @dataclass(frozen=True)

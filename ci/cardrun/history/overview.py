@@ -15,8 +15,8 @@ from cardrun.history.trends import (
     slower_files,
 )
 from cardrun.history.usage import (
+    CardUsage,
     HostHistory,
-    Usage,
     count_runs,
     failures_by_host,
     usage_by_job_and_day,
@@ -38,7 +38,7 @@ class Overview:
     pull_requests: bool
     tests: list[TestHistory]
     quarantine: list[QuarantinedTest]
-    usage: list[Usage]
+    usage: list[CardUsage]
     slower_files: list[SlowerFile]
     hosts: list[HostHistory]
     coverage: list[CoverageTrend]

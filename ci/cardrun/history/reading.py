@@ -177,10 +177,6 @@ class HistoryReader:
         return file.read_bytes()
 
 
-def history_cache(cache_dir: Path) -> Path:
-    return cache_dir / "history"
-
-
 def describe_problems(problems: Sequence[str]) -> str:
     return f"Left out {plural(len(problems), 'record')} of the history. {problems[0]}"
 

@@ -11,7 +11,7 @@ from cardrun.model.results import Status
 
 
 @dataclass
-class Usage:
+class CardUsage:
     """One job on one day. Each shard and each rerun counts as a run of the job."""
 
     day: str
@@ -45,11 +45,11 @@ def count_runs(records: Sequence[JobRecord]) -> int:
     return sum(max(names.values()) for names in names_by_run.values())
 
 
-def usage_by_job_and_day(records: Sequence[JobRecord]) -> list[Usage]:
-    rows: dict[tuple[str, str, bool], Usage] = {}
+def usage_by_job_and_day(records: Sequence[JobRecord]) -> list[CardUsage]:
+    rows: dict[tuple[str, str, bool], CardUsage] = {}
     for record in records:
         key = (day_of(record.started), record.job, record.simulated)
-        row = rows.setdefault(key, Usage(*key))
+        row = rows.setdefault(key, CardUsage(*key))
         row.runs += 1
         row.card_hours += record.card_seconds / SECONDS_PER_HOUR
         row.wait_hours += record.wait_seconds / SECONDS_PER_HOUR

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cardrun import guest
@@ -24,10 +24,10 @@ from cardrun.guest.protocol import (
     PluginAnswers,
     Watch,
 )
+from cardrun.job.findings import BatchOutcome, Findings
 from cardrun.job.prepare.install import Installation
-from cardrun.job.progress import JobProgress
 from cardrun.model.jobs import Job
-from cardrun.model.manifests import BUNDLE_DATA, TracedFile
+from cardrun.model.manifests import TracedFile
 from cardrun.process.run import Shell
 from cardrun.source.link_targets import real_path
 from cardrun.source.tree import SourceTree
@@ -35,6 +35,40 @@ from cardrun.suite.cov_options import cov_options_of
 from cardrun.suite.discover.discovery import pytest_settings_of
 from cardrun.wheels.mapping.links import CYTHON_SUFFIXES
 from cardrun.wheels.mapping.shipped import Shipped
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Where a job's coverage is, and what is needed to read it."""
+
+    # The test processes save their coverage here, each in a folder of its own.
+    folder: Path
+    installation: Installation
+    tree: SourceTree
+    # The coverage of the passes that are reused.
+    restored: Measurements = field(default_factory=Measurements)
+    # What coverage.py's plugins said about their files, by the project's paths.
+    traced: dict[str, TracedFile] = field(default_factory=dict)
+    # The plugins that change coverage.py's settings.
+    configurers: list[str] = field(default_factory=list)
+
+    def project_paths(self, paths: Collection[str]) -> dict[str, str]:
+        """The project's file for each measured path that has one."""
+        shipped = self.installation.shipped
+        copy = f"{self.tree.folder}/"
+        site_packages = f"{self.installation.venv.site_packages}/"
+        usable = set(self.tree.files).difference(shipped.rewritten, shipped.generated)
+
+        files = {}
+        for path in paths:
+            file = None
+            if path.startswith(site_packages):
+                file = _origin(path.removeprefix(site_packages), shipped, self.tree)
+            elif path.startswith(copy):
+                file = path.removeprefix(copy)
+            if file is not None and file in usable:
+                files[path] = file
+        return files
 
 
 @contextmanager
@@ -125,75 +159,65 @@ def _include_patterns(installation: Installation, copy: Path, checkout: Path) ->
     return patterns
 
 
-def ask_plugins(progress: JobProgress, shell: Shell) -> None:
-    """Record the statements of the files that coverage.py's plugins trace, for the report."""
-    folder = progress.coverage_folder
-    installation = progress.installation
-    if not folder or not installation or not progress.tree or not any(folder.rglob(PLUGINS_MARK)):
-        return
+def ask_plugins(measured: Measured, job: Job, shell: Shell, findings: Findings) -> Measured:
+    """Add the statements of the files that coverage.py's plugins trace, for the report."""
+    folder = measured.folder
+    if not any(folder.rglob(PLUGINS_MARK)):
+        return measured
 
     request_file = folder.with_name("plugin-request.json")
     answer_file = folder.with_name("plugin-answers.json")
     request_file.write_text(json.dumps(read_journals(folder).tracers))
-
-    if settings_file := cov_options_of([progress.job], shell.cwd).config_file:
+    if settings_file := cov_options_of([job], shell.cwd).config_file:
         shell = replace(shell, env={**shell.env, "COVERAGE_RCFILE": settings_file})
-    result = shell.run(
-        installation.venv.python, "-m", f"{PACKAGE}.measuring.traced", request_file, answer_file
-    )
-    if not result.ok:
-        progress.warnings.append(
-            f"coverage.py's plugins could not analyse their files here. Log: {shell.log}"
-        )
-        return
+
+    python = measured.installation.venv.python
+    if not shell.run(python, "-m", f"{PACKAGE}.measuring.traced", request_file, answer_file).ok:
+        findings.note(f"coverage.py's plugins could not analyse their files here. Log: {shell.log}")
+        return measured
 
     found: PluginAnswers = json.loads(answer_file.read_bytes())
-    progress.configuring_plugins = found["configurers"]
     answers = found["files"]
-    for path, file in project_paths(answers, installation, progress.tree).items():
+    traced = {}
+    for path, file in measured.project_paths(answers).items():
         if os.path.isfile(path):
             answer = answers[path]
-            progress.traced[file] = TracedFile(
+            traced[file] = TracedFile(
                 plugin=answer["plugin"],
                 hash=source_hash(Path(path).read_bytes()),
                 statements=answer["statements"],
                 excluded=answer["excluded"],
             )
+    return replace(measured, traced=measured.traced | traced, configurers=found["configurers"])
 
 
-def collect_coverage(progress: JobProgress, checkout: Path) -> set[str]:
-    """Write the job's data file, under the project's paths, and return the files that it has."""
-    installation = progress.installation
-    has_data = progress.coverage_folder or progress.reused_coverage
-    if not installation or not progress.tree or not has_data:
-        return set()
-
-    shipped = installation.shipped
-    data = read_journals(progress.coverage_folder) if progress.coverage_folder else Measurements()
+def collect_coverage(
+    measured: Measured, job: Job, checkout: Path, findings: Findings
+) -> Measurements:
+    """The job's data, under the project's paths."""
+    shipped = measured.installation.shipped
+    data = read_journals(measured.folder)
     shipped_in_checkout = {f"{checkout}/{file}" for file in shipped.origins.values()}
-    progress.source_imports |= data.files & shipped_in_checkout
+    findings.add(BatchOutcome([], source_imports=data.files & shipped_in_checkout))
 
-    data = data.renamed(project_paths(data.files, installation, progress.tree))
-    data.merge(progress.reused_coverage or Measurements())
-    data.write(progress.folder / BUNDLE_DATA)
+    data = data.renamed(measured.project_paths(data.files))
+    data.merge(measured.restored)
 
     if shipped.rewritten:
-        progress.warnings.append(
-            f"The build rewrites {first_few(shipped.rewritten)}, so coverage there is not recorded."
-        )
+        files = first_few(shipped.rewritten)
+        findings.note(f"The build rewrites {files}, so coverage there is not recorded.")
     untraced = [file for file in data.files - data.tracers.keys() if file.endswith(CYTHON_SUFFIXES)]
     if untraced:
-        progress.warnings.append(
+        findings.note(
             f"No coverage.py plugin traced {first_few(sorted(untraced))}, so the report has no "
             "figures there. List Cython.Coverage in `plugins`, and the C files in 'artifacts'."
         )
-    forgotten = shipped.forgotten_packages(data.files, progress.job.paths)
-    if forgotten:
-        progress.warnings.append(
+    if forgotten := shipped.forgotten_packages(data.files, job.paths):
+        findings.note(
             f"The tests ran {first_few(forgotten)} from the source, and the wheel does not ship "
             "that."
         )
-    return data.files
+    return data
 
 
 def other_files(shipped: Shipped, measured: Collection[str], traced: Collection[str]) -> list[str]:
@@ -204,28 +228,6 @@ def other_files(shipped: Shipped, measured: Collection[str], traced: Collection[
 
     packages = set(shipped.packages.values())
     return sorted(file for file in files - packages if packages.isdisjoint(parent_folders(file)))
-
-
-def project_paths(
-    paths: Collection[str], installation: Installation, tree: SourceTree
-) -> dict[str, str]:
-    """The project's file for each measured path that has one."""
-    shipped = installation.shipped
-    copy = f"{tree.folder}/"
-    site_packages = f"{installation.venv.site_packages}/"
-    usable = set(tree.files).difference(shipped.rewritten, shipped.generated)
-
-    files = {}
-    for path in paths:
-        file = None
-        if path.startswith(site_packages):
-            file = _origin(path.removeprefix(site_packages), shipped, tree)
-        elif path.startswith(copy):
-            file = path.removeprefix(copy)
-
-        if file is not None and file in usable:
-            files[path] = file
-    return files
 
 
 def _origin(name: str, shipped: Shipped, tree: SourceTree) -> str | None:

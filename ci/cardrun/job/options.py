@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from cardrun.base.console import Console
@@ -13,7 +13,8 @@ from cardrun.config.schema import Settings
 from cardrun.envs.runtime import secrets_in
 from cardrun.model.codec import loads
 from cardrun.model.jobs import Job, JobKind
-from cardrun.model.results import JobResult, Outcome, Reason, Shard
+from cardrun.model.results import JobResult, Outcome, Reason
+from cardrun.stage.options import Options
 from cardrun.suite.arguments import PytestArguments, read_arguments
 from cardrun.suite.schedule.batches import is_shared_batch_name
 
@@ -29,26 +30,8 @@ _SETTINGS_THAT_CHOOSE_TESTS = {
 }
 
 
-@dataclass(frozen=True)
-class JobOptions:
-    archive_url: str | None = None
-    wheel_url: str | None = None
-    artifacts_url: str | None = None
-    base: str | None = None
-    shard: Shard | None = None
-    fresh: bool = False
-    last_failed: bool = False
-    # Whether the same call of nox runs a job that the setting `after` names.
-    follows_earlier_jobs: bool = False
-    # Whether it is the only test job of that call.
-    is_only_job: bool = True
-    # The KEY=VALUE pairs of --set, which the job's settings already hold.
-    assignments: Sequence[str] = ()
-    pytest_words: Sequence[str] = ()
-
-
 def read_pytest_arguments(
-    job: Job, options: JobOptions, settings: Settings, environ: Mapping[str, str]
+    job: Job, options: Options, settings: Settings, environ: Mapping[str, str]
 ) -> PytestArguments:
     project, root = settings.project, settings.root
     takes_shape = job.kind is JobKind.BENCH
@@ -56,7 +39,7 @@ def read_pytest_arguments(
 
     # pytest reads this variable by itself. We only need to know whether it narrows the run.
     addopts = environ.get("PYTEST_ADDOPTS", "")
-    assigned = {assignment.partition("=")[0] for assignment in options.assignments}
+    assigned = {assignment.partition("=")[0] for assignment in options.set}
     if "env" in assigned:
         addopts += " " + job.settings.env.get("PYTEST_ADDOPTS", "")
     if "test-env" in assigned:
@@ -87,7 +70,7 @@ def narrow_to_last_failed(
 
 
 def rerun_command(
-    job: Job, options: JobOptions, environ: Mapping[str, str], *, last_failed: bool = False
+    job: Job, options: Options, environ: Mapping[str, str], *, last_failed: bool = False
 ) -> str:
     """The shell command that runs this job again."""
     arguments = []
@@ -99,7 +82,7 @@ def rerun_command(
         arguments += ["--base", options.base]
     if options.shard:
         arguments += ["--shard", f"{options.shard.index}/{options.shard.count}"]
-    arguments += [f"--set={assignment}" for assignment in options.assignments]
+    arguments += [f"--set={assignment}" for assignment in options.set]
     arguments += options.pytest_words
     if last_failed:
         arguments.append("--last-failed")
@@ -108,11 +91,11 @@ def rerun_command(
 
 
 def desk_command(
-    job: Job, options: JobOptions, settings: Settings, environ: Mapping[str, str]
+    job: Job, options: Options, settings: Settings, environ: Mapping[str, str]
 ) -> list[str]:
     """The words of a command for another checkout: it has no URL, no shard and no test's id."""
     typed = read_pytest_arguments(job, options, settings, environ)
-    arguments = [f"--set={assignment}" for assignment in options.assignments]
+    arguments = [f"--set={assignment}" for assignment in options.set]
     if options.base and job.kind is JobKind.BENCH:
         arguments += ["--base", options.base]
     arguments += [*typed.shape, *typed.options]

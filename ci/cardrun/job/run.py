@@ -1,32 +1,38 @@
 """A unit, case or benchmark job, step by step from its source to its bundle."""
 
+import time
+from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 
 from cardrun.base.errors import Cancelled, CardrunError, NoTests, UsageError
 from cardrun.base.files import make_empty
 from cardrun.base.text import first_few
+from cardrun.base.tree import Snapshot
 from cardrun.bench.baselines import Baselines
 from cardrun.bench.comparison import Comparison, Revision, check_gate_can_apply, model_name
 from cardrun.guest.protocol import NO_TERMINAL
-from cardrun.guest.selection import Selectors
 from cardrun.hardware.cards import Card
 from cardrun.hardware.leasing.leased import LeasedCards
-from cardrun.hardware.vendors import VENDORS
 from cardrun.job.execute.execution import Execution
 from cardrun.job.execute.held_cards import HeldCards
 from cardrun.job.execute.memory import NO_SHARING_UNDER_XDIST, memory_watcher
+from cardrun.job.findings import BatchOutcome, Findings
 from cardrun.job.finish.accounting import check_selectors, whole_run_warnings
-from cardrun.job.finish.bundle import make_result, write_result_and_junit
 from cardrun.job.finish.disk import as_unavailable, reserve_room
-from cardrun.job.finish.publish import finish_job, withdraw_earlier_result
+from cardrun.job.finish.publish import Publisher
 from cardrun.job.finish.updates import report_updates
-from cardrun.job.finish.verdict import UNFINISHED, judge
-from cardrun.job.measure import ask_plugins
-from cardrun.job.options import JobOptions, narrow_to_last_failed, read_pytest_arguments
-from cardrun.job.passes.reuse import JobReuse
+from cardrun.job.finish.verdict import why_failed
+from cardrun.job.measure import Measured, ask_plugins
+from cardrun.job.options import (
+    desk_command,
+    narrow_to_last_failed,
+    read_pytest_arguments,
+)
+from cardrun.job.passes.preparing import make_recorder, what_to_watch
+from cardrun.job.passes.reuse import Restored, restore
+from cardrun.job.passes.source import Source
 from cardrun.job.prepare.after import check_earlier_jobs
 from cardrun.job.prepare.cards import card_pool, check_cards
 from cardrun.job.prepare.durations import JobDurations
@@ -34,176 +40,180 @@ from cardrun.job.prepare.first import with_likely_failures_first
 from cardrun.job.prepare.install import Installation
 from cardrun.job.prepare.narrowing import cards_needed, narrow_by_collection, needs_collection
 from cardrun.job.prepare.plan import Plan, plan_job
+from cardrun.job.prepare.routes import route_source
 from cardrun.job.prepare.workspace import Workspace
-from cardrun.job.progress import JobProgress
+from cardrun.job.reached import Reached
 from cardrun.job.source_copy import take_snapshot
 from cardrun.model.benchmarks import Benchmarks
-from cardrun.model.jobs import Job, JobKind, Pipeline, job_graph
+from cardrun.model.jobs import Job, JobKind, Pipeline
 from cardrun.model.manifests import BUNDLE_TUNING
-from cardrun.model.results import WAIT_STEP, Status, shard_name
+from cardrun.model.results import WAIT_STEP, Outcome, shard_name
 from cardrun.process.cancel import deferred
 from cardrun.process.run import Shell
 from cardrun.process.terminal import has_terminal, terminal_server
 from cardrun.source.git import find_git
 from cardrun.source.tree import SourceTree
 from cardrun.stage.context import Context
+from cardrun.stage.options import Options
 from cardrun.stage.steps import Steps
 from cardrun.store.records import Records
 from cardrun.suite.arguments import PytestArguments, option_values, split_options
-from cardrun.suite.discover.outline_cache import cached_outlines
-from cardrun.suite.route.project import route_project
-from cardrun.suite.route.routing import Piece
-from cardrun.suite.route.untaken import fail_untaken
 
 
-def run_job(context: Context, pipeline: Pipeline, job: Job, options: JobOptions) -> None:
+def run_job(context: Context, pipeline: Pipeline, job: Job, options: Options) -> None:
     """Run a test job. Whatever goes wrong, it leaves its results and publishes its bundle."""
     state = context.state
-    pool = card_pool(context.settings, context.host.environ, job.backend.name, job)
+    environ = context.host.environ
+    pool = card_pool(context.settings, environ, job.backend.name, job)
 
     with state.lock(job.name, context.console) as lock:
-        arguments = read_pytest_arguments(job, options, context.settings, context.host.environ)
+        arguments = read_pytest_arguments(job, options, context.settings, environ)
         if options.last_failed:
             last_result = state.last_result(shard_name(job.name, options.shard))
             arguments = narrow_to_last_failed(arguments, last_result, context.console)
 
-        def start(restart_reason: str | None = None) -> _JobRun:
-            progress = _start_progress(job, state.job(job.name), options, arguments)
-            progress.is_at_desk = context.ci.service is None
-            logs = progress.folder / "logs"
-            workspace = Workspace(
-                context, pipeline, job, options, pool, lock, logs, progress.warnings
-            )
-            reuse = JobReuse(
-                context, progress, pool, arguments.options, options.fresh, restart_reason
-            )
-            return _JobRun(
-                context=context,
-                pipeline=pipeline,
-                job=job,
-                options=options,
-                arguments=arguments,
-                workspace=workspace,
-                progress=progress,
-                reuse=reuse,
-            )
+        start = Reached(
+            job=job,
+            ci=context.ci,
+            folder=state.job(job.name),
+            is_narrowed=arguments.may_narrow,
+            rerun=desk_command(job, options, context.settings, environ),
+            started=time.time(),
+            shard=options.shard,
+        )
+        logs = start.folder / "logs"
+        workspace = Workspace(context, pipeline, job, options, pool, lock, logs, Findings())
+        job_run = _JobRun(context, job, options, arguments, workspace, Steps(context.console))
+        reached, error = job_run.run(start)
 
-        job_run = start()
-        steps = Steps(context.console)
-
-        error: BaseException | None = None
-        try:
-            job_run.run(steps)
-            if reason := job_run.why_start_again():
-                context.console.say(f"The job starts again, and reuses nothing. {reason}")
-                first_round = job_run.progress
-                job_run = start(reason)
-                job_run.progress.follow(first_round)
-                job_run.run(steps)
-        except (CardrunError, Cancelled) as caught:
-            error = caught
-        except Exception as caught:
-            error = as_unavailable(caught, job_run.progress.folder)
+        if error is None and (reason := job_run.why_start_again(reached)):
+            context.console.say(f"The job starts again, and reuses nothing. {reason}")
+            job_run = job_run.second_round(reason)
+            reached, error = job_run.run(replace(start, earlier_card_seconds=reached.card_seconds))
 
         with deferred():
-            finish_job(context, job_run.progress, options, steps, error, reuse=job_run.reuse)
-
-
-def _start_progress(
-    job: Job, folder: Path, options: JobOptions, arguments: PytestArguments
-) -> JobProgress:
-    make_empty(folder)
-    (folder / "logs").mkdir()
-    reserve_room(folder)
-
-    progress = JobProgress(job, folder, partial=arguments.may_narrow, shard=options.shard)
-    if job.kind is JobKind.BENCH:
-        progress.benchmarks = Benchmarks()
-
-    write_result_and_junit(make_result(progress, UNFINISHED, [], None), progress)
-    return progress
+            job_run.publisher.finish(reached, error)
 
 
 @dataclass(frozen=True)
 class _JobRun:
     context: Context
-    pipeline: Pipeline
     job: Job
-    options: JobOptions
+    options: Options
     arguments: PytestArguments
     workspace: Workspace
-    progress: JobProgress
-    reuse: JobReuse
+    steps: Steps
+    # Why the job has started again, if it has.
+    restart_reason: str | None = None
 
-    def run(self, steps: Steps) -> None:
-        progress = self.progress
-        workspace = self.workspace
-        collects_first = needs_collection(self.job, self.arguments)
+    @property
+    def findings(self) -> Findings:
+        return self.workspace.findings
 
-        with steps.step("source"):
+    @property
+    def publisher(self) -> Publisher:
+        return Publisher(self.context, self.options, self.findings, self.steps)
+
+    def run(self, start: Reached) -> tuple[Reached, BaseException | None]:
+        """Go as far as possible. Also return what has ended the job early, if anything has."""
+        make_empty(start.folder)
+        (start.folder / "logs").mkdir()
+        reserve_room(start.folder)
+        self.publisher.mark_unfinished(start)
+
+        reached = start
+        try:
+            for further in self._take_steps(start):
+                reached = further
+        except (CardrunError, Cancelled) as error:
+            return reached, error
+        except Exception as error:
+            return reached, as_unavailable(error, start.folder)
+        return reached, None
+
+    def why_start_again(self, reached: Reached) -> str | None:
+        # A second round must not get the chance to hide a failure of the first.
+        if reached.is_partial(self.findings) or why_failed(reached, self.findings):
+            return None
+        return reached.restored.why_start_again(self.findings) if reached.restored else None
+
+    def second_round(self, reason: str) -> "_JobRun":
+        findings = Findings()
+        if flaky := [test.id for test in self.findings.tests if test.outcome is Outcome.FLAKY]:
+            findings.note(f"Flaky before the job started again: {first_few(flaky)}.")
+        workspace = replace(self.workspace, findings=findings)
+        return replace(self, workspace=workspace, restart_reason=reason)
+
+    def _take_steps(self, reached: Reached) -> Iterator[Reached]:
+        """Yield how far the job has come, whenever a step has returned something."""
+        context, job, workspace = self.context, self.job, self.workspace
+
+        with self.steps.step("source"):
             tree = workspace.copy_source()
-            progress.tree = tree
-            withdraw_earlier_result(self.context, progress)
-            self._check_usage()
-            if not progress.partial:
-                check_earlier_jobs(self.context, self.job, self.options, tree.manifest.content_id)
-            try:
-                plan = self._plan(tree)
-            except (NoTests, UsageError):
-                # On a host without the job's cards, that is what the user must hear first.
-                self._check_cards(None)
-                raise
+            yield (reached := replace(reached, tree=tree))
+            self.publisher.mark_unfinished(reached)
+            plan, source = self._plan(tree, reached)
+            yield (reached := replace(reached, shard=plan.shard))
             self._check_cards(plan)
-
         if not plan.batches:
-            self._check_all_has_run(plan)
+            self._check_all_has_run(plan, reached)
             return
 
-        installation, shell = workspace.build_and_install(tree, plan.pytest_settings, steps)
-        progress.installation = installation
-        progress.warnings += installation.warnings
+        installation, shell = workspace.build_and_install(tree, plan.pytest_settings, self.steps)
+        self.findings.note(*installation.warnings)
+        yield (reached := replace(reached, installation=installation))
         files_before = take_snapshot(tree.folder)
 
-        if collects_first:
+        if needs_collection(job, self.arguments):
             with (
-                steps.step("collect"),
+                self.steps.step("collect"),
                 workspace.launcher(installation, shell, plan, self.arguments) as launcher,
             ):
                 plan = narrow_by_collection(launcher)
 
-        if self.job.reuses_passes:
-            with steps.step("reuse"):
-                plan = self.reuse.take_passes(plan, shell, self._cards_needed(plan), files_before)
-            if not plan.batches:
-                self._check_all_has_run(plan)
-                return
+        restored = Restored()
+        if source:
+            with self.steps.step("reuse"):
+                restored = self._restore(tree, source, plan, installation, shell, files_before)
+            plan = replace(plan, batches=restored.batches_left)
+        measured = Measured(
+            self._work / "data", installation, tree, restored.coverage, restored.traced
+        )
+        reached = replace(reached, restored=restored)
+        if job.is_measured and restored.origins:
+            reached = replace(reached, measured=measured)
+        yield reached
+        if not plan.batches:
+            self._check_all_has_run(plan, reached)
+            return
 
+        count = cards_needed(job, plan.batches, self.arguments, is_narrowed=bool(restored.origins))
         with ExitStack() as lease:
-            with steps.step(WAIT_STEP):
-                leased, shell = workspace.lease_cards(self._cards_needed(plan), shell, lease)
+            with self.steps.step(WAIT_STEP):
+                leased, shell = workspace.lease_cards(count, shell, lease)
                 # Another job may have compiled other source into the caches meanwhile.
                 installation.file_times.apply_again()
-                progress.cards = [card.index for card in leased.cards]
-                lease.callback(self._count_card_time, leased)
+            reached = replace(
+                reached, leased=leased, measured=measured if job.is_measured else None
+            )
+            yield reached
 
-            with steps.step("tests"):
+            with self.steps.step("tests"):
                 comparison = self._comparison(tree, leased.cards)
-                self._run_tests(plan, installation, leased, shell, comparison)
+                self._run_tests(plan, measured, leased, shell, restored, comparison)
+                if job.is_measured:
+                    measured = ask_plugins(measured, job, shell, self.findings)
+                    yield (reached := replace(reached, measured=measured))
 
-        checkout = self.context.settings.project
-        console, environ = self.context.console, self.context.host.environ
-        report_updates(self.job.name, tree, files_before, checkout, console, environ=environ)
-        self._check_all_has_run(plan)
+        checkout, environ = context.settings.project, context.host.environ
+        report_updates(job.name, tree, files_before, checkout, context.console, environ=environ)
+        self._check_all_has_run(plan, reached)
         if comparison:
-            self._conclude_benchmarks(comparison)
-        elif not progress.partial:
+            benchmarks = comparison.results(self.findings.tests)
+            yield (reached := replace(reached, benchmarks=benchmarks))
+            self._conclude_benchmarks(comparison, benchmarks, reached)
+        elif not reached.is_partial(self.findings):
             self._durations.record()
-
-    def why_start_again(self) -> str | None:
-        # A second round must not get the chance to hide a failure of the first.
-        if self.progress.partial or judge(self.progress, None).status is not Status.PASSED:
-            return None
-        return self.reuse.why_start_again()
 
     @property
     def _work(self) -> Path:
@@ -218,7 +228,7 @@ class _JobRun:
         context = self.context
         top = context.settings.top
         return JobDurations(
-            self.progress, self.options, context.stores, self._records, top, context.ci
+            self.job, self.findings, self.options, context.stores, self._records, top, context.ci
         )
 
     @property
@@ -242,63 +252,82 @@ class _JobRun:
     def _check_cards(self, plan: Plan | None) -> None:
         batches = plan.batches if plan else []
         count = cards_needed(self.job, batches, self.arguments) if batches else self.job.cards
-        if self.progress.partial and (not batches or needs_collection(self.job, self.arguments)):
+        if self.arguments.may_narrow and (
+            not batches or needs_collection(self.job, self.arguments)
+        ):
             # A narrowed run may need fewer cards than is known so far.
             count = min(count, 1)
         check_cards(self.job, self.workspace.pool, count)
 
-    def _count_card_time(self, leased: LeasedCards) -> None:
-        self.progress.card_seconds += leased.card_seconds
+    def _plan(self, tree: SourceTree, reached: Reached) -> tuple[Plan, Source | None]:
+        """Also return which files decide which tests, if the job reuses passes."""
+        context, job = self.context, self.job
+        content_id = tree.manifest.content_id
+        self._check_usage()
+        if not self.arguments.may_narrow:
+            check_earlier_jobs(context, job, self.options, content_id)
 
-    def _cards_needed(self, plan: Plan) -> int:
-        is_narrowed = bool(self.progress.reused_from)
-        return cards_needed(self.job, plan.batches, self.arguments, is_narrowed=is_narrowed)
-
-    def _plan(self, tree: SourceTree) -> Plan:
-        settings = self.context.settings
-        show_progress = self.context.console.slow_progress("Reading Python files")
-        cache_dir = self.context.host.cache_dir
-        pull_request = self.context.ci.pull_request
-        with cached_outlines(tree.folder, cache_dir, settings.project, pull_request) as outlines:
-
-            def route(pipeline: Pipeline) -> list[Piece]:
-                router = settings.top.router
-                return route_project(pipeline, outlines, tree.files, router, show_progress)
-
-            others = [
-                line
-                for line in job_graph(settings).values()
-                if line.backend.name != self.job.backend.name
-            ]
-            pieces = fail_untaken(
-                route(self.pipeline),
-                lambda: chain.from_iterable(map(route, others)),
-                known_backends={*VENDORS, *settings.backends},
-                exclusions=Selectors(self.job.settings.exclude),
+        pipeline = self.workspace.pipeline
+        try:
+            pieces = route_source(context, pipeline, job, tree)
+            routed = {piece.file for piece in pieces}
+            source = None
+            if job.reuses_passes:
+                source = Source(tree.fingerprints, routed, job.settings.no_retest)
+            plan = plan_job(
+                job,
+                pipeline,
+                tree,
+                pieces,
+                backend_names=list(context.settings.backends),
+                durations=self._durations.read(content_id, source.common_id if source else None),
+                shard=self.options.shard,
+                selectors=self.arguments.selectors,
             )
+        except (NoTests, UsageError):
+            # On a host without the job's cards, that is what the user must hear first.
+            self._check_cards(None)
+            raise
 
-        common_id = self.reuse.read_source(tree, pieces)
-        plan = plan_job(
+        stops_early = job.settings.fail_fast or self.arguments.stop_at_first_failure
+        if stops_early and not job.shares_process:
+            plan = with_likely_failures_first(context, job, tree.manifest, plan)
+
+        missing = [] if reached.may_test_nothing(self.findings) else plan.missing
+        self.findings.add(BatchOutcome([*plan.decided, *missing], warnings=plan.warnings))
+        return plan, source
+
+    def _restore(
+        self,
+        tree: SourceTree,
+        source: Source,
+        plan: Plan,
+        installation: Installation,
+        shell: Shell,
+        files_before: Snapshot,
+    ) -> Restored:
+        count = cards_needed(self.job, plan.batches, self.arguments)
+        recorder = make_recorder(
+            self.context,
             self.job,
-            self.pipeline,
             tree,
-            pieces,
-            backend_names=list(settings.backends),
-            durations=self._durations.read(tree.manifest.content_id, common_id),
-            shard=self.options.shard,
-            selectors=self.arguments.selectors,
+            plan,
+            installation,
+            source=source,
+            shell=shell,
+            cards=self.workspace.pool.usable(count) if count else [],
+            files_before=files_before,
+            options=self.arguments.options,
         )
 
-        stops_early = self.job.settings.fail_fast or self.arguments.stop_at_first_failure
-        if stops_early and not self.job.shares_process:
-            plan = with_likely_failures_first(self.context, self.job, tree.manifest, plan)
-
-        self.progress.shard = plan.shard
-        self.progress.tests += plan.decided
-        if not self.progress.may_test_nothing:
-            self.progress.tests += plan.missing
-        self.progress.warnings += plan.warnings
-        return plan
+        why_not = self.restart_reason
+        if self.options.fresh:
+            why_not = "--fresh reuses nothing."
+        elif self.context.ci.is_scheduled:
+            why_not = "A scheduled run reuses nothing."
+        elif self.arguments.may_narrow:
+            why_not = "A partial run reuses nothing."
+        return restore(plan.batches, recorder, self.findings, self.context.console, why_not=why_not)
 
     def _comparison(self, tree: SourceTree, cards: list[Card]) -> Comparison | None:
         if self.job.kind is not JobKind.BENCH:
@@ -326,26 +355,25 @@ class _JobRun:
     def _run_tests(
         self,
         plan: Plan,
-        installation: Installation,
+        measured: Measured,
         leased: LeasedCards,
         shell: Shell,
+        restored: Restored,
         comparison: Comparison | None,
     ) -> None:
-        progress = self.progress
         console = self.context.console
-        if self.job.is_measured:
-            progress.coverage_folder = make_empty(self._work / "data")
         check = comparison.gate.check if comparison else None
         memory = memory_watcher(self.job, self.workspace.pool, leased.cards)
+        recorder = restored.recorder
 
         with (
             self.workspace.launcher(
-                installation,
+                measured.installation,
                 shell,
                 plan,
                 self.arguments,
-                coverage_folder=progress.coverage_folder,
-                watch=self.reuse.watch(),
+                coverage_folder=make_empty(measured.folder) if self.job.is_measured else None,
+                watch=what_to_watch(recorder, measured.folder) if recorder else None,
             ) as launcher,
             terminal_server() if self._has_terminal else nullcontext() as terminal,
             memory.running() if memory else nullcontext(),
@@ -353,38 +381,38 @@ class _JobRun:
             launcher = replace(launcher, terminal=terminal)
             uses_xdist = launcher.marked_cases_use_xdist
             if uses_xdist:
-                progress.warnings.append(NO_SHARING_UNDER_XDIST)
+                self.findings.note(NO_SHARING_UNDER_XDIST)
             cards = HeldCards(self.job, leased, console, may_share=not uses_xdist)
-            Execution(launcher, cards, progress, console, check=check, memory=memory).run()
-        ask_plugins(progress, shell)
+            Execution(launcher, cards, self.findings, console, check=check, memory=memory).run()
 
-    def _conclude_benchmarks(self, comparison: Comparison) -> None:
-        progress = self.progress
-        console = self.context.console
-        benchmarks = comparison.results(progress.tests)
-        progress.benchmarks = benchmarks
+    def _conclude_benchmarks(
+        self, comparison: Comparison, benchmarks: Benchmarks, reached: Reached
+    ) -> None:
         if not benchmarks.timings:
             return
 
+        findings = self.findings
+        console = self.context.console
+        partial = reached.is_partial(findings)
         comparison.show(benchmarks, console)
-        tuning_file = progress.folder / BUNDLE_TUNING
-        comparison.write_tuning_table(benchmarks, tuning_file, partial=progress.partial)
+        tuning_file = reached.folder / BUNDLE_TUNING
+        comparison.write_tuning_table(benchmarks, tuning_file, partial=partial)
         console.say(f"Tuning table: {tuning_file}")
 
-        progress.warnings += comparison.gaps(benchmarks, partial=progress.partial)
-        if not progress.partial:
-            progress.warnings += comparison.record_baseline(benchmarks, progress.tests, console)
+        findings.note(*comparison.gaps(benchmarks, partial=partial))
+        if not partial:
+            findings.note(*comparison.record_baseline(benchmarks, findings.tests, console))
 
-    def _check_all_has_run(self, plan: Plan) -> None:
-        progress = self.progress
-        if not progress.partial:
-            progress.warnings += whole_run_warnings(plan, progress)
-        elif self.arguments.selectors:
+    def _check_all_has_run(self, plan: Plan, reached: Reached) -> None:
+        findings = self.findings
+        selectors = self.arguments.selectors
+        if not reached.is_partial(findings):
+            findings.note(*whole_run_warnings(plan, findings))
+        elif selectors:
             typed_by_user = not self.options.last_failed
-            if not typed_by_user and not progress.tests:
-                gone = first_few(self.arguments.selectors)
-                progress.warnings.append(
-                    f"The tests that failed last time are gone ({gone}). "
+            if not typed_by_user and not findings.tests:
+                findings.note(
+                    f"The tests that failed last time are gone ({first_few(selectors)}). "
                     "Run the job without --last-failed."
                 )
-            check_selectors(self.arguments.selectors, plan, progress, typed_by_user=typed_by_user)
+            check_selectors(selectors, plan, findings, typed_by_user=typed_by_user)

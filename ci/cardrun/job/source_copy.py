@@ -7,18 +7,15 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from cardrun.base.files import remove
+from cardrun.base.tree import Snapshot, changed_names, walk
 
 # Python and pytest write these in every run. What tests put into pytest's cache does count.
 _CACHE_FOLDERS = frozenset({"__pycache__", ".hypothesis", ".benchmarks"})
 _PYTEST_CACHE = re.compile(r"\.pytest_cache/(v/(cache/.*)?|README\.md|CACHEDIR\.TAG|\.gitignore)?$")
 
-# The change time of each file and folder, in nanoseconds. A folder's name ends with a slash.
-Snapshot = Mapping[str, int]
 # For each changed name, whether it is to get back what it held before the first test.
 Changes = dict[str, bool]
 
@@ -103,33 +100,9 @@ class CopyWatcher:
 
 
 def take_snapshot(folder: Path) -> dict[str, int]:
-    return {name: time for name, time in _walk(folder, "") if not _PYTEST_CACHE.search(name)}
-
-
-def changed_names(before: Snapshot, after: Snapshot) -> set[str]:
-    """What was added, removed or written. A folder that stays does not count for its files."""
-    names = {name for name, _ in before.items() ^ after.items()}
-    return {name for name in names if not (name.endswith("/") and name in before and name in after)}
-
-
-def _walk(top: Path, prefix: str) -> Iterator[tuple[str, int]]:
-    try:
-        with os.scandir(top / prefix) as scan:
-            entries = list(scan)
-    except OSError:
-        return  # A running test has just removed it.
-
-    for entry in entries:
-        if entry.name in _CACHE_FOLDERS:
-            continue
-
-        with suppress(FileNotFoundError):
-            change_time = entry.stat(follow_symlinks=False).st_ctime_ns
-            if entry.is_dir(follow_symlinks=False):
-                yield f"{prefix}{entry.name}/", change_time
-                yield from _walk(top, f"{prefix}{entry.name}/")
-            else:
-                yield prefix + entry.name, change_time
+    """The change time of each file and folder, in nanoseconds."""
+    files = walk(folder, skip_names=_CACHE_FOLDERS)
+    return {name: status.st_ctime_ns for name, status in files if not _PYTEST_CACHE.search(name)}
 
 
 def _copy_regular_file(source: str, target: str) -> None:

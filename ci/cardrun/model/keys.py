@@ -124,7 +124,7 @@ def passes_prefix(job: str, conditions_key: str) -> str:
     return f"passes/{job}/{conditions_key}"
 
 
-def last_conditions_key(job: str, name: str) -> str:
+def last_stamp_key(job: str, name: str) -> str:
     return f"passes/{job}/last/{name}.json"
 
 

@@ -17,6 +17,9 @@ BUNDLE_JUNIT = "junit.xml"
 BUNDLE_TUNING = "tuning.json"
 BUNDLE_DATA = ".coverage.cardrun"
 
+# Each of coverage.py's formats, with its file or folder in the report.
+FORMATS = {"xml": "coverage.xml", "json": "coverage.json", "lcov": "lcov.info", "html": "html"}
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -30,7 +33,7 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class History:
+class GitHistory:
     """The state of the checkout's git repository, from which a build's repository is made."""
 
     # The project's folder in the repository: "", or a path that ends with a slash.
@@ -64,7 +67,7 @@ class History:
 @dataclass(frozen=True)
 class Submodule:
     commit: str
-    history: History
+    history: GitHistory
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class Manifest:
     content_id: str
     commit: str | None = None
     changes: Changes | None = None
-    history: History | None = None
+    history: GitHistory | None = None
     # The commit's Unix time.
     committed: int = 0
     # The checked-out submodules at any depth, by their paths in the project.
@@ -160,16 +163,6 @@ class WheelList:
 
 
 @dataclass(frozen=True)
-class Description:
-    """A file, most often the README, that is also the text at the end of a wheel's METADATA."""
-
-    file: str
-    # The white space before and after its text.
-    margins: list[str]
-    adds_newline: bool
-
-
-@dataclass(frozen=True)
 class BaseBuild:
     """What a real build made of the files that `no-rebuild` matches."""
 
@@ -188,7 +181,6 @@ class BaseBuild:
     reasons: dict[str, str]
     # The project's folders that the wheel ships.
     packages: list[str]
-    description: Description | None = None
     # The files in those folders that git did not track, and that the wheel lacks.
     untracked: list[str] = field(default_factory=list)
     # The files that git did not track, and that the wheel has all the same.
@@ -201,12 +193,12 @@ class Edits:
 
     # For each member to replace, the file with its new content.
     members: dict[str, str]
-    description: Description | None = None
+    # Format 1 has this key. A record with a value there is refused, and its wheel is built again.
+    description: None = None
 
     @property
     def files(self) -> list[str]:
-        described = [self.description.file] if self.description else []
-        return sorted({*self.members.values(), *described})
+        return sorted(set(self.members.values()))
 
 
 @dataclass(frozen=True)

@@ -154,19 +154,6 @@ class TestResult:
     def has_skipped_itself(self) -> bool:
         return self.outcome is Outcome.SKIPPED and self.reason is None
 
-    @staticmethod
-    def upgrade(document: dict[str, Any]) -> dict[str, Any]:
-        """The first release stored no reason, and marked some tests in their messages."""
-        if "reason" in document:
-            return document
-
-        message = document.get("message", "")
-        if message.startswith("not run: "):
-            return document | {"reason": Reason.NOT_RUN}
-        if message.startswith("expected failure: ") and "[NOTRUN]" not in message:
-            return document | {"reason": Reason.EXPECTED_FAILURE}
-        return document
-
 
 @dataclass(frozen=True)
 class Span:
@@ -291,11 +278,26 @@ class JobResult:
 
     @staticmethod
     def upgrade(document: dict[str, Any]) -> dict[str, Any]:
-        """The first release stored no card time. Its jobs held all cards until their end."""
-        if "card_seconds" in document or document["backend"] == "cpu":
+        """Work out what the first release did not store."""
+        if "card_seconds" in document:
             return document
-        last_end = max((span["end"] for span in document.get("spans", ())), default=0.0)
-        return document | {"card_seconds": len(document["cards"]) * last_end}
+
+        spans = document.get("spans", [])
+        # Its jobs held all their cards until their end.
+        last_end = max((span["end"] for span in spans), default=0.0)
+        cards = 0 if document["backend"] == "cpu" else len(document["cards"])
+        has_failed_tests = document["status"] == Status.FAILED and document["tests"].get("failed")
+        return document | {
+            "card_seconds": cards * last_end,
+            "started": document.get("started") or document.get("finished", 0.0),
+            "reason": JobReason.TESTS_FAILED if has_failed_tests else document.get("reason"),
+            "remarkable": [_upgrade_test(test, spans) for test in document.get("remarkable", [])],
+        }
+
+    @property
+    def lists_all_tests(self) -> bool:
+        """A result may count the tests that passed without listing them."""
+        return len(self.passed) >= self.tests.get(Outcome.PASSED, 0)
 
     @property
     def name(self) -> str:
@@ -305,6 +307,24 @@ class JobResult:
     def lets_session_pass(self) -> bool:
         is_excused = self.status is Status.FAILED and self.allowed_to_fail
         return self.status is Status.PASSED or is_excused
+
+
+def _upgrade_test(test: dict[str, Any], spans: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The first release had its reason in its message, and its cards only in its file's span."""
+    message = test.get("message", "")
+    if message.startswith("not run: "):
+        return test | {"reason": Reason.NOT_RUN}
+    if message.startswith("expected failure: ") and "[NOTRUN]" not in message:
+        return test | {"reason": Reason.EXPECTED_FAILURE}
+
+    for span in spans:
+        is_its_process = span["name"] == test["id"].partition("::")[0] and not span["passed"]
+        if is_its_process and test["outcome"] != Outcome.SKIPPED:
+            attempt = {"outcome": Outcome.FAILED, "seconds": test.get("seconds", 0.0)}
+            return test | {
+                "attempts": [attempt | {"cards": span["cards"], "log": test.get("log", "")}]
+            }
+    return test
 
 
 def shard_name(job: str, shard: Shard | None) -> str:
@@ -360,6 +380,7 @@ _REASON_FOR_ERROR = {
     errors.NoTests: JobReason.NO_TESTS,
     errors.UsageError: JobReason.WRONG_USAGE,
     errors.NotRun: JobReason.NOT_RUN,
+    errors.Unfinished: JobReason.UNFINISHED,
     errors.Unavailable: JobReason.UNAVAILABLE,
     errors.Cancelled: JobReason.CANCELLED,
 }

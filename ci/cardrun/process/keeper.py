@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import NoReturn
 
-    from cardrun.process.orders import Answer, EngineOrder, LimitPerTest, LogOrder, Order
+    from cardrun.process.orders import EngineOrder, KeeperAnswer, LimitPerTest, LogOrder, Order
 
 # A process gets this long between SIGTERM and SIGKILL.
 GRACE_SECONDS = 5.0
@@ -331,7 +331,7 @@ class _Tree:
                     os.unlink(signal_file)
 
 
-def _new_answer(code: int | None) -> Answer:
+def _new_answer(code: int | None) -> KeeperAnswer:
     return {
         "code": code,
         "timed_out": False,
@@ -342,7 +342,7 @@ def _new_answer(code: int | None) -> Answer:
     }
 
 
-def _run_command(order: Order) -> tuple[_Tree, Answer]:
+def _run_command(order: Order) -> tuple[_Tree, KeeperAnswer]:
     tree = _Tree(order["argv"], order["env"], order["signal_folder"])
     tree.wait_for_exit(order["timeout"], order["pause_file"], order["test_limit"])
     answer = _new_answer(code=None)
@@ -362,7 +362,7 @@ def _run_command(order: Order) -> tuple[_Tree, Answer]:
     return tree, answer
 
 
-def _run_container(order: Order, engine: EngineOrder) -> tuple[_Tree, Answer]:
+def _run_container(order: Order, engine: EngineOrder) -> tuple[_Tree, KeeperAnswer]:
     """Act as the outer keeper."""
     control = engine["control"]
     os.mkfifo(f"{control}/input")
@@ -391,9 +391,9 @@ def _run_container(order: Order, engine: EngineOrder) -> tuple[_Tree, Answer]:
     return client, answer
 
 
-def _read_inner_answer(control: str, client: _Tree) -> Answer:
+def _read_inner_answer(control: str, client: _Tree) -> KeeperAnswer:
     with contextlib.suppress(ValueError):
-        answer: Answer = json.loads(_read(f"{control}/answer"))
+        answer: KeeperAnswer = json.loads(_read(f"{control}/answer"))
         return answer
 
     # The inner keeper left no answer, so it was killed or it never started.

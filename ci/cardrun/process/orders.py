@@ -52,7 +52,7 @@ class Order(TypedDict):
     engine: EngineOrder | None
 
 
-class Answer(TypedDict):
+class KeeperAnswer(TypedDict):
     """How the command ended. `run.ProcessResult` has the same fields, and explains them."""
 
     code: int | None

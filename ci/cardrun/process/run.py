@@ -21,7 +21,7 @@ from cardrun.base.masking import Secrets
 from cardrun.base.text import redact
 from cardrun.process import keeper
 from cardrun.process.container import Container, volume
-from cardrun.process.orders import Answer, EngineOrder, LimitPerTest, LogOrder, Order
+from cardrun.process.orders import EngineOrder, KeeperAnswer, LimitPerTest, LogOrder, Order
 
 # In a log, each command's output follows a line that starts with this.
 _PROMPT = "cardrun$"
@@ -271,7 +271,7 @@ def _log_order(order: Order, shell: Shell) -> None:
     log_command([shell.secrets.masked(word) for word in order["argv"]], shell.cwd)
 
 
-def _masked_result(answer: Answer, secrets: Secrets) -> ProcessResult:
+def _masked_result(answer: KeeperAnswer, secrets: Secrets) -> ProcessResult:
     """Read an answer. Its command lines may hold secrets, and they go into published results."""
     return ProcessResult(
         code=answer["code"],

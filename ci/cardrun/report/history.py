@@ -56,8 +56,7 @@ def _add_remarks(
     """Compare with the first of these branches that has a history of the jobs."""
     jobs = {result.job for result in results}
     tests = {test.id for result in results for test in tests_to_remark_on(result)}
-    # The first release stored no start, and no history in which a run could meet itself.
-    started = min(result.started or result.finished for result in results)
+    started = min(result.started for result in results)
 
     history = History()
     for branch in branches:

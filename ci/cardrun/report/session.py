@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from cardrun.base.console import Console
@@ -12,24 +12,20 @@ from cardrun.base.hashing import digest
 from cardrun.base.text import suggest
 from cardrun.config import values
 from cardrun.config.schema import CoverageSettings, Settings
-from cardrun.coverage_data.formats import FORMATS
 from cardrun.coverage_data.gates import GateSettings
 from cardrun.coverage_data.globs import select_files
 from cardrun.coverage_data.project import Project, read_coverage_config
 from cardrun.model.jobs import Job, select_pipelines
 from cardrun.model.keys import bundles_prefix
-from cardrun.model.manifests import Changes
+from cardrun.model.manifests import FORMATS, Changes
 from cardrun.model.runs import select_suites
 from cardrun.report.changed_lines import changed_lines
 from cardrun.report.history import use_history
-from cardrun.report.inputs.expected import Expectation
-from cardrun.report.inputs.failed_builds import apply_failed_builds, stored_failed_builds
 from cardrun.report.inputs.gather import (
     ExpectedInput,
     gather,
     given_inputs,
-    mark_held_back,
-    missing_jobs,
+    stored_failed_builds,
     stored_inputs,
 )
 from cardrun.report.inputs.merge import Merger
@@ -42,6 +38,7 @@ from cardrun.report.pages.folder import (
 )
 from cardrun.report.pages.render import write_pages
 from cardrun.report.pages.terminal import annotate_uncovered, give_verdict, print_summary
+from cardrun.report.roster import Expectation, roster
 from cardrun.report.subject import find_subject
 from cardrun.report.summarise import (
     add_figures,
@@ -59,6 +56,7 @@ from cardrun.source.git import find_git
 from cardrun.source.tree import SourceTree
 from cardrun.stage.checkout import checkout, default_base, list_project
 from cardrun.stage.context import Context
+from cardrun.stage.options import Options
 from cardrun.state.folder import StateFolder
 from cardrun.store.download import local_path
 from cardrun.store.records import Records
@@ -67,26 +65,7 @@ from cardrun.suite.cov_options import cov_options_of
 _NAME_A_BASE = "\nThe diff gate needs a base. Give --base, or correct 'workflow.branches'."
 
 
-@dataclass(frozen=True)
-class ReportOptions:
-    """The options as they were typed. They are checked once the last report has been removed."""
-
-    url: Sequence[str] = ()
-    base: str | None = None
-    fail_under: str | None = None
-    diff_fail_under: str | None = None
-    diff_include: Sequence[str] = ()
-    formats: str | None = None
-    allow_partial: bool = False
-    backend: Sequence[str] = ()
-    suite: Sequence[str] = ()
-    # The sessions that the same call of nox runs.
-    sessions: Sequence[str] = ()
-    archive_url: str | None = None
-    out: str | None = None
-
-
-def report(context: Context, options: ReportOptions) -> None:
+def report(context: Context, options: Options) -> None:
     """Write the report. Raise if a gate was missed, or if coverage could not be judged."""
     settings = context.settings
     console = context.console
@@ -115,21 +94,19 @@ def report(context: Context, options: ReportOptions) -> None:
         # The store is opened only if no input is given.
         store = None
         expected = given
+        failed_builds = []
         if not given:
             store = context.stores.own
-            expected = stored_inputs(store, bundles_prefix(ci.id, project.content_id), expectation)
+            prefix = bundles_prefix(ci.id, project.content_id)
+            expected = stored_inputs(store, prefix, expectation)
+            records = Records(context.access, draft / "build.json")
+            failed_builds = stored_failed_builds(store, prefix, expectation, records)
 
         merger = Merger(project)
         inputs = gather(expected, merger, context.downloader, draft, console)
-        inputs += missing_jobs(inputs, expectation.jobs({item.job for item in inputs}))
-        if store:
-            records = Records(context.access, draft / "build.json")
-            run = bundles_prefix(ci.id, project.content_id)
-            inputs = stored_failed_builds(inputs, pipelines, store, records, run) + inputs
-
+        inputs = roster(expectation, inputs, failed_builds)
         jobs = [job for pipeline in pipelines for job in pipeline.jobs]
-        mark_held_back(inputs, jobs)
-        inputs = apply_failed_builds(inputs, pipelines)
+
         summary = summarise_inputs(inputs, project, jobs, allow_partial=options.allow_partial)
         summary.subject = find_subject(summary.results, project, ci.branch, environ)
         files = choose_files(
@@ -219,7 +196,7 @@ def _parse_formats(text: str | None) -> list[str]:
     return [name for name in FORMATS if name in names]
 
 
-def _gate_settings(options: ReportOptions, settings: CoverageSettings) -> GateSettings:
+def _gate_settings(options: Options, settings: CoverageSettings) -> GateSettings:
     return GateSettings(
         fail_under=_parse_percent("--fail-under", options.fail_under, settings.fail_under),
         diff_fail_under=_parse_percent(
@@ -284,7 +261,7 @@ def _check_diff_include(patterns: Sequence[str], project: Project) -> None:
 def _find_changes(
     summary: Summary,
     project: Project,
-    options: ReportOptions,
+    options: Options,
     gates: GateSettings,
     *,
     files: set[str],

@@ -75,8 +75,7 @@ def _lists_all_tests(item: Input) -> bool:
     if any(test.reason is Reason.PROCESS_FAILED for test in result.remarkable):
         return False
 
-    # The first release counted the tests that passed, and did not list them.
-    return len(result.passed) >= result.tests.get(Outcome.PASSED.value, 0)
+    return result.lists_all_tests
 
 
 def _gap(item: Input, backends: Mapping[str, str]) -> _Gap:

@@ -147,9 +147,7 @@ class Summary:
         """The jobs that failed tests do not explain. One failed build stops several of them."""
         groups: dict[tuple[str, bool], list[JobResult]] = {}
         for result in self.unsuccessful_results:
-            # The first release stored no reason.
-            has_failed_tests = result.status is Status.FAILED and bool(result.tests.get("failed"))
-            if not (has_failed_tests and result.reason in (JobReason.TESTS_FAILED, None)):
+            if result.reason is not JobReason.TESTS_FAILED:
                 groups.setdefault((job_cause(result), result.allowed_to_fail), []).append(result)
         return list(groups.values())
 

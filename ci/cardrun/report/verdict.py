@@ -80,32 +80,37 @@ class RunVerdict:
 
 
 def judge_run(inputs: Sequence[Input], coverage: Status, coverage_verdict: str) -> RunVerdict:
-    states = Counter(job_state(item) for item in inputs)
-    counts = {state: states[state] for state in JobState if states[state]}
+    jobs = _count([item for item in inputs if item.is_job])
+    # A URL that gave nothing, and names no job, is most often that of a job which is absent.
+    others = _count([item for item in inputs if not item.is_job])
 
     # A failure comes first, since it often causes the errors: a failed build leaves no data.
-    statuses = {coverage, *[state.run_status for state in counts]}
+    statuses = {coverage, *[state.run_status for state in (*jobs, *others)]}
     status = Status.PASSED
     if Status.FAILED in statuses:
         status = Status.FAILED
     elif Status.ERROR in statuses:
         status = Status.ERROR
 
-    if not counts:
+    if not jobs and not others:
         # With only plain data, nobody knows whether the tests passed.
-        return RunVerdict(status, coverage_verdict, counts)
+        return RunVerdict(status, coverage_verdict, jobs)
 
-    noun = "input" if states[None] else "job"
-    reasons = _describe_jobs(counts, plural(len(inputs), noun))
-    if all(state.run_status is Status.PASSED for state in counts):
-        if coverage is not Status.PASSED:
-            reasons = _as_clause(coverage_verdict)
-        elif states[None]:
-            reasons = _describe_jobs(counts, plural(sum(counts.values()), "job"))
+    reasons = _describe_jobs(jobs, plural(sum(jobs.values()), "job"))
+    have_passed = all(state.run_status is Status.PASSED for state in jobs)
+    if have_passed and others:
+        reasons = _describe_jobs(others, plural(len(inputs), "input"))
+
+    if have_passed and not others and coverage is not Status.PASSED:
+        reasons = _as_clause(coverage_verdict)
     elif coverage is Status.FAILED:
         reasons += f", and {_as_clause(coverage_verdict)}"
+    return RunVerdict(status, f"{_STATUS_IN_WORDS[status]}: {reasons}", jobs or others)
 
-    return RunVerdict(status, f"{_STATUS_IN_WORDS[status]}: {reasons}", counts)
+
+def _count(inputs: Sequence[Input]) -> dict[JobState, int]:
+    states = Counter(job_state(item) for item in inputs)
+    return {state: states[state] for state in JobState if states[state]}
 
 
 def _describe_jobs(counts: dict[JobState, int], total: str) -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from cardrun.base.tree import walk
 from cardrun.source.git import Git
 from cardrun.source.lfs import find_pointers
 
@@ -34,7 +35,7 @@ def project_files(root: Path, git: Git | None, warn: Callable[[str], None]) -> L
     """
     missing_submodules: list[Path] = []
     candidates = (
-        _list_with_git(git, missing_submodules) if git else _walk(root, "", skip=is_disposable)
+        _list_with_git(git, missing_submodules) if git else _files_and_links(root, is_disposable)
     )
     names = sorted({name for name in candidates if _EXCLUDED_NAMES.isdisjoint(name.split("/"))})
 
@@ -58,41 +59,34 @@ def project_files(root: Path, git: Git | None, warn: Callable[[str], None]) -> L
 
 def all_files(root: Path) -> list[str]:
     """List the files of an unpacked archive."""
-    return sorted(_walk(root, "", skip=lambda folder: False))
+    return sorted(_files_and_links(root, lambda folder: False))
 
 
 def stat_files(root: Path, names: Iterable[str]) -> dict[str, os.stat_result]:
     return {name: os.lstat(f"{root}/{name}") for name in names}
 
 
-def outside_link_targets(root: Path, names: Iterable[str]) -> list[tuple[str, int, int]]:
-    """The path, size and time of each file that an absolute link leads to.
+def outside_link_targets(root: Path, names: Iterable[str]) -> dict[str, tuple[int, int]]:
+    """The size and time of each file that an absolute link leads to, by its path.
 
     The content id has only the text of such a link. The files are not read, because a link may
     lead to a folder of models.
     """
-    pending = []
+    statuses = {}
     for name in names:
-        path = f"{root}/{name}"
-        if os.path.islink(path) and os.path.isabs(os.readlink(path)):
-            pending.append(os.readlink(path))
-
-    seen = set()
-    targets = []
-    while pending:
-        path = os.path.realpath(pending.pop())
-        if path in seen:
+        link = f"{root}/{name}"
+        if not os.path.islink(link) or not os.path.isabs(os.readlink(link)):
             continue
-        seen.add(path)
 
+        target = os.path.realpath(link)
         # What cannot be read here cannot be read by the build either.
         with suppress(OSError):
-            status = os.stat(path)
-            if stat.S_ISDIR(status.st_mode):
-                pending += [f"{path}/{name}" for name in set(os.listdir(path)) - _EXCLUDED_NAMES]
-            elif stat.S_ISREG(status.st_mode):
-                targets.append((path, status.st_size, status.st_mtime_ns))
-    return sorted(targets)
+            statuses[target] = os.stat(target)
+            for inner, status in walk(target, skip_names=_EXCLUDED_NAMES, follow_links=True):
+                statuses[f"{target}/{inner}"] = status
+
+    files = {path: status for path, status in statuses.items() if stat.S_ISREG(status.st_mode)}
+    return {path: (status.st_size, status.st_mtime_ns) for path, status in files.items()}
 
 
 def content_id(root: Path, names: Iterable[str]) -> str:
@@ -159,25 +153,18 @@ def _list_with_git(git: Git, missing_submodules: list[Path]) -> Iterator[str]:
                 missing_submodules.append(git.folder / name)
 
 
-def _walk(root: Path, prefix: str, skip: Callable[[Path], bool]) -> Iterator[str]:
-    with os.scandir(root / prefix) as entries:
-        for entry in entries:
-            if entry.name in _EXCLUDED_NAMES:
-                continue
-
-            name = prefix + entry.name
-            if entry.is_symlink() or entry.is_file():
-                yield name
-            elif entry.is_dir() and not skip(Path(entry.path)):
-                yield from _walk(root, f"{name}/", skip)
+def _files_and_links(root: Path, skip_folder: Callable[[str], bool]) -> Iterator[str]:
+    for name, status in walk(root, skip_names=_EXCLUDED_NAMES, skip_folder=skip_folder):
+        if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            yield name
 
 
-def is_disposable(folder: Path) -> bool:
+def is_disposable(folder: Path | str) -> bool:
     """Tell whether a folder is a virtual environment, or ignores itself like a cache or report."""
-    if (folder / "pyvenv.cfg").is_file():
+    if Path(folder, "pyvenv.cfg").is_file():
         return True
 
-    gitignore = folder / ".gitignore"
+    gitignore = Path(folder, ".gitignore")
     if not gitignore.is_file():
         return False
 

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from cardrun.base.text import redact
-from cardrun.model.manifests import History, Submodule
+from cardrun.model.manifests import GitHistory, Submodule
 from cardrun.source.git import Git, as_lines
 
 # Only these git settings reach a build. Others may hold credentials, or name programs to run.
@@ -20,14 +20,14 @@ SYMBOLIC_REF = "ref: "
 SUBMODULE_MODE = "160000"
 
 
-def read_history(git: Git) -> History:
+def read_history(git: Git) -> GitHistory:
     """Read the state of a repository that has a commit."""
     top = git.at_top()
     prefix = git.text("rev-parse", "--show-prefix")
     refs = _read_refs(top)
     dirty = _read_dirty_files(top)
 
-    return History(
+    return GitHistory(
         prefix=prefix,
         branch=top.ask("symbolic-ref", "--quiet", "HEAD"),
         tags={ref: target for ref, target in refs.items() if ref.startswith("refs/tags/")},

@@ -23,7 +23,7 @@ _FORMAT = 1
 _TICK_NS = 2_000_000_000
 
 
-class _Entry(NamedTuple):
+class _Copied(NamedTuple):
     # The identity of the original and of the copy, each with its change time.
     original: str
     original_changed: int
@@ -118,8 +118,8 @@ class Mirror:
         return present
 
     def _reuse(
-        self, file: str, entry: _Entry, status: os.stat_result | None, unused_spares: set[str]
-    ) -> _Entry | None:
+        self, file: str, entry: _Copied, status: os.stat_result | None, unused_spares: set[str]
+    ) -> _Copied | None:
         """Keep or bring back the copy of an unchanged original. None if that copy is gone."""
         if status and (_identity(status), status.st_ctime_ns) == (entry.copy, entry.copy_changed):
             return entry
@@ -140,7 +140,7 @@ class Mirror:
         unused_spares.remove(name)
         return entry._replace(copy_changed=os.lstat(path).st_ctime_ns)
 
-    def _copy(self, source: Path, file: str, original: os.stat_result) -> _Entry:
+    def _copy(self, source: Path, file: str, original: os.stat_result) -> _Copied:
         path = f"{self.folder}/{file}"
         with suppress(FileNotFoundError):
             os.unlink(path)
@@ -149,7 +149,7 @@ class Mirror:
         # The copy is hashed and not the original, which may be edited meanwhile.
         fingerprint = fingerprint_files(self.folder, [file])[file]
         copy = os.lstat(path)
-        return _Entry(
+        return _Copied(
             _identity(original),
             original.st_ctime_ns,
             _identity(copy),
@@ -157,16 +157,16 @@ class Mirror:
             fingerprint,
         )
 
-    def _read_record(self) -> dict[str, _Entry]:
+    def _read_record(self) -> dict[str, _Copied]:
         try:
             record = json.loads(self._record_file.read_bytes())
             if record["format"] != _FORMAT:
                 return {}
-            return {file: _Entry(*values) for file, values in record["files"].items()}
+            return {file: _Copied(*values) for file, values in record["files"].items()}
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
             return {}
 
-    def _write_record(self, entries: dict[str, _Entry], settled_before: int) -> None:
+    def _write_record(self, entries: dict[str, _Copied], settled_before: int) -> None:
         settled = {
             file: entry
             for file, entry in entries.items()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from cardrun.model.manifests import History, Submodule
+from cardrun.model.manifests import GitHistory, Submodule
 from cardrun.source.git import Git, as_lines
 from cardrun.source.history import SUBMODULE_MODE, SYMBOLIC_REF
 from cardrun.source.tree import SourceTree
@@ -14,7 +14,7 @@ _DELETED_MODE = "000000"
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _PackedObject:
     """A file or folder of a commit."""
 
     kind: str
@@ -45,7 +45,7 @@ def pack_histories(tree: SourceTree, limit: int) -> dict[str, bytes]:
 
 
 def _pack_history(
-    git: Git, commit: str, history: History, files: Collection[str], limit: int
+    git: Git, commit: str, history: GitHistory, files: Collection[str], limit: int
 ) -> bytes:
     """Make a git pack of the whole history, or of its outline if that exceeds `limit` bytes.
 
@@ -81,16 +81,16 @@ def _pack_history(
     return _pack(top, outline + staged)
 
 
-def _list_entries(git: Git, commit: str) -> list[_Entry]:
+def _list_entries(git: Git, commit: str) -> list[_PackedObject]:
     entries = []
     for line in git.names("ls-tree", "-z", "-r", "-t", commit):
         fields, name = line.split("\t", 1)
         _mode, kind, object_id = fields.split()
-        entries.append(_Entry(kind, object_id, name))
+        entries.append(_PackedObject(kind, object_id, name))
     return entries
 
 
-def _supplied_blobs(git: Git, entries: list[_Entry], unedited: set[str]) -> dict[str, int]:
+def _supplied_blobs(git: Git, entries: list[_PackedObject], unedited: set[str]) -> dict[str, int]:
     """The size of each blob whose content one of the unedited files has, by its id."""
     blobs = [entry for entry in entries if entry.kind == "blob" and entry.name in unedited]
     ids = as_lines(blob.object_id for blob in blobs)
@@ -105,7 +105,7 @@ def _supplied_blobs(git: Git, entries: list[_Entry], unedited: set[str]) -> dict
     return supplied
 
 
-def _staged_blobs(history: History) -> list[str]:
+def _staged_blobs(history: GitHistory) -> list[str]:
     blobs = []
     for entry in history.staged or []:
         mode, object_id = entry.split("\t", 1)[0].split()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cardrun.base.errors import Unavailable
 from cardrun.base.files import parent_folders
-from cardrun.model.manifests import History
+from cardrun.model.manifests import GitHistory
 from cardrun.source.git import Git, as_lines, without_user_settings
 from cardrun.source.history import (
     CARRIED_SETTING,
@@ -101,7 +101,7 @@ def _move_submodule_repositories(git: Git, git_dir: Path) -> None:
 
 
 def _restore(
-    git: Git, commit: str, history: History, objects: Git | bytes, repositories: Repositories
+    git: Git, commit: str, history: GitHistory, objects: Git | bytes, repositories: Repositories
 ) -> None:
     _init_repository(git, commit)
     _restore_settings(git, history)
@@ -134,14 +134,14 @@ def _init_repository(git: Git, commit: str) -> None:
     git.raw("init", *options)
 
 
-def _restore_settings(git: Git, history: History) -> None:
+def _restore_settings(git: Git, history: GitHistory) -> None:
     git.raw("config", "core.abbrev", str(history.abbrev))
     for name, value in history.settings.items():
         if CARRIED_SETTING.fullmatch(name):
             git.raw("config", "--", name, value)
 
 
-def _restore_refs(git: Git, commit: str, history: History) -> None:
+def _restore_refs(git: Git, commit: str, history: GitHistory) -> None:
     refs = history.tags | history.refs
     if history.branch:
         refs[history.branch] = commit
@@ -161,7 +161,7 @@ def _restore_refs(git: Git, commit: str, history: History) -> None:
         (git.folder / ".git/shallow").write_bytes(as_lines(history.shallow))
 
 
-def _store_files(git: Git, history: History) -> None:
+def _store_files(git: Git, history: GitHistory) -> None:
     """Turn the unpacked files into the blobs that the archive's pack leaves out."""
     attributes = git.folder / ".git/info/attributes"
     attributes.parent.mkdir(exist_ok=True)
@@ -172,7 +172,7 @@ def _store_files(git: Git, history: History) -> None:
     attributes.unlink(missing_ok=True)
 
 
-def _restore_index(git: Git, history: History) -> None:
+def _restore_index(git: Git, history: GitHistory) -> None:
     git.raw("read-tree", "HEAD")
     if history.is_from_first_release:
         present = [name for name in history.dirty if (git.folder / name).is_file()]

@@ -31,7 +31,7 @@ class OtherCommit(BaseException):
 
 
 @dataclass(frozen=True)
-class _Owner:
+class _StoreOwner:
     """The repository whose runs write a store's main part."""
 
     FORMAT: ClassVar[int] = 1
@@ -94,10 +94,10 @@ def _owners(
     store = open_store()
     with tempfile.TemporaryDirectory() as scratch:
         records = Records(access, Path(scratch, "record.json"))
-        owner = records.find(_Owner, store, OWNER_KEY)
+        owner = records.find(_StoreOwner, store, OWNER_KEY)
         if not owner and not ci.pull_request:
-            records.put(store, OWNER_KEY, _Owner(list(ci.repository_names)), replace=False)
-            owner = records.get(_Owner, store, OWNER_KEY)
+            records.put(store, OWNER_KEY, _StoreOwner(list(ci.repository_names)), replace=False)
+            owner = records.get(_StoreOwner, store, OWNER_KEY)
     return owner.names if owner else []
 
 

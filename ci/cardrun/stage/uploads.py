@@ -11,54 +11,41 @@ from cardrun.model.results import Shard, shard_name
 from cardrun.model.sessions import REPORT
 from cardrun.process.cancel import deferred
 from cardrun.services.layout import staged_folder
+from cardrun.stage.context import Context
 from cardrun.state.folder import STATE_FOLDER_NAME, StateFolder
 
 
 @contextmanager
-def results_in_checkout(
-    session: str, root: Path, state_dir: Path | None, console: Console
+def results_for_upload(
+    context: Context, session: str, shard: Shard | None, *, is_test: bool
 ) -> Iterator[None]:
-    """With CARDRUN_STATE_DIR, copy what the block leaves there to `.cardrun`, however it ends.
+    """Copy what the block leaves to where the workflow takes it from, however the block ends.
 
-    A workflow cannot name that folder itself. The runner may have set the variable, and the folder
-    may still hold an earlier run's results.
+    A workflow cannot name CARDRUN_STATE_DIR, which the runner may have set, and that folder may
+    still hold an earlier run's results. services/scripts.py says why some services need staging.
     """
-    default = StateFolder((root / STATE_FOLDER_NAME).resolve())
-    is_in_workflow = default.workflow_venv.is_dir()
-    if not is_in_workflow or not state_dir or state_dir.resolve() == default.root:
-        yield
-        return
+    default = StateFolder((context.settings.root / STATE_FOLDER_NAME).resolve())
+    actual = StateFolder((context.host.state_dir or default.root).resolve())
+    targets = []
+    if actual != default and default.workflow_venv.is_dir():
+        make_ignored(default.root)  # The workflow's own files must stay out of the archive.
+        targets.append(_results_folder(default, session))
 
-    make_ignored(default.root)  # The workflow's own files must stay out of the archive.
-    source = _results_folder(StateFolder(state_dir), session)
+    source = _results_folder(actual, session)
     changed_before = _last_change(source)
-    try:
-        yield
-    finally:
-        if _last_change(source) not in (None, changed_before):
-            with deferred():
-                _copy(source, _results_folder(default, session), console)
-
-
-@contextmanager
-def staged_results(
-    session: str, shard: Shard | None, root: Path, console: Console, *, is_test: bool
-) -> Iterator[None]:
-    """Copy what the block leaves to where later jobs expect it. services/scripts.py says why."""
-    state = StateFolder((root / STATE_FOLDER_NAME).resolve())
-    source = state.job(session)
-    changed_before = _last_change(source)
-
     # The report is to explain a build that has failed.
     is_for_report = True
     try:
         yield
         is_for_report = is_test
     finally:
+        if context.host.stages_results and session != REPORT:
+            name = shard_name(session, shard)
+            targets.append(staged_folder(default, name, is_for_report=is_for_report))
         if _last_change(source) not in (None, changed_before):
-            target = staged_folder(state, shard_name(session, shard), is_for_report=is_for_report)
             with deferred():
-                _copy(source, target, console)
+                for target in targets:
+                    _copy(source, target, context.console)
 
 
 def _results_folder(state: StateFolder, session: str) -> Path:

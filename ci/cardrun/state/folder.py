@@ -15,6 +15,7 @@ from cardrun.base.errors import UsageError
 from cardrun.base.files import is_ignored, make_ignored, remove
 from cardrun.base.locks import try_lock, try_to_lock_all, wait_for_lock
 from cardrun.model.keys import pull_request_prefix
+from cardrun.state.cache import cache_area
 
 STATE_FOLDER_NAME = ".cardrun"
 # The file that marks a folder as holding a report, wherever it is.
@@ -47,7 +48,7 @@ class StateFolder:
     @property
     def tool_caches(self) -> Path:
         """What the setting `caches` keeps, for all of this user's projects."""
-        return (self.cache_dir or self.root) / f"caches-{os.getuid()}"
+        return cache_area(self.cache_dir or self.root, "caches")
 
     @property
     def kept_root(self) -> Path:
@@ -92,6 +93,10 @@ class StateFolder:
     def last_result(self, name: str) -> Path:
         """The result that --last-failed reads. A job's shards share its folder, but not this."""
         return self.root / "last" / f"{name}.json"
+
+    def last_stamp(self, build: str, further_wheel: str | None) -> Path:
+        """The stamp of a wheel's last build. It serves only to say what has changed since."""
+        return self.kept / "last" / f"{build}.{further_wheel or ''}.stamp"
 
     def fetched(self, content_id: str) -> Path:
         """An archive that the session `fetch` has unpacked."""

@@ -1,27 +1,15 @@
 """Choosing where environments and the containers' home are kept: in the checkout or the cache."""
 
-import os
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from cardrun.base.console import Console
-from cardrun.base.files import atomic_write, make_ignored
+from cardrun.base.files import make_ignored
 from cardrun.base.hashing import digest
-from cardrun.base.private import claim_private, is_private
+from cardrun.base.private import claim_private
 from cardrun.config.host import Host
+from cardrun.state.cache import Cache, cache_area
 from cardrun.state.folder import StateFolder
-
-# This file holds the path of the state folder that a folder of the cache belongs to.
-_OWNER_FILE = "owner"
-
-
-@dataclass(frozen=True)
-class CachedState:
-    """One checkout's folder in the cache."""
-
-    state: StateFolder
-    owner: Path
 
 
 def with_kept_files(
@@ -32,7 +20,7 @@ def with_kept_files(
 
     is_in_checkout = not host.state_dir or state.root.is_relative_to(project.resolve())
     is_wiped = is_on_service and is_in_checkout
-    location = _location(host)
+    location = state_area(host)
     if not location or not (is_wiped or host.cache_dir_is_chosen):
         return state
 
@@ -44,29 +32,11 @@ def with_kept_files(
         return state
 
     # Each runner has a path of its own, but gives repositories of the same name the same one.
-    folder = make_ignored(location) / digest(str(state.root), state.repository)
-    if not (folder / _OWNER_FILE).exists():
-        with atomic_write(folder / _OWNER_FILE) as draft:
-            draft.write_bytes(bytes(state.root))
-    return replace(state, in_cache=folder)
+    cache = Cache(make_ignored(location) / digest(str(state.root), state.repository))
+    # The jobs' own locks, which lie inside, guard it.
+    cache.open(state.root, console, shared=True).close()
+    return replace(state, in_cache=cache.path)
 
 
-def cached_states(host: Host) -> list[CachedState]:
-    """The folders of all of this user's checkouts."""
-    location = _location(host)
-    if not location or not is_private(location):
-        return []
-
-    states = []
-    for file in sorted(location.glob(f"*/{_OWNER_FILE}")):
-        # Another checkout's `clean` may be removing it.
-        with suppress(FileNotFoundError):
-            owner = Path(os.fsdecode(file.read_bytes()))
-            states.append(CachedState(StateFolder(file.parent), owner))
-    return states
-
-
-def _location(host: Host) -> Path | None:
-    if not host.cache_dir:
-        return None
-    return host.cache_dir.resolve() / f"state-{os.getuid()}"
+def state_area(host: Host) -> Path | None:
+    return host.cache_dir and cache_area(host.cache_dir.resolve(), "state")

@@ -1,9 +1,7 @@
 """Reading a file over HTTP."""
 
-import email.utils
 import ipaddress
 import re
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -11,6 +9,8 @@ from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import requests
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from cardrun.base.errors import Unavailable
 from cardrun.store.remote import BLOCK_SIZE, Access, Body, TransientError, root_cause
@@ -107,15 +107,10 @@ def _check_status(response: requests.Response, access: Access) -> None:
 
 
 def _parse_retry_after(header: str) -> float:
-    """Return the seconds to wait. The header holds either that number or a date."""
-    if header.strip().isdecimal():
-        return float(header)
-
     try:
-        retry_time = email.utils.parsedate_to_datetime(header).timestamp()
-    except (ValueError, OverflowError):
+        return Retry().parse_retry_after(header)
+    except InvalidHeader:
         return 0.0
-    return max(0.0, retry_time - time.time())
 
 
 def _recorded_sha256(headers: Mapping[str, str]) -> str | None:

@@ -15,7 +15,7 @@ from cardrun.config.schema import WheelSettings
 from cardrun.source.link_targets import real_path
 from cardrun.source.subset import files_reached_from, subset_of
 from cardrun.source.tree import SourceTree
-from cardrun.wheels.key import build_file_texts
+from cardrun.wheels.stamp import build_file_texts
 
 _PATH_UPWARDS = re.compile(r"(?:\.\./)+[\w.-][\w./-]*")
 

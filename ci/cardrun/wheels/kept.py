@@ -12,18 +12,18 @@ from cardrun.base.text import redact
 from cardrun.store.download import Downloader, local_path
 from cardrun.wheels.wheel import Wheel, read_wheel
 
-_STAMP_FILE = "stamp"
+_VERSION_FILE = "version"
 
 
 def fetch_wheel(url: str, folder: Path, downloader: Downloader, wheel_id: str | None) -> Wheel:
     """Put the wheel into `folder`. `wheel_id` tells the versions of a remote wheel apart."""
     file = local_path(url)
     version = _version_of(file) if file else wheel_id
-    stamp_file = folder / _STAMP_FILE
+    version_file = folder / _VERSION_FILE
 
-    if version and stamp_file.is_file():
+    if version and version_file.is_file():
         for kept in folder.glob("*.whl"):
-            if stamp_file.read_text() == digest(url, version, _version_of(kept)):
+            if version_file.read_text() == digest(url, version, _version_of(kept)):
                 return read_wheel(kept, redact(url))
 
     make_empty(folder)
@@ -33,7 +33,7 @@ def fetch_wheel(url: str, folder: Path, downloader: Downloader, wheel_id: str | 
     # Installers need its proper name, and a container sees only our own folders.
     path = folder / wheel.file_name
     link_or_copy(file, path)
-    stamp_file.write_text(digest(url, version, _version_of(path)))
+    version_file.write_text(digest(url, version, _version_of(path)))
     return replace(wheel, path=path)
 
 

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from packaging.utils import canonicalize_name
+from packaging.utils import parse_wheel_filename
 
 from cardrun.base.console import Console
-from cardrun.base.errors import BuildFailed, CardrunError, InstallFailed, UsageError
-from cardrun.base.files import link_or_copy, make_empty
-from cardrun.base.hashing import digest
+from cardrun.base.errors import BuildFailed, CardrunError, InstallFailed, Unavailable, UsageError
+from cardrun.base.files import atomic_write, link_or_copy, make_empty
 from cardrun.base.toml import read_toml
 from cardrun.config.host import Host
 from cardrun.config.job_settings import JobSettings
@@ -21,8 +20,10 @@ from cardrun.config.schema import WheelSettings
 from cardrun.coverage_data.globs import select_files
 from cardrun.envs.requirements import package_name
 from cardrun.envs.runtime import Runtime
+from cardrun.model.codec import dumps, loads
 from cardrun.model.jobs import Job
 from cardrun.model.keys import ARTIFACTS_FILE, WHEEL_LIST_FILE, bases_prefix, wheel_prefix
+from cardrun.model.stamp import Stamp, StampRecord
 from cardrun.source.ignored import ignored_files_warning
 from cardrun.source.subset import subset_of
 from cardrun.source.tree import SourceTree
@@ -42,9 +43,9 @@ from cardrun.wheels.further import (
     unseen_files_warning,
 )
 from cardrun.wheels.handover import BuildOutput, FurtherWheel, relative_path, write_wheel_list
-from cardrun.wheels.key import keys_with_no_rebuild, may_ask_git, wheel_key
 from cardrun.wheels.overlay.base_build import EditableSource
 from cardrun.wheels.overlay.stored import Bases
+from cardrun.wheels.stamp import git_state, may_ask_git, wheel_stamp
 from cardrun.wheels.stored import StoredWheel, find_wheel, remember_failure, store_wheel
 
 
@@ -56,6 +57,7 @@ class _Recipe:
     pyproject: Mapping[str, Any]
     # The files that its build sees.
     source: SourceTree
+    stamp: Stamp
     # Its place in the store.
     prefix: str
     # The name of a further wheel's table. The main wheel has none, and has the further wheels.
@@ -123,24 +125,18 @@ class WheelMaker:
         settings = self.job.settings
         pyproject = _read_pyproject(self.tree, settings.build_dir)
 
-        if settings.no_rebuild:
-            key, shared_key = keys_with_no_rebuild(settings, self.tree, self.runtime, pyproject)
-            bases = self._bases(pyproject, self._with_further(shared_key, further))
-        else:
-            key = wheel_key(settings, self.tree, self.runtime, pyproject)
-            bases = None
-
-        key = self._with_further(key, further)
-        prefix = wheel_prefix(self.job.backend.name, self.tree.manifest.content_id, key)
-        return _Recipe(self.runtime, pyproject, self.tree, prefix, further=further, bases=bases)
-
-    def _with_further(self, key: str, further: Sequence[FurtherWheel]) -> str:
-        """The list of them is stored beside the main wheel, and must hold for as long as that."""
-        if not further:
-            return key
-
+        stamp = wheel_stamp(settings, self.tree, self.runtime, pyproject)
+        # The list of them is stored beside the main wheel, and must hold for as long as that.
         top = self.stores.main.url("")
-        return digest(key, {wheel.name: relative_path(wheel.url, top) for wheel in further})
+        urls = {wheel.name: relative_path(wheel.url, top) for wheel in further}
+        stamp = stamp.with_kind("further wheels", urls)
+        bases = self._bases(pyproject, stamp.key) if settings.no_rebuild else None
+
+        stamp = stamp.with_kind("git", git_state(settings, self.tree, pyproject))
+        prefix = wheel_prefix(self.job.backend.name, self.tree.manifest.content_id, stamp.key)
+        return _Recipe(
+            self.runtime, pyproject, self.tree, stamp, prefix, further=further, bases=bases
+        )
 
     def _bases(self, pyproject: Mapping[str, Any], key: str) -> Bases:
         tree = self.tree
@@ -161,9 +157,9 @@ class WheelMaker:
         runtime = replace(self.runtime, venv=replace(self.runtime.venv, settings=settings))
         pyproject = _read_pyproject(source, settings.build_dir)
 
-        key = wheel_key(settings, source, runtime, pyproject, whatever_commit=True)
-        prefix = wheel_prefix(self.job.backend.name, source.manifest.content_id, key)
-        return _Recipe(runtime, pyproject, source, prefix, name=name)
+        stamp = wheel_stamp(settings, source, runtime, pyproject)
+        prefix = wheel_prefix(self.job.backend.name, source.manifest.content_id, stamp.key)
+        return _Recipe(runtime, pyproject, source, stamp, prefix, name=name)
 
     def _build_and_store(self, recipe: _Recipe) -> StoredWheel:
         started = time.monotonic()
@@ -174,7 +170,11 @@ class WheelMaker:
 
         what = f"wheels.{recipe.name}" if recipe.name else "the wheel"
         log = job_folder / "logs" / (f"build-{recipe.name}.log" if recipe.name else "build.log")
+        stamp = recipe.stamp.with_kind("the source", recipe.source.fingerprints)
+        stamp_file = self.state.last_stamp(self.job.name, recipe.name)
         self.console.say(f"Building {what} for {self.job.backend.name}. Log: {log}")
+        if not self.fresh and (changes := _changes_since(stamp_file, stamp)):
+            self.console.say(f"Changed since its last build: {changes}.")
 
         try:
             with showing_progress(
@@ -193,6 +193,8 @@ class WheelMaker:
             remember_failure(recipe.prefix, error)
             raise
 
+        with atomic_write(stamp_file) as draft:
+            draft.write_text(dumps(stamp.record))
         self.console.say(f"Built {stored.file_name} in {time.monotonic() - started:.1f} s.")
         return stored
 
@@ -217,10 +219,12 @@ class WheelMaker:
         builder = Builder(settings, runtime, recipe.pyproject, folder.source)
 
         files = []
-        with folder.lock(self.state.build_owner, self.console) as folder_lock:
+        with folder.open(self.state.build_owner, self.console, shared=False) as folder_lock:
             source = builder.lay_out(self.tree, self.host.environ, visible=recipe.source.files)
             needed = self._fetch_needed(recipe.further, builder.requirements, folder.wheels)
-            wheel = builder.build(source, log, [self.lock, folder_lock], needed, fresh=self.fresh)
+            wheel = builder.build(
+                source, log, [self.lock, folder_lock.fileno()], needed, fresh=self.fresh
+            )
 
             if settings.artifacts:
                 files.append(job_folder / ARTIFACTS_FILE)
@@ -243,7 +247,7 @@ class WheelMaker:
         files = []
         for wheel in further:
             file = folder / file_name(wheel.url)
-            if canonicalize_name(file.name.partition("-")[0]) in required:
+            if parse_wheel_filename(file.name)[0] in required:
                 link_or_copy(self.downloader.fetch(wheel.url, folder / wheel.name, "wheel"), file)
                 files.append(file)
         return files
@@ -256,8 +260,16 @@ class WheelMaker:
         with zipfile.ZipFile(wheel) as archive:
             shipped = set(archive.namelist())
 
-        if warning := ignored_files_warning(recipe.source, recipe.settings, shipped):
+        if warning := ignored_files_warning(recipe.source, shipped):
             self.console.warn(warning)
+
+
+def _changes_since(stamp_file: Path, stamp: Stamp) -> str | None:
+    try:
+        last = loads(StampRecord, stamp_file.read_bytes(), str(stamp_file))
+    except (OSError, Unavailable):
+        return None
+    return stamp.changes_since(last) if last.key != stamp.key else None
 
 
 def _read_pyproject(tree: SourceTree, build_dir: str) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 import pytest
 
 from cardrun.job.passes.conditions import Metadata
-from cardrun.job.passes.inputs import Inputs
+from cardrun.job.passes.inputs import InputValues
 from cardrun.job.passes.source import Source
 
 
@@ -13,6 +13,6 @@ def inputs_of():
         files = {name: f"f{text}" for name, text in texts.items()}
         source = Source(files, routed=[], no_retest=["docs/**", "*.md"])
         metadata = {"pkg": Metadata(version, description)}
-        return Inputs(source, dict(env), metadata, ["tests"], ["tests/test_a.py"])
+        return InputValues(source, dict(env), metadata, ["tests"], ["tests/test_a.py"])
 
     return make

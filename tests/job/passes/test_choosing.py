@@ -38,7 +38,7 @@ def store_of(tmp_path):
     def make(pull_request=None):
         access = Access(Limits())
         stores = open_stores(str(tmp_path / "store"), tmp_path, access, pull_request)
-        return PassStore(stores, Records(access, tmp_path / "record.json"), "job", "key")
+        return PassStore(stores, Records(access, tmp_path / "record.json"), "job", "job", "key")
 
     return make
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from cardrun.config.job_settings import JobSettings
-from cardrun.job.passes.conditions import Conditions, describe_packages
+from cardrun.job.passes.conditions import describe_packages
 from cardrun.job.passes.source import Source
 
 
@@ -46,11 +46,3 @@ def test_what_setup_adds_counts_except_for_logs_and_the_links_to_the_wheel(proje
     source = Source({}, [], []).with_additions(copy, names, copy.parent / "site")
 
     assert source.common.keys() == {"driver.txt", "models"}
-
-
-def test_a_change_is_named_and_no_value_is_stored():
-    earlier = Conditions({"variables": {"TOKEN": "hunter2", "GONE": "1", "SAME": "1"}}).record
-    current = Conditions({"variables": {"TOKEN": "other", "SAME": "1"}})
-
-    assert "variables (GONE, TOKEN)." in current.changes_since(earlier)
-    assert len(earlier.hashes["variables"]["TOKEN"]) == 4

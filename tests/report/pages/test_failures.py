@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cardrun.base.console import Console
-from cardrun.model.results import JobReason, Outcome, Reason, Span, Status
+from cardrun.model.results import JobReason, Outcome, Reason, Status
 from cardrun.report.pages.failures import failed_and_flaky, group_by_cause
 from cardrun.report.pages.render import write_pages
 from cardrun.report.pages.terminal import print_summary
@@ -57,12 +57,6 @@ def test_the_command_that_reruns_a_failure(test_id, stored, command):
     (failure,) = shown(failed(test_id), rerun=stored)
 
     assert failure.rerun == command
-
-
-def test_a_failure_of_the_first_release_gets_its_cards_from_its_process():
-    (failure,) = shown(failed("a.py::t", attempts=[]), spans=[Span("a.py", [4, 5], 0, 1, False)])
-
-    assert failure.cards == [4, 5]
 
 
 def test_a_quarantined_failure_is_neither_a_failure_nor_a_skip():

@@ -1,17 +1,18 @@
-"""What a project's tests need beside its wheel. What the project declares comes before guesses."""
+"""What a project's tests need beside its wheel."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
+import dependency_groups
+from packaging.requirements import Requirement
 
 from cardrun.base.errors import UsageError
-from cardrun.commands.init.guesses import guess_packages, used_plugins
 from cardrun.commands.init.imports import SuiteSources
-from cardrun.commands.init.packages import Package
+from cardrun.commands.init.packages import ProjectPackage
+from cardrun.commands.init.plugins import used_plugins
 from cardrun.commands.init.setup_files import read_if_present
 from cardrun.envs.requirements import package_name, read_lines
 from cardrun.hardware.vendors import VENDORS
@@ -39,14 +40,10 @@ class Needs:
     # The requirement file of each backend that has its own.
     backend_requirements: dict[str, str] = field(default_factory=dict)
 
-    # The packages that are only named after an import: those among `dependencies`, and the others.
-    from_imports: list[str] = field(default_factory=list)
-    guesses: list[str] = field(default_factory=list)
-    # The frameworks that the tests import, where the project declares nothing for its tests.
-    frameworks: list[str] = field(default_factory=list)
 
-
-def find_needs(root: Path, package: Package, files: Sequence[str], sources: SuiteSources) -> Needs:
+def find_needs(
+    root: Path, package: ProjectPackage, files: Sequence[str], sources: SuiteSources
+) -> Needs:
     lists = _RequirementFiles(files, package.folder)
     for_backends = {name: file for name in VENDORS if (file := lists.find(_TEST_WORDS, name))}
 
@@ -54,12 +51,12 @@ def find_needs(root: Path, package: Package, files: Sequence[str], sources: Suit
         needs = _test_list(package, lists)
         if not needs and not for_backends:
             needs = _development_list(root, package, lists)
-    except (AttributeError, TypeError, InvalidRequirement) as error:
+    except (AttributeError, TypeError, LookupError, ValueError) as error:
         file = str(root / package.folder / "pyproject.toml")
         raise UsageError(f"{file} has a list of dependencies that is not well formed.") from error
 
     if not needs:
-        needs = Needs() if for_backends else _guess(root, package, files, sources)
+        needs = Needs() if for_backends else _undeclared(root, sources)
     needs.backend_requirements = for_backends
 
     # Every job gets pytest anyway.
@@ -99,7 +96,7 @@ class _RequirementFiles:
         return None
 
 
-def _test_list(package: Package, lists: _RequirementFiles) -> Needs | None:
+def _test_list(package: ProjectPackage, lists: _RequirementFiles) -> Needs | None:
     """Take the first list for tests: an extra, a group, a file, or setup.py's `tests_require`."""
     for name in _TEST_WORDS:
         if name in package.extras:
@@ -116,7 +113,9 @@ def _test_list(package: Package, lists: _RequirementFiles) -> Needs | None:
     return None
 
 
-def _development_list(root: Path, package: Package, lists: _RequirementFiles) -> Needs | None:
+def _development_list(
+    root: Path, package: ProjectPackage, lists: _RequirementFiles
+) -> Needs | None:
     for name in _DEVELOPMENT_WORDS:
         if _names_pytest(package.extras.get(name, ())):
             return Needs(extras=[name])
@@ -139,28 +138,14 @@ def _group(pyproject: Mapping[str, Any], name: str) -> list[str]:
     """The requirements of a dependency group, or of Poetry's group."""
     groups = pyproject.get("dependency-groups", {})
     if name in groups:
-        return list(dict.fromkeys(_expand_group(groups, name)))
+        return list(dict.fromkeys(dependency_groups.resolve(groups, name)))
 
     # Poetry spells versions in its own way, so only the names are taken.
     poetry_groups = pyproject.get("tool", {}).get("poetry", {}).get("group", {})
     return list(poetry_groups.get(name, {}).get("dependencies", ()))
 
 
-def _expand_group(
-    groups: Mapping[str, Any], name: str, outer_groups: Sequence[str] = ()
-) -> Iterator[str]:
-    """The requirements of a dependency group, and of the groups that it includes."""
-    if name in outer_groups:
-        return  # The group includes itself.
-
-    for entry in groups.get(name, ()):
-        if isinstance(entry, str):
-            yield entry
-        else:
-            yield from _expand_group(groups, entry.get("include-group"), [*outer_groups, name])
-
-
-def _needs_of_group(requirements: Sequence[str], package: Package) -> Needs:
+def _needs_of_group(requirements: Sequence[str], package: ProjectPackage) -> Needs:
     needs = Needs()
     for requirement in requirements:
         if package_name(requirement) == package.name:
@@ -171,22 +156,12 @@ def _needs_of_group(requirements: Sequence[str], package: Package) -> Needs:
     return needs
 
 
-def _guess(root: Path, package: Package, files: Sequence[str], sources: SuiteSources) -> Needs:
-    """Take what tox installs and the plugins in use, and guess the rest from the imports."""
+def _undeclared(root: Path, sources: SuiteSources) -> Needs:
+    """Take what tox installs, and the plugins in use."""
     from_tox = _tox_requirements(read_if_present(root / "tox.ini"))
-    tox_packages = {package_name(requirement) for requirement in from_tox}
-    plugins = used_plugins(read_pytest_sections(root), sources) - tox_packages
-
-    provided = {package_name(requirement) for requirement in package.dependencies}
-    guess = guess_packages(sources, files, provided | tox_packages | plugins)
-
-    needs = Needs(frameworks=guess.frameworks)
-    if guess.is_beyond_doubt and not package.build_framework:
-        needs.from_imports = sorted(guess.packages)
-    else:
-        needs.guesses = guess.packages
-    needs.dependencies = sorted({*from_tox, *plugins, *needs.from_imports})
-    return needs
+    plugins = used_plugins(read_pytest_sections(root), sources)
+    plugins -= {package_name(requirement) for requirement in from_tox}
+    return Needs(dependencies=sorted({*from_tox, *plugins}))
 
 
 def _tox_requirements(tox_ini: str) -> list[str]:

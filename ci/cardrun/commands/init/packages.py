@@ -33,7 +33,7 @@ _SIGNS_OF_FRAMEWORKS = {
 
 
 @dataclass(frozen=True)
-class Package:
+class ProjectPackage:
     folder: str
     name: str
     pyproject: Mapping[str, Any]
@@ -46,12 +46,12 @@ class Package:
     has_kernels: bool
     is_submodule: bool
 
-    def requires(self, other: "Package") -> bool:
+    def requires(self, other: "ProjectPackage") -> bool:
         lists = [self.dependencies, *self.extras.values()]
         return any(package_name(item) == other.name for items in lists for item in items)
 
 
-def find_packages(root: Path, files: Sequence[str]) -> tuple[Package, list[Package]]:
+def find_packages(root: Path, files: Sequence[str]) -> tuple[ProjectPackage, list[ProjectPackage]]:
     """The main package, and the others that could be further wheels."""
     folders = set()
     for file in files:
@@ -81,7 +81,9 @@ def find_packages(root: Path, files: Sequence[str]) -> tuple[Package, list[Packa
     return main, [item for item in packages if item is not main and item.folder in products]
 
 
-def _rank_as_main(package: Package, packages: Collection[Package]) -> tuple[object, ...]:
+def _rank_as_main(
+    package: ProjectPackage, packages: Collection[ProjectPackage]
+) -> tuple[object, ...]:
     """The top comes first, then python/, and then a package that no other one requires."""
     is_required = any(other.requires(package) for other in packages if other is not package)
     folder = package.folder
@@ -101,7 +103,7 @@ def _describes_a_package(root: Path, file: str) -> bool:
     return not is_module
 
 
-def _read_package(root: Path, folder: str, files: Sequence[str]) -> Package:
+def _read_package(root: Path, folder: str, files: Sequence[str]) -> ProjectPackage:
     path = root / folder
     file = path / "pyproject.toml"
     pyproject = read_toml(file) if file.is_file() else {}
@@ -114,7 +116,7 @@ def _read_package(root: Path, folder: str, files: Sequence[str]) -> Package:
         extras = setup.extras | dict(project.get("optional-dependencies", {}))
         build_requirements = [*pyproject.get("build-system", {}).get("requires", ())]
 
-        return Package(
+        return ProjectPackage(
             folder=folder,
             name=canonicalize_name(name),
             pyproject=pyproject,

@@ -8,11 +8,10 @@ from collections.abc import Collection, Sequence
 from cardrun.base.console import Console
 from cardrun.base.text import first_few
 from cardrun.commands.init.imports import SuiteSources
-from cardrun.commands.init.needs import Needs
-from cardrun.commands.init.packages import Package
+from cardrun.commands.init.packages import ProjectPackage
+from cardrun.guest.framework import FRAMEWORKS
 
 _GUIDE = '"Moving an existing suite" in cardrun\'s manual (docs/moving-in.md)'
-_MAX_GUESSES = 20
 _WIDTH = 100
 _NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".xpu", ".pyx", ".rs", ".f90")
 _NATIVE_BUILD_FILES = ("setup.py", "CMakeLists.txt", "meson.build", "Cargo.toml")
@@ -27,35 +26,19 @@ def as_toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def dependency_lines(needs: Needs, console: Console) -> list[str]:
-    """The setting `dependencies`. To accept a guess, the user removes its comment sign."""
-    if needs.from_imports:
-        names = ", ".join(needs.from_imports)
-        console.warn(f"Check these packages, whose names come from imports: {names}.")
+def dependency_lines(dependencies: Sequence[str]) -> list[str]:
+    if not dependencies:
+        return []
 
-    line = f"dependencies = {as_toml(needs.dependencies)}"
-    items = [f"    {as_toml(name)}," for name in needs.dependencies]
-    if not needs.guesses and len(line) <= _WIDTH:
-        return [line] if needs.dependencies else []
-    if not needs.guesses:
-        return ["dependencies = [", *items, "]"]
-
-    console.warn(
-        f"The tests may need {first_few(needs.guesses)}. These names are guessed from imports, so "
-        "they are comments in cardrun.toml. Uncomment those that are right."
-    )
-    guesses = needs.guesses[:_MAX_GUESSES]
-    note = "# Guessed from the tests' imports. Check each name before you uncomment it."
-    if len(guesses) < len(needs.guesses):
-        note += f" {len(needs.guesses) - len(guesses)} more are left out."
-
-    if not needs.dependencies:
-        return [note, f"# dependencies = {as_toml(guesses)}"]
-    items += [f"    {note}", *[f"    # {as_toml(name)}," for name in guesses]]
-    return ["dependencies = [", *items, "]"]
+    line = f"dependencies = {as_toml(dependencies)}"
+    if len(line) <= _WIDTH:
+        return [line]
+    return ["dependencies = [", *[f"    {as_toml(name)}," for name in dependencies], "]"]
 
 
-def no_rebuild_lines(files: Sequence[str], main: Package, others: Sequence[Package]) -> list[str]:
+def no_rebuild_lines(
+    files: Sequence[str], main: ProjectPackage, others: Sequence[ProjectPackage]
+) -> list[str]:
     """The setting `no-rebuild`, if the main wheel's build compiles something."""
     prefix = "" if main.folder == "." else f"{main.folder}/"
     has_build_code = any(prefix + name in files for name in _NATIVE_BUILD_FILES)
@@ -75,12 +58,14 @@ def no_rebuild_lines(files: Sequence[str], main: Package, others: Sequence[Packa
     return [f"no-rebuild = {as_toml(patterns)}"]
 
 
-def vendor_python_lines(packages: Sequence[Package], needs: Needs, console: Console) -> list[str]:
+def vendor_python_lines(
+    packages: Sequence[ProjectPackage], sources: SuiteSources, console: Console
+) -> list[str]:
     for_builds = [package.build_framework for package in packages if package.build_framework]
     if for_builds:
         cause = f"The build needs {for_builds[0]}."
-    elif needs.frameworks:
-        cause = f"The tests import {needs.frameworks[0]}."
+    elif imported := next(filter(sources.imports, FRAMEWORKS), None):
+        cause = f"The tests import {imported}."
     else:
         return []
 
@@ -107,7 +92,7 @@ def router_lines(card_signs: Sequence[str], console: Console) -> list[str]:
     return ["", *comment, '# router = "ci/routing.py"']
 
 
-def is_needed(package: Package, main: Package, sources: SuiteSources) -> bool:
+def is_needed(package: ProjectPackage, main: ProjectPackage, sources: SuiteSources) -> bool:
     """Whether another package of the project seems to take part in the tests."""
     if main.requires(package):
         return True
@@ -116,10 +101,10 @@ def is_needed(package: Package, main: Package, sources: SuiteSources) -> bool:
     is_own = "/" not in package.folder and not package.is_submodule
     if is_own and (package.has_kernels or package.build_framework):
         return True
-    return package.name.replace("-", "_") in sources.imports
+    return sources.imports(package.name.replace("-", "_"))
 
 
-def wheel_lines(others: Sequence[Package], needed: Collection[Package]) -> list[str]:
+def wheel_lines(others: Sequence[ProjectPackage], needed: Collection[ProjectPackage]) -> list[str]:
     lines = []
     for package in others:
         name = _table_name(package.folder)

@@ -45,7 +45,7 @@ def settings_text(
         tests = survey(files, pytest_settings, outlines, show_progress, has_doctests=has_doctests)
 
     test_files = _files_that_pytest_imports(files, tests, pytest_settings)
-    sources = SuiteSources(root, test_files, files, console.slow_progress("Reading their imports"))
+    sources = SuiteSources(root, test_files)
     needs = find_needs(root, main, files, sources)
     further = [package for package in others if proposals.is_needed(package, main, sources)]
 
@@ -68,8 +68,8 @@ def settings_text(
     if tests.left_out:
         lines.append(f"# No job runs the other test files in {first_few(tests.left_out)}.")
     lines += proposals.no_rebuild_lines(files, main, others)
-    lines += proposals.dependency_lines(needs, console)
-    lines += proposals.vendor_python_lines([main, *further], needs, console)
+    lines += proposals.dependency_lines(needs.dependencies)
+    lines += proposals.vendor_python_lines([main, *further], sources, console)
     lines += proposals.router_lines(tests.card_signs, console)
     lines += proposals.wheel_lines(others, further)
 

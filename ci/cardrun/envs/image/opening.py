@@ -46,7 +46,7 @@ class Image:
 
 
 @dataclass(frozen=True)
-class _Access:
+class _ImageAnswer:
     """What probe.py prints."""
 
     uid: int
@@ -143,7 +143,7 @@ def _closed_python_message(python: str, settings: JobSettings) -> str:
     )
 
 
-def _probe(image: Image, settings: JobSettings) -> _Access:
+def _probe(image: Image, settings: JobSettings) -> _ImageAnswer:
     names = []
     for name, value in image.environ.items():
         if _WRITTEN_FOLDER.fullmatch(name) and value.startswith("/"):
@@ -154,12 +154,12 @@ def _probe(image: Image, settings: JobSettings) -> _Access:
     arguments = ["-I", "-S", "-c", program, command_in_image(settings.python), *names]
     try:
         output = container.engine.ask(*container.arguments(container.python, *arguments))
-        return _Access(**json.loads(output.rpartition("\n")[2]))
+        return _ImageAnswer(**json.loads(output.rpartition("\n")[2]))
     except (Unavailable, ValueError) as error:
         raise Unavailable(f"The image {settings.image} cannot be examined: {error}.") from error
 
 
-def _moved_folders(access: _Access, home: Path) -> dict[str, str]:
+def _moved_folders(access: _ImageAnswer, home: Path) -> dict[str, str]:
     moved = {}
     for name in access.unwritable:
         if name.endswith("TMPDIR"):
@@ -172,7 +172,7 @@ def _moved_folders(access: _Access, home: Path) -> dict[str, str]:
 
 
 def _with_user_entry(
-    container: Container, access: _Access, state: StateFolder, user: str
+    container: Container, access: _ImageAnswer, state: StateFolder, user: str
 ) -> Container:
     """Libraries look our user up by number, and fail if the image does not list it."""
     options = [*container.added_options, *container.user_options]

@@ -128,10 +128,8 @@ def _start_coverage(job: JobDescription, data_folder: str) -> coverage.Coverage:
                 branch=job["branch"] or None,
             )
         except UnicodeDecodeError as error:
-            # This is imported late, because every process of the job pays for an import.
-            from .coverage_settings import explain_decode_error
-
-            raise ValueError(explain_decode_error(error, job["source_copy"])) from error
+            message = "coverage.py's settings file is not UTF-8. Save it as UTF-8."
+            raise ValueError(message) from error
         _override_settings(cov, job["include"], data_folder)
 
         # This loads the plugins, which may change settings again.

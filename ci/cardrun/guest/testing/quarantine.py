@@ -17,7 +17,7 @@ from .events import EventLog
 _ENDS_SESSION = (KeyboardInterrupt, pytest.exit.Exception)
 
 
-class Quarantine:
+class QuarantinePlugin:
     """A pytest plugin. Its wrappers are the outermost, and see what other plugins have decided."""
 
     def __init__(self, selectors: Iterable[str], events: EventLog) -> None:

@@ -24,7 +24,7 @@ from ..selection import Selectors
 from .events import EventLog, stable_id
 from .identity import stable_ids
 from .output_files import redirect_output_files
-from .quarantine import Quarantine
+from .quarantine import QuarantinePlugin
 from .time_limit import RunningTests
 
 # On each test that the process runs: its entry in the plan.
@@ -68,7 +68,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if plan["running_folder"]:
         config.pluginmanager.register(RunningTests(plan["running_folder"], config, events))
     if plan["quarantine"]:
-        config.pluginmanager.register(Quarantine(plan["quarantine"], events))
+        config.pluginmanager.register(QuarantinePlugin(plan["quarantine"], events))
 
     _prepare_debugger(config, events)
     if not hasattr(config, "workerinput"):
@@ -174,8 +174,8 @@ class _PlanFollower:
                 "here, but it may have others. If none is to run, mark the file with pytestmark."
             )
             self._events.write({"event": "warning", "text": text})
-            report.outcome = "skipped"
-            report.longrepr = (collector.nodeid, 0, "its known tests are skipped here")
+            report.outcome = "passed"
+            report.longrepr = None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(

@@ -62,8 +62,12 @@ class LeasedCards:
         with self._entry.ledger.locked(ignore=self._entry.lease):
             self._entry.write(self._cards_at(self._held_since.keys() - set(indices)))
 
+        self.stop_clock(indices)
+
+    def stop_clock(self, indices: Collection[int] | None = None) -> None:
+        """These cards, or else all, no longer count as held."""
         now = time.monotonic()
-        for index in indices:
+        for index in list(self._held_since if indices is None else indices):
             self._earlier_seconds += now - self._held_since.pop(index)
 
     def take_back(self, indices: Collection[int]) -> set[int]:

@@ -9,38 +9,25 @@ Both print JSON. rocm-smi prints an object, and amd-smi a list:
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Card, OtherVendorsTool, Tools
 from cardrun.hardware.parsing import (
-    Memory,
     bus_key,
     parse_json,
     parse_number,
-    read_memory,
     unique_names,
 )
+from cardrun.hardware.rows import Row, make_cards
 from cardrun.hardware.vendor import CUDA_VARIABLE, Vendor
 from cardrun.hardware.vendors import amd_topology, hygon
+from cardrun.hardware.vendors.amd_topology import Node
 
 _ROCM_SMI_QUERY = ["--showmeminfo", "vram", "--showuniqueid", "--showbus", "--showproductname"]
 # The group leaves out leading zeros. An id of zero does not match, since it identifies nothing.
 _UNIQUE_ID = re.compile(r"0x0*([1-9a-f][0-9a-f]*)")
-
-
-@dataclass(frozen=True)
-class _Row:
-    """What either tool says about one card."""
-
-    index: int
-    memory: Memory
-    bus: str | None
-    # The driver's node id, by which the runtime orders the cards.
-    node: float | None
-    name: str = ""
-    uuid: str | None = None
 
 
 def probe(tools: Tools) -> list[Card]:
@@ -66,6 +53,7 @@ def parse_rocm_smi(output: str) -> list[Card]:
         raise OtherVendorsTool("This rocm-smi is Hygon's, and not AMD's. Use the backend 'hygon'.")
 
     rows = []
+    node_ids = []
     for title, entry in parse_json(output).items():
         if title == "system":
             continue
@@ -75,97 +63,68 @@ def parse_rocm_smi(output: str) -> list[Card]:
             {key.lower(): value for key, value in entry.items()} if isinstance(entry, dict) else {}
         )
         used = values.get("vram total used memory (b)") if values else entry
-        row = _Row(
+        node_ids.append(parse_number(values.get("node id")))
+        row = Row(
             index=int(title.removeprefix("card")),
-            memory=read_memory(used, values.get("vram total memory (b)"), default_unit="b"),
-            bus=bus_key(values.get("pci bus")),
-            node=parse_number(values.get("node id")),
+            used=used,
+            total=values.get("vram total memory (b)"),
+            bus=values.get("pci bus"),
             name=values.get("card series", ""),
             uuid=_uuid(values.get("unique id", "")),
         )
         rows.append(row)
 
-    return _make_cards(rows)
+    return make_cards("amd", _as_the_runtime_sees(rows, node_ids), unit="b")
 
 
 def parse_amd_smi(output: str, identities: dict[int, Any]) -> list[Card]:
     """Read the output of `amd-smi metric`. `identities` are the entries of `amd-smi list`."""
     rows = []
+    node_ids = []
     for index, entry in _entries_by_index(output).items():
         identity = identities.get(index, {})
-        row = _Row(
-            index=index,
-            memory=_amd_smi_memory(entry.get("mem_usage", "nothing")),
-            bus=bus_key(identity.get("bdf")),
-            node=parse_number(identity.get("node_id")),
-        )
-        rows.append(row)
-
-    return _make_cards(rows)
+        used, total = _amd_smi_memory(entry.get("mem_usage", "nothing"))
+        rows.append(Row(index, used, total, bus=identity.get("bdf")))
+        node_ids.append(parse_number(identity.get("node_id")))
+    return make_cards("amd", _as_the_runtime_sees(rows, node_ids))
 
 
-def _make_cards(rows: list[_Row]) -> list[Card]:
-    buses = [row.bus for row in rows]
-    uuids = [row.uuid for row in rows]
-    positions = _runtime_positions(rows)
-    keys = unique_names(buses, uuids, fallback=[f"amd-{row.index}" for row in rows])
-    nodes = amd_topology.read_nodes()
-    runtime_uuids = [_runtime_uuid(row, nodes) for row in rows]
-    selectors = unique_names(runtime_uuids, fallback=[str(position) for position in positions])
+def _as_the_runtime_sees(rows: Sequence[Row], node_ids: Sequence[float | None]) -> list[Row]:
+    """The runtime orders the cards by the driver's node ids, which need not be the tool's order."""
+    # Without a node id for each card, the tool's order is the best guess.
+    positions = [row.index for row in rows]
+    known_ids = sorted({node_id for node_id in node_ids if node_id is not None})
+    if len(known_ids) == len(rows):
+        positions = [known_ids.index(node_id) for node_id in node_ids if node_id is not None]
 
-    cards = []
-    for row, key, selector, position in zip(rows, keys, selectors, positions, strict=True):
-        lost_bus = "its bus id cannot be read" if any(buses) and not row.bus else None
-        card = Card(
-            index=row.index,
-            key=key,
-            selector=selector,
-            name=row.name,
-            uuid=row.uuid,
-            used_mib=row.memory.used_mib,
-            total_mib=row.memory.total_mib,
-            position=position,
-            bus=row.bus,
-            fault=row.memory.fault or lost_bus,
-            link=_link(row, nodes),
-        )
-        cards.append(card)
-    return cards
+    all_nodes = amd_topology.read_nodes()
+    nodes = [_node_of(row, node_id, all_nodes) for row, node_id in zip(rows, node_ids, strict=True)]
+    uuids = [_runtime_uuid(row, node, all_nodes) for row, node in zip(rows, nodes, strict=True)]
+    selectors = unique_names(uuids, fallback=[str(position) for position in positions])
+    return [
+        replace(row, selector=selector, position=position, link=_link(node) if node else None)
+        for row, node, selector, position in zip(rows, nodes, selectors, positions, strict=True)
+    ]
 
 
-def _node_of(row: _Row, nodes: Sequence[amd_topology.Node]) -> amd_topology.Node | None:
-    matches = [node for node in nodes if node.number == row.node]
-    matches = matches or [node for node in nodes if node.bus == row.bus]
+def _node_of(row: Row, node_id: float | None, nodes: Sequence[Node]) -> Node | None:
+    matches = [node for node in nodes if node.number == node_id]
+    matches = matches or [node for node in nodes if node.bus == bus_key(row.bus)]
     return matches[0] if len(matches) == 1 else None
 
 
-def _runtime_uuid(row: _Row, nodes: Sequence[amd_topology.Node]) -> str | None:
+def _runtime_uuid(row: Row, node: Node | None, nodes: Sequence[Node]) -> str | None:
     """On some kernels and partition modes, the runtime knows another id than rocm-smi shows."""
-    if node := _node_of(row, nodes):
+    if node:
         return node.uuid
 
-    is_known_to_driver = not nodes or any(node.uuid == row.uuid for node in nodes)
+    is_known_to_driver = not nodes or any(other.uuid == row.uuid for other in nodes)
     return row.uuid if is_known_to_driver else None
 
 
-def _link(row: _Row, nodes: Sequence[amd_topology.Node]) -> str | None:
-    node = _node_of(row, nodes)
-    if node is None:
-        return None
-
+def _link(node: Node) -> str:
     # The partitions of a card differ only in the function, which follows the dot.
     return f"hive {node.hive}" if node.hive else node.bus.partition(".")[0]
-
-
-def _runtime_positions(rows: list[_Row]) -> list[int]:
-    """Number the cards as the runtime does, which need not be as the tool does."""
-    nodes = [row.node for row in rows if row.node is not None]
-    if len(set(nodes)) < len(rows):
-        # Without a node id for each card, the tool's order is the best guess.
-        return [row.index for row in rows]
-
-    ordered = sorted(nodes)
-    return [ordered.index(node) for node in nodes]
 
 
 def _entries_by_index(output: str) -> dict[int, Any]:
@@ -175,19 +134,19 @@ def _entries_by_index(output: str) -> dict[int, Any]:
     return {int(entry["gpu"]): entry for entry in entries}
 
 
-def _amd_smi_memory(usage: object) -> Memory:
-    """A figure may be bare, come with its unit, or be "N/A" at either level."""
+def _amd_smi_memory(usage: object) -> list[object]:
+    """The used and the total. Each may be bare, come with its unit, or be "N/A" at either level."""
     if not isinstance(usage, dict):
-        return read_memory(usage, None)
+        return [usage, None]
 
-    figures = []
+    figures: list[object] = []
     for key in ("used_vram", "total_vram"):
         figure = usage.get(key)
         if isinstance(figure, dict):
             unit = figure.get("unit", "") if parse_number(figure["value"]) is not None else ""
             figure = f"{figure['value']} {unit}"
         figures.append(figure)
-    return read_memory(figures[0], figures[1])
+    return figures
 
 
 def _uuid(unique_id: str) -> str | None:

@@ -8,9 +8,10 @@ import shlex
 
 from cardrun.base.errors import Unavailable
 from cardrun.base.tools import ToolTimeout
-from cardrun.hardware.cards import Card, OtherVendorsTool, Tools, unlisted_cards
+from cardrun.hardware.cards import Card, OtherVendorsTool, Tools
 from cardrun.hardware.groups import Groups
-from cardrun.hardware.parsing import bus_key, read_memory
+from cardrun.hardware.parsing import bus_key
+from cardrun.hardware.rows import Row, make_cards
 from cardrun.hardware.vendor import CUDA_VARIABLE, Vendor
 from cardrun.hardware.vendors.intel import is_intels_tool
 
@@ -41,35 +42,28 @@ def _probe_with(tools: Tools, tool: str) -> list[Card]:
 
 
 def parse(output: str) -> list[Card]:
-    cards = []
+    rows = []
     other_lines = []
     for line in output.splitlines():
         try:
-            cards.append(_parse_row(shlex.split(line)))
+            rows.append(_parse_row(shlex.split(line)))
         except (ValueError, IndexError):
             if line.strip():
                 other_lines.append(line.strip())
 
-    if not cards:
-        raise ValueError("no line describes a card")
-    return cards + unlisted_cards(cards, other_lines)
+    return make_cards("kunlunxin", rows, other_lines=other_lines)
 
 
-def _parse_row(row: list[str]) -> Card:
-    bus = bus_key(row[_BUS_COLUMN])
-    if not bus:
+def _parse_row(cells: list[str]) -> Row:
+    if not bus_key(cells[_BUS_COLUMN]):
         raise ValueError("no bus id")
 
-    memory = read_memory(row[_USED_MIB_COLUMN], row[_TOTAL_MIB_COLUMN])
-    return Card(
-        index=int(row[_INDEX_COLUMN]),
-        key=bus,
-        selector=row[_INDEX_COLUMN],
-        name=row[_NAME_COLUMN],
-        used_mib=memory.used_mib,
-        total_mib=memory.total_mib,
-        bus=bus,
-        fault=memory.fault,
+    return Row(
+        index=int(cells[_INDEX_COLUMN]),
+        used=cells[_USED_MIB_COLUMN],
+        total=cells[_TOTAL_MIB_COLUMN],
+        name=cells[_NAME_COLUMN],
+        bus=cells[_BUS_COLUMN],
     )
 
 

@@ -9,8 +9,8 @@ import csv
 import re
 from dataclasses import replace
 
-from cardrun.hardware.cards import Card, Tools, unlisted_cards
-from cardrun.hardware.parsing import read_memory, unique_names
+from cardrun.hardware.cards import Card, Tools
+from cardrun.hardware.rows import Row, make_cards
 from cardrun.hardware.vendor import CUDA_VARIABLE, Vendor
 
 _COLUMNS = ["index", "uuid", "name", "memory.used", "memory.total"]
@@ -41,36 +41,24 @@ def parse_slices(output: str) -> dict[str, str]:
 
 
 def parse(output: str) -> list[Card]:
-    rows, other_lines = _parse_rows(output)
-    uuids = [_uuid(row) for row in rows]
-    keys = unique_names(uuids, fallback=[f"nvidia-{row['index']}" for row in rows])
+    table, other_lines = _parse_rows(output)
+    has_uuids = any(map(_uuid, table))
+    # CUDA may not count a lost card, and a number would then name a neighbour's card.
+    has_lost_card = re.search(_LOST_CARD, output) is not None
 
-    cards = []
-    for row, key in zip(rows, keys, strict=True):
-        memory = read_memory(row["memory.used"], row["memory.total"])
-        fault = memory.fault
-        if any(uuids) and not _uuid(row):
-            fault = fault or f"its id reads {row['uuid']!r}"
-
-        card = Card(
-            index=int(row["index"]),
-            key=key,
-            selector=row["index"],
-            name=row["name"],
-            uuid=_uuid(row),
-            used_mib=memory.used_mib,
-            total_mib=memory.total_mib,
-            fault=fault,
+    rows = []
+    for cells in table:
+        index, uuid = int(cells["index"]), _uuid(cells)
+        row = Row(
+            index=index,
+            used=cells["memory.used"],
+            total=cells["memory.total"],
+            name=cells["name"],
+            uuid=uuid,
+            fault=f"its id reads {cells['uuid']!r}" if has_uuids and not uuid else None,
         )
-        cards.append(card)
-
-    if re.search(_LOST_CARD, output):
-        # CUDA may not count a lost card, and a number would then name a neighbour's card.
-        cards = [
-            replace(card, selector=card.uuid or card.selector, position=card.index)
-            for card in cards
-        ]
-    return cards + unlisted_cards(cards, other_lines)
+        rows.append(replace(row, selector=uuid, position=index) if has_lost_card else row)
+    return make_cards("nvidia", rows, other_lines=other_lines)
 
 
 def _parse_rows(output: str) -> tuple[list[dict[str, str]], list[str]]:
@@ -93,8 +81,6 @@ def _parse_rows(output: str) -> tuple[list[dict[str, str]], list[str]]:
         else:
             other_lines.append(", ".join(cells))
 
-    if not rows:
-        raise ValueError("no line describes a card")
     return rows, other_lines
 
 

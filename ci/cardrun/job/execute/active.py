@@ -1,16 +1,26 @@
 """A batch that has started, with its current process."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from cardrun.base.tree import Snapshot
 from cardrun.hardware.peaks import Peaks
 from cardrun.job.execute.launch import TestProcess
 from cardrun.job.execute.streaming import LogReader
-from cardrun.job.source_copy import Snapshot
+from cardrun.model.results import Span
 from cardrun.suite.outcome.process_record import ProcessEnd, ProcessRecord
 from cardrun.suite.outcome.retries import BatchResults, may_be_a_neighbours_fault
 from cardrun.suite.schedule.batches import Batch
 from cardrun.suite.schedule.demand import Allocation
+
+
+@dataclass(frozen=True)
+class EndedProcess:
+    record: ProcessRecord
+    span: Span
+    leaked: Sequence[str]
+    was_in_debugger: bool
 
 
 @dataclass(eq=False)
@@ -28,6 +38,8 @@ class ActiveBatch:
     files_before: Snapshot
     log_reader: LogReader
     shown_files: set[str] = field(default_factory=set)
+    # The batch's processes that have ended.
+    ended: list[EndedProcess] = field(default_factory=list)
     was_in_debugger: bool = False
     # Whether another process has been on its card at any time while the current one ran.
     has_shared: bool = False

@@ -15,11 +15,12 @@ from cardrun.job.execute.display import Display
 from cardrun.job.execute.frameworks import check_frameworks_see
 from cardrun.job.execute.held_cards import HeldCards
 from cardrun.job.execute.launch import Launcher
+from cardrun.job.execute.memory import describe_suggestions
 from cardrun.job.execute.recording import Recorder
 from cardrun.job.execute.reruns import Reruns, next_run
 from cardrun.job.execute.streaming import LogReader
+from cardrun.job.findings import Findings
 from cardrun.job.prepare.cards import why_no_group
-from cardrun.job.progress import JobProgress
 from cardrun.model.jobs import JobKind
 from cardrun.model.results import TestResult
 from cardrun.process.cancel import deferred
@@ -44,16 +45,16 @@ class Execution:
         self,
         launcher: Launcher,
         cards: HeldCards,
-        progress: JobProgress,
+        findings: Findings,
         console: Console,
         *,
         check: Check | None,
         memory: MemoryWatcher | None,
     ) -> None:
-        job = progress.job
+        job = launcher.job
         self._job = job
         self._launcher = launcher
-        self._progress = progress
+        self._findings = findings
         self._console = console
         self._check = check
         self._memory = memory
@@ -78,7 +79,16 @@ class Execution:
             runs_several=len(batches) > 1 and has_room,
             streams=launcher.streams_output,
         )
-        self._recorder = Recorder(progress, self._display, console, cards, memory)
+        self._recorder = Recorder(
+            job=job,
+            folder=launcher.shell.log.parents[1],
+            findings=findings,
+            display=self._display,
+            console=console,
+            cards=cards,
+            memory=memory,
+            is_narrowed=launcher.arguments.may_narrow,
+        )
         self._waiting = list(batches)
         self._active: list[ActiveBatch] = []
         may_rerun = job.settings.retries > 0 or may_share or bool(job.settings.quarantine)
@@ -92,7 +102,7 @@ class Execution:
         with deferred() as signals, self._console.live() as show:
             try:
                 while (self._waiting or self._active or self._reruns) and not signals:
-                    if self._stop_at_first_failure and self._progress.failures:
+                    if self._stop_at_first_failure and self._findings.failures:
                         why_stopped = STOPPED_AT_FIRST_FAILURE
                         break
 
@@ -110,7 +120,8 @@ class Execution:
                         self._lend_terminal(terminal, is_cancelled=lambda: bool(signals))
             finally:
                 self._stop_all("the job was cancelled" if signals else why_stopped)
-                self._recorder.finish()
+                if suggested := self._findings.suggested_memory:
+                    self._console.say(describe_suggestions(suggested))
                 # A cancelled job must not wait for the ledger, and its lease is about to end.
                 if not signals:
                     self._cards.give_back_unneeded([], quietly=True)
@@ -122,12 +133,12 @@ class Execution:
         for batch, cards in allocate_next(self._waiting, self._cards.allocator, at_most):
             rerun = self._reruns.of(batch)
             if rerun is None:
-                self._start_batch(batch, cards)
+                self._start_process(batch, cards, earlier=None)
             elif self._reruns.must_postpone(rerun):
                 self._cards.allocator.release(cards, batch.demand)
                 rerun.is_postponed = has_postponed = True
             else:
-                self._start_process(batch, cards, rerun.earlier.results, rerun.earlier.shown_files)
+                self._start_process(batch, cards, rerun.earlier)
                 self._reruns.remove(rerun)
             self._waiting.remove(batch)
 
@@ -141,18 +152,18 @@ class Execution:
         postponed = [rerun.batch for rerun in self._reruns if rerun.is_postponed]
         self._cards.give_back_unneeded(batch.demand for batch in (*self._waiting, *postponed))
 
-    def _start_batch(self, batch: Batch, cards: Allocation) -> None:
-        results = BatchResults(
-            batch.name,
-            cards,
-            retries=self._job.settings.retries,
-            stop_at_first_failure=self._stop_at_first_failure,
+    def _start_process(self, batch: Batch, cards: Allocation, earlier: ActiveBatch | None) -> None:
+        """`earlier` is the batch as its last process has left it."""
+        results = (
+            earlier.results
+            if earlier
+            else BatchResults(
+                batch.name,
+                cards,
+                retries=self._job.settings.retries,
+                stop_at_first_failure=self._stop_at_first_failure,
+            )
         )
-        self._start_process(batch, cards, results, shown_files=set())
-
-    def _start_process(
-        self, batch: Batch, cards: Allocation, results: BatchResults, shown_files: set[str]
-    ) -> None:
         results.cards = list(cards)
         files_before = self._reruns.snapshot()
         process = self._launcher.start(batch, self._cards.at(cards), results)
@@ -165,7 +176,8 @@ class Execution:
             started=time.monotonic(),
             files_before=files_before,
             log_reader=LogReader(process.shell),
-            shown_files=shown_files,
+            shown_files=earlier.shown_files if earlier else set(),
+            ended=earlier.ended if earlier else [],
         )
 
         for other in self._active:
@@ -202,8 +214,6 @@ class Execution:
             request.connection.close()  # Its process has ended meanwhile.
             return
 
-        # A debugger takes coverage.py's place, and the user may change what the tests do.
-        self._progress.partial = True
         active = owners[0]
         active.was_in_debugger = True
 
@@ -238,8 +248,6 @@ class Execution:
         if active.was_in_debugger and result.code == INTERRUPTED:
             self._has_quit_debugger = True
             active.results.needs_another_process = False
-        if not active.must_run_alone:
-            self._cards.add_process(active)
 
         if result.stuck:
             self._recorder.add_batch(active)
@@ -264,9 +272,9 @@ class Execution:
             return False
 
         left = [*self._waiting, *[other.batch for other in (*self._active, *self._reruns)]]
-        if any(batch.demand.cards for batch in left) or self._progress.failures:
+        if any(batch.demand.cards for batch in left) or self._findings.failures:
             return False
-        has_run = any(test.has_run for test in self._progress.tests)
+        has_run = any(test.has_run for test in self._findings.tests)
         return has_run and not (self._memory and self._memory.has_seen_use)
 
     def _go_on(self, active: ActiveBatch) -> None:
@@ -277,9 +285,8 @@ class Execution:
         else:
             self._console.say(f"{batch.name}: going on in a fresh process.")
 
-        is_repeat = active.results.stands_in or active.results.is_retry
-        if not is_repeat and self._cards.allocator.bad.isdisjoint(active.cards):
-            self._start_process(batch, active.cards, active.results, active.shown_files)
+        if not active.results.stands_in and not active.results.is_retry:
+            self._start_process(batch, active.cards, active)
             return
 
         rerun = next_run(active, avoid_cards=self._job.backend.vendor.has_cards)
@@ -315,6 +322,6 @@ class Execution:
                 self._recorder.add_unstarted(batch, why)
 
     def _close_process(self, active: ActiveBatch, result: ProcessResult) -> None:
-        self._progress.warnings += active.process.close()
+        self._findings.note(*active.process.close())
         self._active.remove(active)
         self._recorder.add_process(active, result)

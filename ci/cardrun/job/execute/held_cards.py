@@ -7,10 +7,7 @@ from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable
 from cardrun.hardware.cards import Card, describe_cards
 from cardrun.hardware.leasing.leased import LeasedCards
-from cardrun.job.execute.active import ActiveBatch
 from cardrun.model.jobs import Job
-from cardrun.model.results import Outcome, Reason
-from cardrun.suite.schedule.bad_cards import CardHealth
 from cardrun.suite.schedule.demand import CardAllocator, CardMemory, Demand, Sharing
 
 
@@ -20,9 +17,7 @@ class HeldCards:
         self._leased = leased
         self._console = console
         self._by_index = {card.index: card for card in leased.cards}
-        self._health = CardHealth()
-        self._has_lease = bool(leased.locks)
-        self._may_give_back = self._has_lease
+        self._may_give_back = bool(leased.locks)
 
         models = {card.index: card.name for card in leased.cards}
         groups = job.backend.vendor.groups
@@ -60,7 +55,7 @@ class HeldCards:
         """For a retry, lease again what the job has given back, if that is still free."""
         allocator = self.allocator
         given_back = self._by_index.keys() - allocator.held
-        wanted = given_back.difference(allocator.bad, *demand.failed_on)
+        wanted = given_back.difference(*demand.failed_on)
         # Another job may have used a card meanwhile, so it would need another reset.
         if not wanted or self._job.settings.reset or allocator.has_other_cards(demand):
             return
@@ -71,21 +66,6 @@ class HeldCards:
             if taken:
                 cards = describe_cards(self.at(sorted(taken)))
                 self._console.say(f"{self._job.name} takes {cards} again, for a retry.")
-
-    def add_process(self, active: ActiveBatch) -> None:
-        """Learn about the cards from a process that has ended, and whose results count."""
-        if not self._has_lease or not active.cards:
-            return
-
-        outcomes = {test.outcome for test in active.record.results.values()}
-        if any(test.reason is not Reason.WRONG_MARKER for test in active.record.failures):
-            self._health.add_failure(active.batch, active.cards)
-        elif Outcome.PASSED in outcomes and not active.results.failures:
-            self._health.add_pass(active.batch, active.cards)
-        self.allocator.bad = self._health.bad_cards()
-
-    def warnings(self) -> list[str]:
-        return self._health.warnings()
 
 
 def _sharing(job: Job, cards: Sequence[Card], *, may_share: bool) -> Sharing:

@@ -1,25 +1,27 @@
-"""Adding what a job's processes and batches have done to its progress."""
+"""Turning what a batch's processes have done into its outcome."""
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from cardrun.base.console import Console
 from cardrun.base.masking import Secrets
 from cardrun.base.text import first_few, plural
+from cardrun.hardware.cards import describe_cards
 from cardrun.hardware.peaks import MemoryWatcher
-from cardrun.job.ended import ended_batch
-from cardrun.job.execute.active import ActiveBatch
+from cardrun.job.execute.active import ActiveBatch, EndedProcess
 from cardrun.job.execute.display import Display
 from cardrun.job.execute.held_cards import HeldCards
 from cardrun.job.execute.memory import (
-    describe_suggestions,
     marker_warnings,
     rerun_alone_warnings,
     suggest_gib,
 )
-from cardrun.job.progress import JobProgress
+from cardrun.job.execute.server_logs import with_server_logs
+from cardrun.job.findings import BatchOutcome, Findings
+from cardrun.model.jobs import Job
 from cardrun.model.results import Outcome, Reason, Span, TestResult
 from cardrun.process.run import ProcessResult
 from cardrun.suite.outcome.process_record import SUCCESS_CODES
@@ -28,131 +30,143 @@ from cardrun.suite.outcome.retries import not_run
 from cardrun.suite.schedule.batches import Batch
 
 
+@dataclass(frozen=True)
 class Recorder:
-    def __init__(
-        self,
-        progress: JobProgress,
-        display: Display,
-        console: Console,
-        cards: HeldCards,
-        memory: MemoryWatcher | None,
-    ) -> None:
-        self._cards = cards
-        self._memory = memory
-        self._progress = progress
-        self._display = display
-        self._console = console
-        self._quarantine = Quarantine(progress.job.settings.quarantine)
-        self._started = time.monotonic()
-        self._recorded = {(test.id, test.outcome) for test in progress.tests}
+    job: Job
+    # The job's folder, which has the logs.
+    folder: Path
+    findings: Findings
+    display: Display
+    console: Console
+    cards: HeldCards
+    memory: MemoryWatcher | None
+    # Whether arguments may keep some of a file's tests from running.
+    is_narrowed: bool
+    started: float = field(default_factory=time.monotonic)
 
     def start_process(self, active: ActiveBatch) -> None:
-        if self._memory and active.cards:
-            active.peaks = self._memory.start(self._cards.at(active.cards))
+        if self.memory and active.cards:
+            active.peaks = self.memory.start(self.cards.at(active.cards))
 
     def add_process(self, active: ActiveBatch, result: ProcessResult) -> None:
-        progress = self._progress
-
-        progress.output_files += active.record.output_files
-        progress.source_imports |= active.record.source_imports
-        progress.matched_exclusions |= active.record.matched_exclusions
-        progress.matched_selectors |= active.record.matched_selectors
-        progress.deselected.update(
-            map(active.process.shell.secrets.masked, active.record.deselected)
-        )
-        self._add_warnings(active, active.record.warnings)
-
-        peak_mib = self._memory.finish(active.peaks) if self._memory and active.peaks else []
+        peak_mib = self.memory.finish(active.peaks) if self.memory and active.peaks else []
         span = Span(
             name=active.batch.name,
             cards=list(active.cards),
-            start=round(active.started - self._started, 3),
-            end=round(time.monotonic() - self._started, 3),
+            start=round(active.started - self.started, 3),
+            end=round(time.monotonic() - self.started, 3),
             passed=result.code in SUCCESS_CODES and not active.results.failures,
             log=active.log,
             shared=active.has_shared,
             counts=not active.must_run_alone,
             peak_mib=[] if active.has_shared else peak_mib,
         )
-        progress.spans.append(span)
-        self._add_memory_advice(active, span)
+        active.ended.append(
+            EndedProcess(active.record, span, result.leaked, active.was_in_debugger)
+        )
 
         if result.leaked:
-            progress.leaked_processes += result.leaked
-            self._console.warn(
+            self.console.warn(
                 f"{active.batch.name} left {plural(len(result.leaked), 'process')} running, now "
                 f"ended: {first_few(result.leaked)}"
             )
 
     def add_batch(self, active: ActiveBatch) -> None:
-        self._add_warnings(active, rerun_alone_warnings(active))
-
         secrets = active.process.shell.secrets
         # No process has reported the tests that the batch gave up on, so they are not excused yet.
-        tests = [self._quarantine.apply(test) for test in active.results.tests.values()]
-        tests = [_masked(test, secrets) for test in tests]
-        for test in tests:
-            # Several batches may each meet the same folder or file that fails to collect.
-            if (test.id, test.outcome) not in self._recorded:
-                self._progress.tests.append(test)
-        self._recorded.update((test.id, test.outcome) for test in tests)
-        self._progress.ended_batches.append(ended_batch(active, tests))
+        quarantine = Quarantine(self.job.settings.quarantine)
+        tests = [_masked(quarantine.apply(test), secrets) for test in active.results.tests.values()]
+        tests = with_server_logs(tests, self.folder)
 
+        batch = active.batch
+        collected = batch.pieces if active.results.first_collected is not None else []
+        files = {test.file for test in tests}
+        empty_pieces = [piece for piece in collected if piece.file not in files]
+        # A file that is only searched may fail to import. What is known of its tests still holds.
+        tests += [
+            test for piece in empty_pieces if piece.is_search for test in piece.decided_results()
+        ]
         tests_by_file = _by_file(tests)
-        self._display.show_files(active, tests_by_file)
-        self._display.show_quarantined(tests)
-        if active.results.first_collected is not None:
-            for piece in active.batch.pieces:
-                if piece.file not in tests_by_file:
-                    self._progress.empty_pieces.append(piece)
 
-        # Only a whole, clean run tells how long the next one will take.
-        if not all(_is_clean(test) for test in tests):
-            return
-        if self._progress.job.shares_process and active.batch.pieces:
-            for piece in active.batch.pieces:
-                self._progress.durations[piece.name] = _seconds(tests_by_file.get(piece.file, []))
-        elif tests:
-            self._progress.durations[active.batch.key] = round(active.seconds, 3)
+        records = [process.record for process in active.ended]
+        has_gaps = active.record.collected is None or bool(active.record.unfinished)
+        outcome = BatchOutcome(
+            tests=tests,
+            batch=batch,
+            spans=[process.span for process in active.ended],
+            has_run_all=not has_gaps and all(test.reason is not Reason.NOT_RUN for test in tests),
+            was_in_debugger=any(process.was_in_debugger for process in active.ended),
+            empty_pieces=empty_pieces,
+            deselected={secrets.masked(test) for record in records for test in record.deselected},
+            matched_exclusions={key for record in records for key in record.matched_exclusions},
+            matched_selectors={key for record in records for key in record.matched_selectors},
+            source_imports={file for record in records for file in record.source_imports},
+            leaked_processes=[name for process in active.ended for name in process.leaked],
+            output_files=[file for record in records for file in record.output_files],
+            durations=self._durations(active, tests_by_file) if all(map(_is_clean, tests)) else {},
+            suggested_memory=self._suggested_memory(active),
+            warnings=[secrets.masked(text) for record in records for text in record.warnings],
+        )
+        self.findings.add(outcome)
+        self.findings.note(*rerun_alone_warnings(active), *self._card_warnings(active))
+
+        self.display.show_files(active, tests_by_file)
+        self.display.show_quarantined(tests)
 
     def add_lost_rerun(self, earlier: ActiveBatch, why: str) -> None:
         """The job has stopped while a batch waited for its next process."""
-        self._progress.warnings.append(f"The retry of {earlier.batch.name} did not run: {why}.")
+        self.findings.note(f"The retry of {earlier.batch.name} did not run: {why}.")
         self.add_batch(earlier)
 
     def add_unstarted(self, batch: Batch, why: str) -> None:
         test_ids = [piece.test_id(test) for piece in batch.pieces for test in piece.tests]
-        self._progress.tests += [not_run(test_id, why) for test_id in test_ids or [batch.name]]
+        tests = [not_run(test_id, why) for test_id in test_ids or [batch.name]]
+        self.findings.add(BatchOutcome(tests))
 
-    def finish(self) -> None:
-        self._progress.warnings += self._cards.warnings()
-        if self._progress.suggested_memory:
-            self._console.say(describe_suggestions(self._progress.suggested_memory))
+    def _durations(
+        self, active: ActiveBatch, tests_by_file: Mapping[str, list[TestResult]]
+    ) -> dict[str, float]:
+        """Only a whole, clean run tells how long the next one will take."""
+        pieces = active.batch.pieces
+        if self.job.shares_process and pieces:
+            return {piece.name: _seconds(tests_by_file.get(piece.file, [])) for piece in pieces}
+        return {active.batch.key: round(active.seconds, 3)} if tests_by_file else {}
 
-    def _add_warnings(self, active: ActiveBatch, warnings: Iterable[str]) -> None:
-        for warning in map(active.process.shell.secrets.masked, warnings):
-            if warning not in self._progress.warnings:
-                self._progress.warnings.append(warning)
-
-    def _add_memory_advice(self, active: ActiveBatch, span: Span) -> None:
+    def _card_warnings(self, active: ActiveBatch) -> list[str]:
         batch = active.batch
-        if len(active.cards) != 1 or batch.command is not None:
-            return
+        *earlier, last = [process.span for process in active.ended]
+        warnings = []
+        if batch.demand.memory_gib and len(last.cards) == 1:
+            (card,) = self.cards.at(last.cards)
+            warnings += marker_warnings(batch.name, batch.demand.memory_gib, card, last.peak_mib)
 
-        (card,) = self._cards.at(active.cards)
-        if marked_gib := batch.demand.memory_gib:
-            self._add_warnings(active, marker_warnings(batch.name, marked_gib, card, span.peak_mib))
-            return
+        failed_on = {card for span in earlier if span.counts for card in span.cards}
+        suspects = sorted(failed_on.difference(last.cards))
+        if suspects and last.passed and self.job.backend.vendor.has_cards:
+            warnings.append(
+                f"{batch.name} failed on {describe_cards(self.cards.at(suspects))} and passed on "
+                "other cards. Check the hardware, unless a test is flaky."
+            )
+        return warnings
+
+    def _suggested_memory(self, active: ActiveBatch) -> dict[str, int]:
+        batch = active.batch
+        is_unmarked_case = batch.command is None and not batch.demand.memory_gib
+        if not is_unmarked_case or not self.job.backend.vendor.shares_cards:
+            return {}
 
         # Only a process that has run all of the file's tests tells what they need.
+        span = active.ended[-1].span
         outcomes = {test.outcome for test in active.record.results.values()}
-        is_whole = not self._progress.partial and not active.record.unfinished
-        if not (span.peak_mib and span.passed and is_whole and Outcome.PASSED in outcomes):
-            return
+        is_whole = not self.is_narrowed and not active.record.unfinished
+        if not (
+            len(span.peak_mib) == 1 and span.passed and is_whole and Outcome.PASSED in outcomes
+        ):
+            return {}
 
+        (card,) = self.cards.at(active.cards)
         gib = suggest_gib(card, span.peak_mib[0])
-        if gib and self._progress.job.backend.vendor.shares_cards:
-            self._progress.suggested_memory[batch.name] = gib
+        return {batch.name: gib} if gib else {}
 
 
 def _masked(test: TestResult, secrets: Secrets) -> TestResult:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from cardrun.base.console import Console
 from cardrun.base.text import first_few
+from cardrun.base.tree import Snapshot
 from cardrun.job.execute.active import ActiveBatch
-from cardrun.job.source_copy import Changes, CopyWatcher, Snapshot
+from cardrun.job.source_copy import Changes, CopyWatcher
 from cardrun.suite.schedule.batches import Batch
 
 

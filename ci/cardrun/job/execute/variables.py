@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cardrun.base.text import plural
-from cardrun.guest.protocol import HELD_CARDS_VARIABLE, HeldCards
+from cardrun.guest.protocol import HELD_CARDS_VARIABLE, AllowedCards
 from cardrun.hardware.cards import Card
 from cardrun.hardware.numbering import in_container, reaches_further_cards
 from cardrun.hardware.vendor import Vendor
@@ -61,7 +61,7 @@ def held_cards_variable(
         return {HELD_CARDS_VARIABLE: ""}
 
     selecting = (*others, *vendor.subfilters, *vendor.fixed)
-    held: HeldCards = {
+    held: AllowedCards = {
         "variables": {name: env[name] for name in selecting if name in env},
         "others": others,
         "owner": owner,

@@ -1,18 +1,15 @@
 """What a test job leaves behind: result.json, junit.xml, and the bundle for the report."""
 
 import shutil
-import socket
 import tarfile
-import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from cardrun.base.files import atomic_write
 from cardrun.base.text import first_line
 from cardrun.guest.testing.shorten import read_ends
-from cardrun.job.finish.verdict import Verdict
 from cardrun.job.measure import other_files
-from cardrun.job.progress import JobProgress
+from cardrun.job.reached import Reached
 from cardrun.model.codec import dumps, loads
 from cardrun.model.manifests import (
     BUNDLE_DATA,
@@ -23,58 +20,12 @@ from cardrun.model.manifests import (
     BUNDLE_TUNING,
     Bundle,
 )
-from cardrun.model.results import JobResult, Outcome, Status, Step, TestResult, count_outcomes
+from cardrun.model.results import JobResult, Outcome, Status, TestResult
 from cardrun.store.pack import pack
 from cardrun.suite.outcome.junit import write_junit
 
 _MAX_LOG_BYTES = 1_000_000
 _MAX_TOTAL_LOG_BYTES = 32_000_000
-
-
-def make_result(
-    progress: JobProgress, verdict: Verdict, steps: Sequence[Step], ci_branch: str | None
-) -> JobResult:
-    job = progress.job
-    manifest = progress.tree.manifest if progress.tree else None
-
-    return JobResult(
-        job=job.name,
-        backend=job.backend.name,
-        vendor=job.backend.vendor.name,
-        status=verdict.status,
-        reason=verdict.reason,
-        cause=verdict.cause,
-        simulated=job.is_simulated,
-        cards=progress.cards,
-        tests=count_outcomes(progress.tests),
-        commit=manifest.commit if manifest else None,
-        branch=ci_branch or (manifest.branch if manifest else None),
-        committed=manifest.committed if manifest else 0,
-        edited=manifest.has_uncommitted_edits if manifest else False,
-        partial=progress.partial,
-        allowed_to_fail=job.settings.allow_failure,
-        measured=job.settings.measure,
-        host=socket.gethostname(),
-        attempt=progress.attempt,
-        started=progress.started,
-        finished=time.time(),
-        card_seconds=round(progress.card_seconds, 3),
-        steps=list(steps),
-        shard=progress.shard,
-        leaked=progress.leaked_processes,
-        notes=progress.warnings,
-        remarkable=[test for test in progress.tests if test.outcome is not Outcome.PASSED],
-        passed=[test for test in progress.tests if test.outcome is Outcome.PASSED],
-        deselected=[] if progress.partial else sorted(progress.deselected),
-        spans=progress.spans,
-        suggested_memory=progress.suggested_memory,
-        benchmarks=progress.benchmarks,
-        overlay=progress.installation.overlay if progress.installation else None,
-        rerun=progress.rerun,
-        reused=progress.reused,
-        reused_from=progress.reused_from,
-        ran_again=progress.ran_again,
-    )
 
 
 def write_result(result: JobResult, path: Path) -> None:
@@ -98,9 +49,10 @@ def read_result(bundle: Path) -> JobResult | None:
     return loads(JobResult, content, str(bundle))
 
 
-def write_result_and_junit(result: JobResult, progress: JobProgress) -> None:
-    tests = list(progress.tests)
-    if result.status is not Status.PASSED and not progress.failures:
+def write_result_and_junit(result: JobResult, tests: Sequence[TestResult], folder: Path) -> None:
+    """`tests` are the result's, in the order in which they ran."""
+    tests = list(tests)
+    if result.status is not Status.PASSED and not result.tests[Outcome.FAILED]:
         # Whoever reads only junit.xml must not take the job for green.
         message = first_line(result.cause)
         tests.append(TestResult(result.name, Outcome.FAILED, message=message, detail=result.cause))
@@ -109,14 +61,14 @@ def write_result_and_junit(result: JobResult, progress: JobProgress) -> None:
         "simulated": str(result.simulated).lower(),
         "partial": str(result.partial).lower(),
     }
-    write_junit(progress.folder / BUNDLE_JUNIT, result.name, tests, properties)
-    write_result(result, progress.folder / BUNDLE_RESULT)
+    write_junit(folder / BUNDLE_JUNIT, result.name, tests, properties)
+    write_result(result, folder / BUNDLE_RESULT)
 
 
-def pack_bundle(progress: JobProgress, run: str, measured_files: Collection[str]) -> Path:
+def pack_bundle(reached: Reached, result: JobResult, measured_files: Collection[str]) -> Path:
     """Pack the files in the job's folder, and the end of each log of a test that has failed."""
-    folder = progress.folder
-    record = _bundle_record(progress, run, measured_files)
+    folder = reached.folder
+    record = _bundle_record(reached, measured_files)
     members: dict[str, Path | bytes] = {BUNDLE_MANIFEST: dumps(record).encode()}
 
     for name in (BUNDLE_RESULT, BUNDLE_JUNIT, BUNDLE_TUNING):
@@ -124,9 +76,9 @@ def pack_bundle(progress: JobProgress, run: str, measured_files: Collection[str]
             members[name] = folder / name
     if (folder / BUNDLE_DATA).exists():
         # A team's own script may unpack all bundles into one folder.
-        members[f"{BUNDLE_DATA}.{progress.name}"] = folder / BUNDLE_DATA
+        members[f"{BUNDLE_DATA}.{reached.name}"] = folder / BUNDLE_DATA
 
-    troubled = [test for test in progress.tests if _has_failed(test)]
+    troubled = [test for test in (*result.remarkable, *result.passed) if _has_failed(test)]
     logs = {log for test in troubled for log in (test.log, *test.server_logs) if log}
     for log in sorted(logs):
         limit = min(_MAX_LOG_BYTES, _MAX_TOTAL_LOG_BYTES // len(logs))
@@ -142,15 +94,17 @@ def _has_failed(test: TestResult) -> bool:
     return not outcomes.isdisjoint((Outcome.FAILED, Outcome.FLAKY))
 
 
-def _bundle_record(progress: JobProgress, run: str, measured_files: Collection[str]) -> Bundle:
-    assert progress.tree is not None
-    manifest = progress.tree.manifest
-    installation = progress.installation
+def _bundle_record(reached: Reached, measured_files: Collection[str]) -> Bundle:
+    assert reached.tree is not None
+    run = reached.ci.id
+    manifest = reached.tree.manifest
+    installation = reached.installation
     if installation is None:
         return Bundle(run, manifest.content_id, hashes={}, packages=[], changes=manifest.changes)
 
     # With these hashes, the report checks that the data fits its source.
     shipped = installation.shipped
+    traced = reached.measured.traced if reached.measured else {}
     files = {*shipped.origins.values(), *measured_files}
     hashes = {file: value for file, value in installation.source_hashes.items() if file in files}
 
@@ -161,7 +115,7 @@ def _bundle_record(progress: JobProgress, run: str, measured_files: Collection[s
         packages=sorted(shipped.packages.values()),
         changes=manifest.changes,
         generated=shipped.generated,
-        other_files=other_files(shipped, measured_files, progress.traced),
-        traced=progress.traced,
-        configuring_plugins=progress.configuring_plugins,
+        other_files=other_files(shipped, measured_files, traced),
+        traced=traced,
+        configuring_plugins=reached.measured.configurers if reached.measured else [],
     )

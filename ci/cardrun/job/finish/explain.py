@@ -5,10 +5,12 @@ The hints come from what Python and pytest have printed. They never change a ver
 
 import posixpath
 import re
+from collections.abc import Sequence
+from pathlib import Path
 
 from cardrun.base.text import first_line, plural
-from cardrun.job.progress import JobProgress
-from cardrun.model.results import JobResult, Reason, TestResult, describe_counts
+from cardrun.job.reached import Reached
+from cardrun.model.results import JobResult, Outcome, Reason, TestResult, describe_counts
 
 _MAX_LISTED = 10
 _MAX_HEADLINE_LENGTH = 300
@@ -34,14 +36,13 @@ def summary_line(result: JobResult) -> str:
     return line
 
 
-def describe_failures(progress: JobProgress) -> str:
-    failures = progress.failures
+def describe_failures(failures: Sequence[TestResult], reached: Reached) -> str:
     lines = [f"{plural(len(failures), 'test')} failed:"]
     lines += [f"  {test.id}: {_headline(test)}" for test in failures[:_MAX_LISTED]]
     if len(failures) > _MAX_LISTED:
         lines.append(f"  and {len(failures) - _MAX_LISTED} more")
 
-    product_modules = _product_modules(progress)
+    product_modules = _product_modules(reached)
     for test in failures:
         hint = _hint(test, product_modules)
         if hint and hint not in lines:
@@ -49,14 +50,14 @@ def describe_failures(progress: JobProgress) -> str:
     return "\n".join(lines)
 
 
-def next_steps(progress: JobProgress, rerun: str, rerun_failed: str) -> str:
+def next_steps(result: JobResult, folder: Path, rerun: str, rerun_failed: str) -> str:
     """Which logs to read, and the two commands that run the job again."""
-    failures = progress.failures
+    failures = [test for test in result.remarkable if test.outcome is Outcome.FAILED]
     logs = list(dict.fromkeys(test.log for test in failures if test.log))
-    if not logs and progress.spans:
+    if not logs and result.spans:
         logs = ["logs"]
 
-    lines = [f"Log: {progress.folder / log}" for log in logs[:_MAX_LISTED]]
+    lines = [f"Log: {folder / log}" for log in logs[:_MAX_LISTED]]
     lines.append(f"Rerun: {rerun}")
     if failures:
         lines.append(f"Rerun only the failures: {rerun_failed}")
@@ -92,16 +93,16 @@ def _hint(test: TestResult, product_modules: set[str]) -> str | None:
     return None
 
 
-def _product_modules(progress: JobProgress) -> set[str]:
+def _product_modules(reached: Reached) -> set[str]:
     """The top-level names of the wheel, and of the modules that stand beside them in the source."""
-    if not progress.installation or not progress.tree:
+    if not reached.installation or not reached.tree:
         return set()
 
-    shipped = progress.installation.shipped
+    shipped = reached.installation.shipped
     import_roots = {"", *[posixpath.dirname(folder) for folder in shipped.packages.values()]}
 
     names = set(shipped.top_level_names)
-    for file in progress.tree.files:
+    for file in reached.tree.files:
         root, name = posixpath.split(file.removesuffix("/__init__.py").removesuffix(".py"))
         if file.endswith(".py") and root in import_roots:
             names.add(name)

@@ -8,40 +8,42 @@ from contextlib import suppress
 from pathlib import Path
 
 from cardrun.base.masking import Secrets
-from cardrun.job.progress import JobProgress
+from cardrun.job.findings import Findings
+from cardrun.job.reached import Reached
 from cardrun.model.manifests import BUNDLE_JUNIT
 
 
-def write_output_files(progress: JobProgress, secrets: Secrets, *, is_only_job: bool) -> list[str]:
-    """Call this once the job's own junit.xml is written. Return a warning for each failure."""
+def write_output_files(
+    reached: Reached, findings: Findings, secrets: Secrets, *, is_only_job: bool
+) -> None:
+    """Call this once the job's own junit.xml is written."""
     parts = defaultdict(list)
-    for event in progress.output_files:
-        parts[event["kind"], Path(event["target"]).resolve()].append(Path(event["file"]))
+    for outcome in findings.outcomes:
+        for event in outcome.output_files:
+            parts[event["kind"], Path(event["target"]).resolve()].append(Path(event["file"]))
 
-    warnings = []
     for (kind, target), files in parts.items():
         if not is_only_job:
-            target = target.with_stem(f"{target.stem}.{progress.name}")
+            target = target.with_stem(f"{target.stem}.{reached.name}")
         written = [file for file in files if file.exists()]
 
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             if kind == "benchmarks":
                 _join_benchmarks(written, target)
-            elif kind != "junit" or _is_whole(progress, written):
+            elif kind != "junit" or _is_whole(findings, written):
                 _concatenate(written, target)
             else:
-                shutil.copyfile(progress.folder / BUNDLE_JUNIT, target)
+                shutil.copyfile(reached.folder / BUNDLE_JUNIT, target)
             secrets.mask_file(target)
         except OSError as error:
-            warnings.append(f"{target} cannot be written: {error.strerror}.")
-    return warnings
+            findings.note(f"{target} cannot be written: {error.strerror}.")
 
 
-def _is_whole(progress: JobProgress, written: Sequence[Path]) -> bool:
+def _is_whole(findings: Findings, written: Sequence[Path]) -> bool:
     """Whether pytest's own JUnit file has all of the job's results."""
-    is_one_process = len(written) == len(progress.spans) == 1
-    return is_one_process and all(test.attempts for test in progress.tests)
+    is_one_process = len(written) == len(findings.spans) == 1
+    return is_one_process and all(test.attempts for test in findings.tests)
 
 
 def _concatenate(files: Sequence[Path], target: Path) -> None:

@@ -9,8 +9,10 @@ from typing import ClassVar
 from cardrun.base.console import Console
 from cardrun.base.files import parent_folders
 from cardrun.base.hashing import sha256_of
+from cardrun.base.litter import is_litter
 from cardrun.base.text import first_few
-from cardrun.job.source_copy import Snapshot, changed_names, take_snapshot
+from cardrun.base.tree import Snapshot, changed_names
+from cardrun.job.source_copy import take_snapshot
 from cardrun.model.codec import dumps
 from cardrun.source.files import is_disposable
 from cardrun.source.git import Git, find_git
@@ -73,11 +75,11 @@ def report_updates(
 
 
 def _worth_keeping(new_files: Collection[str], copy: Path, git: Git | None) -> set[str]:
-    """Logs and all that git would ignore are no updates. Tools' caches ignore themselves."""
+    """Litter and all that git would ignore are no updates. Tools' caches ignore themselves."""
     folders = {folder for name in new_files for folder in parent_folders(name)} - {"."}
     disposable = {folder for folder in folders if is_disposable(copy / folder)}
     files = {name for name in new_files if disposable.isdisjoint(parent_folders(name))}
-    files = {name for name in files if not name.endswith(".log")}
+    files = {name for name in files if not is_litter(name)}
 
     if files and git:
         names = os.fsencode("".join(f"{name}\0" for name in files))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cardrun.base.hashing import digest
-from cardrun.job.passes.inputs import Inputs, Kind, describe_inputs
+from cardrun.job.passes.inputs import InputValues, Kind, describe_inputs
 from cardrun.job.passes.records import Entry
 from cardrun.job.passes.storing import StoredRun
 from cardrun.suite.schedule.batches import OTHER_FILES, Batch
@@ -43,7 +43,7 @@ def piece_names(batch: Batch) -> list[str]:
 
 
 def choose(
-    batches: Sequence[Batch], runs: Iterable[StoredRun], inputs: Inputs, options: Sequence[str]
+    batches: Sequence[Batch], runs: Iterable[StoredRun], inputs: InputValues, options: Sequence[str]
 ) -> list[Choice]:
     """`runs` come newest first. The newest entry whose inputs are unchanged decides."""
     choices = [Choice(batch, reason=_COMMAND if batch.command else "") for batch in batches]
@@ -96,7 +96,7 @@ def run_writers_too(choices: Sequence[Choice]) -> None:
             choice.refuse(_LEAVES_FILES.format(choice.entry.leftover))
 
 
-def _decides(choice: Choice, key: str, entry: Entry, run: StoredRun, inputs: Inputs) -> bool:
+def _decides(choice: Choice, key: str, entry: Entry, run: StoredRun, inputs: InputValues) -> bool:
     if changed := inputs.changed(entry.inputs):
         choice.reason = choice.reason or f"Changed since it last ran: {describe_inputs(changed)}."
         return False

@@ -1,26 +1,23 @@
-"""A job's conditions: all that decides each of its tests. Passes are stored under their digest."""
+"""The parts of the stamp of a job's passes: all that decides each of its tests."""
 
 import csv
 import os
 import platform
 import re
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from cardrun import __version__
 from cardrun.base.hashing import digest, sha256_of
-from cardrun.base.text import first_few
 from cardrun.envs.fingerprint import fingerprint
 from cardrun.envs.origins import read_origins
 from cardrun.envs.reuse import changed_since_install
 from cardrun.envs.venv import Venv
 from cardrun.hardware.cards import Card
-from cardrun.job.passes.records import ConditionsRecord
 from cardrun.model.jobs import Job
 from cardrun.wheels.wheel import Wheel
 
@@ -47,34 +44,6 @@ _INSTALLERS_FILE = re.compile(
     r"(\.\./)+bin/.*|(.*/)?__pycache__/.*"
     r"|[^/]+\.dist-info/(direct_url\.json|uv_\w+\.json|INSTALLER|REQUESTED|RECORD)"
 )
-# So little of a hash is stored that a secret cannot be guessed from it.
-_STORED_DIGITS = 4
-
-
-@dataclass(frozen=True)
-class Conditions:
-    # For each kind of condition, as messages call it, a value for each of its members.
-    values: Mapping[str, Mapping[str, object]]
-
-    @cached_property
-    def key(self) -> str:
-        return digest(self.values)
-
-    @cached_property
-    def record(self) -> ConditionsRecord:
-        hashes = {}
-        for kind, members in self.values.items():
-            hashes[kind] = {name: digest(value)[:_STORED_DIGITS] for name, value in members.items()}
-        return ConditionsRecord(self.key, hashes)
-
-    def changes_since(self, earlier: ConditionsRecord) -> str:
-        """A sentence that names them."""
-        changes = []
-        for kind, hashes in self.record.hashes.items():
-            differing = hashes.items() ^ earlier.hashes.get(kind, {}).items()
-            if names := sorted({name for name, _ in differing}):
-                changes.append(f"{kind} ({first_few(names)})")
-        return f"Changed since the job's last run: {'; '.join(changes) or 'its conditions'}."
 
 
 @dataclass(frozen=True)

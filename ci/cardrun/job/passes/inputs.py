@@ -60,7 +60,7 @@ def only_files(names: Iterable[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class InputValues:
     """The values that the inputs have in this run, before its first test."""
 
     source: Source

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from cardrun.job.passes.inputs import Inputs, Kind
+from cardrun.job.passes.inputs import InputValues, Kind
 from cardrun.job.passes.source import TEST_FILE
 from cardrun.job.passes.variables import RUN_PREFIXES
 
@@ -31,7 +31,7 @@ _SCRIPT_HEAD_BYTES = 1024
 
 
 @dataclass
-class Usage:
+class Observed:
     """What a process has looked at."""
 
     inputs: set[str] = field(default_factory=set)
@@ -44,7 +44,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class NoteReader:
-    inputs: Inputs
+    inputs: InputValues
     # The job's copy of the source, the checkout, and the job's environment.
     copy: Path
     checkout: Path
@@ -52,9 +52,9 @@ class NoteReader:
     # The folders of cardrun's own files, which may lie in the checkout.
     state: Sequence[Path]
 
-    def read(self, file: Path) -> Usage | None:
+    def read(self, file: Path) -> Observed | None:
         """None if the notes are missing or damaged."""
-        usage = Usage()
+        usage = Observed()
         try:
             for line in set(file.read_bytes().splitlines()):
                 kind, *values = json.loads(line)
@@ -63,7 +63,7 @@ class NoteReader:
             return None
         return usage
 
-    def _add(self, usage: Usage, kind: str, values: list[str]) -> None:
+    def _add(self, usage: Observed, kind: str, values: list[str]) -> None:
         if kind in ("read", "stat", "list", "search", "write"):
             self._add_path(usage, kind, values[0])
         elif kind == "module":
@@ -77,7 +77,7 @@ class NoteReader:
         elif kind == "program":
             self._add_program(usage, *values)
 
-    def _add_path(self, usage: Usage, kind: str, absolute: str) -> None:
+    def _add_path(self, usage: Observed, kind: str, absolute: str) -> None:
         path = self._in_project(_BYTECODE.sub(r"\g<module>.py", absolute))
         if path is None:
             return
@@ -101,7 +101,7 @@ class NoteReader:
         elif path not in self.inputs.source.common:
             usage.inputs.add(Kind.FILE.of(path))
 
-    def _add_metadata(self, usage: Usage, path: str, *, with_description: bool) -> None:
+    def _add_metadata(self, usage: Observed, path: str, *, with_description: bool) -> None:
         name = canonicalize_name(Path(path).parent.name.partition("-")[0])
         if name in self.inputs.metadata:
             usage.inputs.add(Kind.VERSION.of(name))
@@ -109,7 +109,7 @@ class NoteReader:
                 usage.inputs.add(Kind.DESCRIPTION.of(name))
 
     def _add_program(
-        self, usage: Usage, cwd: str, search_path: str, program: str, *arguments: str
+        self, usage: Observed, cwd: str, search_path: str, program: str, *arguments: str
     ) -> None:
         found = os.path.join(cwd, program) if "/" in program else None
         found = found or shutil.which(program, path=search_path)

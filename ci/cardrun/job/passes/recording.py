@@ -1,27 +1,25 @@
 """Storing how a job's batches have ended, so that later runs can reuse the passes."""
 
-import socket
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cardrun.base.errors import Cancelled, CardrunError
 from cardrun.base.files import parent_folders
+from cardrun.base.tree import Snapshot, changed_names
 from cardrun.coverage_data.data import read_journals
-from cardrun.job.ended import EndedBatch
-from cardrun.job.measure import project_paths
+from cardrun.job.findings import BatchOutcome, Findings
+from cardrun.job.measure import Measured
 from cardrun.job.passes.choosing import batch_id, piece_names
-from cardrun.job.passes.conditions import Conditions
 from cardrun.job.passes.inputs import Kind, only_files
-from cardrun.job.passes.notes import NoteReader, Usage
+from cardrun.job.passes.notes import NoteReader, Observed
 from cardrun.job.passes.records import Coverage, Entry, Pass, RunRecord
 from cardrun.job.passes.storing import PassStore
-from cardrun.job.progress import JobProgress
-from cardrun.job.source_copy import Snapshot, changed_names, take_snapshot
+from cardrun.job.source_copy import take_snapshot
 from cardrun.model.results import Outcome, Reason, ReusedFrom, TestResult
+from cardrun.model.stamp import Stamp
 from cardrun.process.cancel import time_limit_after_cancel
-from cardrun.services.detect import CiRun
 from cardrun.suite.schedule.batches import Batch
 
 _SECONDS_IF_CANCELLED = 1.5
@@ -33,102 +31,122 @@ _CHECKOUT_IMPORTED = "The job imported the checkout in place of the wheel last t
 
 
 @dataclass(frozen=True)
+class _Ran:
+    """A batch of tests that has run, and what its last process has looked at."""
+
+    batch: Batch
+    outcome: BatchOutcome
+    # The name of that process's log, notes and coverage.
+    owner: str
+    # None if it could not be watched.
+    usage: Observed | None
+
+    @property
+    def inputs(self) -> set[str]:
+        usage = self.usage or Observed()
+        inputs = usage.inputs | {Kind.FILE.of(piece.file) for piece in self.batch.pieces}
+        if self.batch.runs_other_files:
+            inputs.add(Kind.UNROUTED.of())
+
+        # cardrun's own skips have a reason, and follow from the source and the settings.
+        if any(test.has_skipped_itself for test in self.outcome.tests):
+            inputs.add(Kind.HOST.of())
+            inputs.update(Kind.OUTSIDE.of(path) for path in usage.missing)
+        return inputs
+
+
+@dataclass(frozen=True)
 class PassRecorder:
-    progress: JobProgress
     store: PassStore
-    conditions: Conditions
+    stamp: Stamp
     notes: NoteReader
     files_before: Snapshot
     # The user's options for pytest.
     options: Sequence[str]
-    ci: CiRun
+    # This run.
+    origin: ReusedFrom
 
     @property
     def notes_folder(self) -> Path:
         return self.notes.copy.with_name("notes")
 
-    def record(self, error: BaseException | None) -> None:
-        """A job does not fail for this."""
-        progress = self.progress
-        if not progress.ended_batches:
+    def record(
+        self,
+        findings: Findings,
+        measured: Measured | None,
+        error: BaseException | None,
+        *,
+        is_whole: bool,
+    ) -> None:
+        """`error` is what ended the job early, if anything did. A job does not fail for this."""
+        if not findings.spans:
             return
 
         # The batches that a cancelled job has finished are as good as any.
         is_sound = error is None or isinstance(error, Cancelled)
         try:
             with time_limit_after_cancel(_SECONDS_IF_CANCELLED):
-                self._record(with_passes=is_sound and not progress.partial)
+                self._record(findings, measured, with_passes=is_sound and is_whole)
         except (CardrunError, OSError) as store_error:
-            progress.warnings.append(f"The job's passes are not stored. {store_error}")
+            findings.note(f"The job's passes are not stored. {store_error}")
 
-    def leftovers(self) -> list[tuple[Batch, str]]:
+    def leftovers(self, findings: Findings) -> list[tuple[Batch, str]]:
         """Each batch that may have left a file which matters to another, with one such file."""
-        writers = self._writers(self._usages())
-        return [
-            (ended.batch, writers[ended.owner]) for ended in self._batches if ended.owner in writers
-        ]
+        batches = self._batches(findings)
+        writers = self._writers(batches)
+        return [(ran.batch, writers[ran.owner]) for ran in batches if ran.owner in writers]
 
-    @property
-    def _batches(self) -> list[EndedBatch]:
-        return [ended for ended in self.progress.ended_batches if not ended.batch.command]
+    def _batches(self, findings: Findings) -> list[_Ran]:
+        batches = []
+        for outcome in findings.outcomes:
+            if outcome.batch and outcome.spans and not outcome.batch.command:
+                owner = Path(outcome.spans[-1].log).stem
+                usage = self.notes.read(self.notes_folder / owner)
+                batches.append(_Ran(outcome.batch, outcome, owner, usage))
+        return batches
 
-    def _usages(self) -> dict[str, Usage]:
-        """Those of the processes that could be watched."""
-        usages = {}
-        for ended in self._batches:
-            if usage := self.notes.read(self.notes_folder / ended.owner):
-                usages[ended.owner] = usage
-        return usages
-
-    def _record(self, *, with_passes: bool) -> None:
-        batches = self._batches
-        known = self._usages()
-
-        writers = self._writers(known)
+    def _record(self, findings: Findings, measured: Measured | None, *, with_passes: bool) -> None:
+        batches = self._batches(findings)
+        writers = self._writers(batches)
         # Any batch may have needed what those have left, so it depends on all that they do.
-        shared_inputs: set[str] = set()
-        for ended in batches:
-            if ended.owner in writers:
-                shared_inputs |= _inputs_of(ended, known[ended.owner])
-        job_obstacle = self._job_obstacle()
-        passed_logs = {span.log for span in self.progress.spans if span.passed}
+        shared_inputs = {name for ran in batches if ran.owner in writers for name in ran.inputs}
+        job_obstacle = self._job_obstacle(findings)
 
         entries = []
         passes = []
-        for ended in batches:
-            inputs = _inputs_of(ended, known.get(ended.owner, Usage()))
-            is_whole = ended.has_run_all and ended.log in passed_logs
-            obstacle = _obstacle(ended.tests)
+        for ran in batches:
+            is_whole = ran.outcome.has_run_all and ran.outcome.spans[-1].passed
+            obstacle = _obstacle(ran.outcome.tests)
             if is_whole and not obstacle:
-                obstacle = job_obstacle if ended.owner in known else _UNWATCHED
+                obstacle = job_obstacle if ran.usage else _UNWATCHED
 
             if obstacle:
                 # A failure may read things that a pass does not, and must count all the same.
-                entries.append(self._entry(ended, only_files(inputs), obstacle))
+                entries.append(self._entry(ran.batch, only_files(ran.inputs), obstacle))
             elif with_passes and is_whole:
-                entry = self._entry(ended, inputs | shared_inputs, "")
-                entries.append(replace(entry, leftover=writers.get(ended.owner)))
-                passes.append((entries[-1], ended))
+                entry = self._entry(ran.batch, ran.inputs | shared_inputs, "")
+                entries.append(replace(entry, leftover=writers.get(ran.owner)))
+                passes.append((entries[-1], ran))
 
         if entries:
-            self.store.add(RunRecord(self._origin(), entries), self._contents(passes))
-            self.store.set_last_conditions(self.progress.name, self.conditions.record)
+            # One at a time, since each has the coverage of a whole process.
+            contents = ((entry, _pass_of(ran, measured)) for entry, ran in passes)
+            self.store.add(RunRecord(replace(self.origin, finished=time.time()), entries), contents)
+            self.store.set_last_stamp(self.stamp.record)
 
-    def _entry(self, ended: EndedBatch, inputs: Iterable[str], obstacle: str) -> Entry:
+    def _entry(self, batch: Batch, inputs: Iterable[str], obstacle: str) -> Entry:
         values = self.notes.inputs.values(inputs)
-        return Entry(
-            batch_id(ended.batch, self.options), piece_names(ended.batch), values, obstacle
-        )
+        return Entry(batch_id(batch, self.options), piece_names(batch), values, obstacle)
 
-    def _job_obstacle(self) -> str:
-        progress = self.progress
-        owners = {Path(span.log).stem for span in progress.spans}
+    def _job_obstacle(self, findings: Findings) -> str:
+        owners = {Path(span.log).stem for span in findings.spans}
         if any(file.name not in owners for file in self.notes_folder.iterdir()):
             return _UNWATCHED
-        return _CHECKOUT_IMPORTED if progress.source_imports else ""
+        return _CHECKOUT_IMPORTED if findings.source_imports else ""
 
-    def _writers(self, usages: Mapping[str, Usage]) -> dict[str, str]:
+    def _writers(self, batches: Sequence[_Ran]) -> dict[str, str]:
         """For each process that may have left a file which matters to another, one such file."""
+        usages = {ran.owner: ran.usage for ran in batches if ran.usage}
         writers: dict[str, str] = {}
         for name in sorted(changed_names(self.files_before, take_snapshot(self.notes.copy))):
             if name.endswith("/"):
@@ -143,54 +161,25 @@ class PassRecorder:
                 writers |= dict.fromkeys(authors or usages, name)
         return writers
 
-    def _origin(self) -> ReusedFrom:
-        assert self.progress.tree is not None
-        manifest = self.progress.tree.manifest
-        return ReusedFrom(
-            run=self.ci.id,
-            commit=manifest.commit,
-            branch=self.ci.branch or manifest.branch,
-            pull_request=self.ci.pull_request,
-            host=socket.gethostname(),
-            finished=time.time(),
-        )
 
-    def _contents(self, passes: Sequence[tuple[Entry, EndedBatch]]) -> Iterator[tuple[Entry, Pass]]:
-        """One at a time, since each has the coverage of a whole process."""
-        for entry, ended in passes:
-            coverage = self._coverage(ended.owner)
-            traced = self.progress.traced
-            content = Pass(
-                # No process of the run that reuses them will have reached these tests.
-                tests=[replace(test, log="", attempts=[], server_logs=[]) for test in ended.tests],
-                coverage=coverage,
-                traced={file: traced[file] for file in coverage.files if file in traced},
-                deselected=ended.deselected,
-                matched_exclusions=ended.matched_exclusions,
-                warnings=ended.warnings,
-            )
-            yield entry, content
+def _pass_of(ran: _Ran, measured: Measured | None) -> Pass:
+    coverage = Coverage()
+    traced = {}
+    if measured:
+        data = read_journals(measured.folder / ran.owner)
+        coverage = Coverage.of(data.renamed(measured.project_paths(data.files)))
+        traced = {file: measured.traced[file] for file in coverage.files if file in measured.traced}
 
-    def _coverage(self, owner: str) -> Coverage:
-        progress = self.progress
-        if not progress.coverage_folder or not progress.installation or not progress.tree:
-            return Coverage()
-
-        data = read_journals(progress.coverage_folder / owner)
-        names = project_paths(data.files, progress.installation, progress.tree)
-        return Coverage.of(data.renamed(names))
-
-
-def _inputs_of(ended: EndedBatch, usage: Usage) -> set[str]:
-    inputs = usage.inputs | {Kind.FILE.of(piece.file) for piece in ended.batch.pieces}
-    if ended.batch.runs_other_files:
-        inputs.add(Kind.UNROUTED.of())
-
-    # cardrun's own skips have a reason, and follow from the source and the settings.
-    if any(test.has_skipped_itself for test in ended.tests):
-        inputs.add(Kind.HOST.of())
-        inputs.update(Kind.OUTSIDE.of(path) for path in usage.missing)
-    return inputs
+    outcome = ran.outcome
+    return Pass(
+        # No process of the run that reuses them will have reached these tests.
+        tests=[replace(test, log="", attempts=[], server_logs=[]) for test in outcome.tests],
+        coverage=coverage,
+        traced=traced,
+        deselected=sorted(outcome.deselected),
+        matched_exclusions=sorted(outcome.matched_exclusions),
+        warnings=list(outcome.warnings),
+    )
 
 
 def _obstacle(tests: Sequence[TestResult]) -> str:

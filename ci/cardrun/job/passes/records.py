@@ -74,14 +74,3 @@ class Pass:
     deselected: list[str] = field(default_factory=list)
     matched_exclusions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class ConditionsRecord:
-    """The conditions of a job's last run. It serves only to say what has changed since."""
-
-    FORMAT: ClassVar[int] = 1
-
-    key: str
-    # For each kind of condition, the start of each one's hash.
-    hashes: dict[str, dict[str, str]]

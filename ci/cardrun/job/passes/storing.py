@@ -1,4 +1,4 @@
-"""Reading and writing the passes of one job under one set of conditions."""
+"""Reading and writing the passes of one job under one stamp."""
 
 import posixpath
 import time
@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cardrun.base.errors import Unavailable
-from cardrun.job.passes.records import ConditionsRecord, Entry, Pass, RunRecord
+from cardrun.job.passes.records import Entry, Pass, RunRecord
 from cardrun.model.codec import dumps, loads
-from cardrun.model.keys import last_conditions_key, passes_prefix
+from cardrun.model.keys import last_stamp_key, passes_prefix
+from cardrun.model.stamp import StampRecord
 from cardrun.store.download import fetch
 from cardrun.store.records import Records
 from cardrun.store.stores import Store, Stores
@@ -33,7 +34,9 @@ class PassStore:
     stores: Stores
     records: Records
     job: str
-    # The digest of the job's conditions.
+    # The name of the job's shard, or else the job's own.
+    name: str
+    # The key of its stamp.
     key: str
 
     def runs(self) -> Iterator[StoredRun]:
@@ -68,16 +71,19 @@ class PassStore:
             self.stores.own.put(f"{name}.zip", self._zip_file)
         self.records.put(self.stores.own, f"{name}.json", record)
 
-    def last_conditions(self, name: str) -> ConditionsRecord | None:
-        """`name` is that of the job, or of one of its shards."""
-        key = last_conditions_key(self.job, name)
+    def last_stamp(self) -> StampRecord | None:
+        """That of the job's last run. It serves only to say what has changed since."""
         for store in self.stores.readable:
-            if record := self.records.find(ConditionsRecord, store, key):
+            if record := self.records.find(StampRecord, store, self._last_stamp_key):
                 return record
         return None
 
-    def set_last_conditions(self, name: str, record: ConditionsRecord) -> None:
-        self.records.put(self.stores.own, last_conditions_key(self.job, name), record)
+    def set_last_stamp(self, record: StampRecord) -> None:
+        self.records.put(self.stores.own, self._last_stamp_key, record)
+
+    @property
+    def _last_stamp_key(self) -> str:
+        return last_stamp_key(self.job, self.name)
 
     @property
     def _prefix(self) -> str:

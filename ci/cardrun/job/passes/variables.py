@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from cardrun.config.job_settings import JobSettings
+from cardrun.hardware.vendor import CARD_VARIABLES
 
 # CI services, Slurm and cardrun give these new values in every run. Each counts only for a process
 # that asks for it by name.
@@ -42,7 +43,7 @@ _SERVICE_MARKERS = {
     "SYSTEM_": "TF_BUILD",
 }
 _NEVER_COUNTED = re.compile(
-    r"""  _ | PWD | OLDPWD | SHLVL | HOSTNAME | TMPDIR | NOX_CURRENT_SESSION    # The shell.
+    rf""" _ | PWD | OLDPWD | SHLVL | HOSTNAME | TMPDIR | NOX_CURRENT_SESSION    # The shell.
         | TERM | TERM_\w+ | COLORTERM | COLUMNS | LINES | LS_COLORS | GPG_TTY   # The terminal.
         | TMUX(_PANE)? | STY | WINDOW(ID)? | VSCODE_\w+
         | SSH_\w+ | XDG_SESSION_\w+ | DBUS_\w+                                  # The login.
@@ -50,7 +51,7 @@ _NEVER_COUNTED = re.compile(
         | AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)                   # These rotate.
         | (UV|PIP)_CACHE_DIR
         | PYTEST_(XDIST_\w+|CURRENT_TEST) | COVERAGE_(PROCESS_\w+|FILE)         # Tests lack these.
-        | \w+_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL | ZE_AFFINITY_MASK           # Leases set these.
+        | {CARD_VARIABLES}                                                      # Leases set these.
     """,
     re.VERBOSE,
 )

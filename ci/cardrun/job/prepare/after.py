@@ -2,18 +2,18 @@
 
 from cardrun.base.errors import NotRun, Unavailable
 from cardrun.job.finish.bundle import read_result
-from cardrun.job.options import JobOptions
 from cardrun.model.jobs import Job
 from cardrun.model.keys import bundles_prefix
 from cardrun.model.results import JobResult
 from cardrun.stage.context import Context
+from cardrun.stage.options import Options
 from cardrun.store.bundles import bundles_by_job
 
 
-def check_earlier_jobs(context: Context, job: Job, options: JobOptions, content_id: str) -> None:
+def check_earlier_jobs(context: Context, job: Job, options: Options, content_id: str) -> None:
     """Raise if one of them did not pass in this run and on this source. In doubt, the job runs."""
     # The service has decided already, and a runner's own store may hold an earlier attempt.
-    is_left_to_service = context.ci.service is not None and not options.follows_earlier_jobs
+    is_left_to_service = context.ci.service and set(job.after).isdisjoint(options.sessions)
     if not job.after or (is_left_to_service and not context.settings.top.store_is_remote):
         return
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from cardrun.base.errors import Unavailable
 from cardrun.config.schema import TopSettings
-from cardrun.job.options import JobOptions
-from cardrun.job.progress import JobProgress
+from cardrun.job.findings import Findings
+from cardrun.model.jobs import Job
 from cardrun.model.keys import pinned_durations_key, split_key
+from cardrun.model.results import shard_name
 from cardrun.services.detect import CiRun
+from cardrun.stage.options import Options
 from cardrun.store.download import local_path
 from cardrun.store.durations import Durations
 from cardrun.store.records import Records
@@ -16,8 +18,9 @@ from cardrun.store.stores import Stores
 
 @dataclass(frozen=True)
 class JobDurations:
-    progress: JobProgress
-    options: JobOptions
+    job: Job
+    findings: Findings
+    options: Options
     stores: Stores
     records: Records
     top: TopSettings
@@ -25,7 +28,7 @@ class JobDurations:
 
     def read(self, content_id: str, common_id: str | None) -> dict[str, float]:
         """`common_id` names the files that decide every test, in a job that reuses passes."""
-        job = self.progress.job
+        job = self.job
         # The files of one process are reused only together, so they must stay together.
         is_split = job.shares_process and (self.options.shard or job.cards > 1)
         kept_key = split_key(job.name, common_id) if common_id and is_split else None
@@ -34,7 +37,7 @@ class JobDurations:
             try:
                 return self._stored.pinned(kept_key) if kept_key else self._stored.read()
             except Unavailable as error:
-                self.progress.warnings.append(f"The measured durations are not used. {error}")
+                self.findings.note(f"The measured durations are not used. {error}")
                 return {}
 
         # Shards that saw different durations would split the tests differently.
@@ -44,15 +47,16 @@ class JobDurations:
         return self._stored.pinned(kept_key or run_key)
 
     def record(self) -> None:
-        progress = self.progress
+        outcomes = self.findings.outcomes
+        seconds = {name: time for outcome in outcomes for name, time in outcome.durations.items()}
         try:
-            self._stored.record(progress.name, progress.durations)
+            self._stored.record(shard_name(self.job.name, self.options.shard), seconds)
         except Unavailable as error:
-            progress.warnings.append(f"The durations are not recorded. {error}")
+            self.findings.note(f"The durations are not recorded. {error}")
 
     @property
     def _stored(self) -> Durations:
-        job = self.progress.job
+        job = self.job
         return Durations(self.stores.readable, self.records, job.backend.name, job.is_simulated)
 
     def _shards_share_a_store(self) -> bool:

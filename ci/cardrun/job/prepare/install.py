@@ -14,7 +14,7 @@ from cardrun.base.text import first_few, redact, suggest
 from cardrun.envs.file_times import FileTimes
 from cardrun.envs.origins import read_origins
 from cardrun.envs.requirements import Requirements, prepare_requirements
-from cardrun.envs.reuse import Reuse
+from cardrun.envs.reuse import EnvironmentReuse
 from cardrun.envs.vendor.stand_ins import hide_old_copy, stand_in_for_pip
 from cardrun.envs.venv import Venv
 from cardrun.guest.protocol import JOB_FILE
@@ -104,10 +104,7 @@ class Installer:
             if part.inner_tests or item.wheel.is_pytest_plugin:
                 remove_unshipped_data(part, item.source.files, tree.folder)
 
-        warnings = [
-            ignored_files_warning(item.source, item.settings, item.wheel.files)
-            for item in wheels.all
-        ]
+        warnings = [ignored_files_warning(item.source, item.wheel.files) for item in wheels.all]
         warnings.append(self.venv.replacement_warning())
         given = [text for text in warnings if text]
         installed = [item.wheel for item in wheels.all]
@@ -187,7 +184,7 @@ class Installer:
         # A changed wheel is installed without its requirements, so a conflict would go unnoticed.
         wanted += wheels.unmet([*wanted, *requirements.pins])
         names = [item.wheel.name for item in wheels.all]
-        reuse = Reuse(venv, self.shell, wanted, tree=self.tree, wheel_names=names)
+        reuse = EnvironmentReuse(venv, self.shell, wanted, tree=self.tree, wheel_names=names)
 
         files = {name for item in wheels.all for name in item.wheel.files}
         obstacle = "" if fresh else reuse.obstacle(replaceable=files)

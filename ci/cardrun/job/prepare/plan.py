@@ -1,6 +1,6 @@
 """What a test job is to run: its tests, its shard of them, and their batches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,8 +46,9 @@ class Plan:
     # A failure for each part of the source whose tests no job can run.
     missing: list[TestResult] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    # The exclusions that only pytest can match, such as one of a single parameter.
+    # The keys that only pytest can match, such as one of a single parameter.
     unconfirmed_exclusions: list[str] = field(default_factory=list)
+    unconfirmed_quarantine: list[str] = field(default_factory=list)
     # The user's selectors that name a test in one of this job's files, and no other job's test.
     own_selectors: set[str] = field(default_factory=set)
 
@@ -82,7 +83,7 @@ def plan_job(
         batches = [batch for batch in batches if wanted.wants(batch)]
 
     pieces = [piece for batch in batches for piece in batch.pieces]
-    decided = _decided_results([piece for piece in pieces if not piece.runs])
+    decided = [test for piece in pieces if not piece.runs for test in piece.decided_results()]
     batches = [batch for batch in batches if all(piece.runs for piece in batch.pieces)]
 
     warnings = [
@@ -108,7 +109,8 @@ def plan_job(
         decided=decided,
         missing=_missing_results(job, tree, left_out.untaken),
         warnings=warnings,
-        unconfirmed_exclusions=_unconfirmed_exclusions(job, all_pieces, running),
+        unconfirmed_exclusions=_unconfirmed(job.settings.exclude, all_pieces, running),
+        unconfirmed_quarantine=_unconfirmed(job.settings.quarantine, all_pieces, running),
         own_selectors=own_selectors,
     )
 
@@ -189,20 +191,6 @@ def _why_no_tests(job: Job, paths: Sequence[str]) -> str:
     )
 
 
-def _decided_results(pieces: Sequence[Piece]) -> list[TestResult]:
-    results = []
-    for piece in pieces:
-        for test, decision in piece.tests.items():
-            result = TestResult(
-                id=piece.test_id(test),
-                outcome=Outcome.SKIPPED if decision.action == "skip" else Outcome.FAILED,
-                message=decision.message,
-                reason=decision.reason,
-            )
-            results.append(result)
-    return results
-
-
 def _missing_results(job: Job, tree: SourceTree, untaken: Mapping[str, str]) -> list[TestResult]:
     results = [
         TestResult(file, Outcome.FAILED, message=why, reason=Reason.NO_JOB_FITS)
@@ -265,24 +253,24 @@ def _assigned_paths(
     return sorted(assigned)
 
 
-def _unconfirmed_exclusions(
-    job: Job, all_pieces: Sequence[Piece], running: Sequence[Piece]
+def _unconfirmed(
+    keys: Collection[str], all_pieces: Sequence[Piece], running: Sequence[Piece]
 ) -> list[str]:
-    if not job.settings.exclude:
+    if not keys:
         return []
 
-    exclusions = PieceSelectors(list(job.settings.exclude))
+    selectors = PieceSelectors(list(keys))
     running_names = {(piece.job, piece.name) for piece in running}
 
     # Only a job that runs every test which a pattern might match can tell that it does not.
     candidates = set()
     ruled_out = set()
     for piece in all_pieces:
-        ruled_out |= exclusions.surely_matching(piece)
+        ruled_out |= selectors.surely_matching(piece)
         if (piece.job, piece.name) in running_names:
-            candidates |= exclusions.possibly_matching(piece)
+            candidates |= selectors.possibly_matching(piece)
         else:
-            ruled_out |= exclusions.possibly_matching(piece)
+            ruled_out |= selectors.possibly_matching(piece)
 
     return sorted(candidates - ruled_out)
 

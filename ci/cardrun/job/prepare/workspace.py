@@ -20,8 +20,8 @@ from cardrun.hardware.leasing.leases import Ledger, Ticket
 from cardrun.hardware.leasing.pool import Pool
 from cardrun.job.execute.launch import Launcher
 from cardrun.job.execute.variables import HostView, with_cards
+from cardrun.job.findings import Findings
 from cardrun.job.measure import describe_job, guest_running
-from cardrun.job.options import JobOptions
 from cardrun.job.prepare.cards import announce_cards, reset_cards, view_of_host
 from cardrun.job.prepare.install import WHEELS_FOLDER, Installation, Installer
 from cardrun.job.prepare.plan import Plan
@@ -32,13 +32,14 @@ from cardrun.source.mirror import Mirror
 from cardrun.source.tree import SourceTree
 from cardrun.stage.checkout import checkout
 from cardrun.stage.context import Context
+from cardrun.stage.options import Options
 from cardrun.stage.steps import Steps
 from cardrun.suite.arguments import PytestArguments
 from cardrun.suite.discover.discovery import PytestSettings
 from cardrun.wheels.build.folder import folders_built_in
 from cardrun.wheels.handover import BuildOutput, given_build
-from cardrun.wheels.key import build_file_texts
 from cardrun.wheels.session import obtain_wheel, rebuild_damaged
+from cardrun.wheels.stamp import build_file_texts
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,12 @@ class Workspace:
     context: Context
     pipeline: Pipeline
     job: Job
-    options: JobOptions
+    options: Options
     pool: Pool
     # The lock on the job's folders. Every command holds it too, in case cardrun is killed.
     lock: int
     logs: Path
-    # Gets what the user must know about the job's cards.
-    warnings: list[str]
+    findings: Findings
 
     @property
     def folder(self) -> Path:
@@ -102,14 +102,15 @@ class Workspace:
         leased = lease.enter_context(
             self.pool.lease(count, self._ledger, self._owner, timeout, console.say)
         )
+        lease.callback(leased.stop_clock)
         announce_cards(job, self.pool, leased.cards, console)
-        self.warnings.extend(self.pool.sick_card_warnings())
+        self.findings.note(*self.pool.sick_card_warnings())
 
         shell = replace(shell, locks=[self.lock, *leased.locks])
         if job.settings.reset:
             log = shell.log.with_name("reset.log")
             reset_shell = replace(shell, cwd=self.context.settings.root, log=log)
-            self.warnings.extend(reset_cards(self.pool, leased.cards, reset_shell, console))
+            self.findings.note(*reset_cards(self.pool, leased.cards, reset_shell, console))
         return leased, shell
 
     @contextmanager

@@ -29,7 +29,7 @@ class Dataset:
 
 
 @dataclass
-class Findings:
+class FoundFiles:
     """What has been read from an input. A path goes through any archives that hold its file."""
 
     # The data and the logs of bundles, and the text of their two records, each by its folder.

@@ -1,12 +1,12 @@
 """The report's inputs: which they are, and fetching and reading them side by side."""
 
 import posixpath
-import re
 import tempfile
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -15,16 +15,15 @@ from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable
 from cardrun.base.text import redact
 from cardrun.coverage_data.workers import worker_pool
-from cardrun.model.jobs import Job
-from cardrun.model.keys import parse_bundle_name, run_prefix
-from cardrun.model.order import in_order
+from cardrun.model.keys import build_result_key, parse_bundle_name, run_prefix
+from cardrun.model.results import JobResult, Status
 from cardrun.report.inputs.datasets import Dataset
-from cardrun.report.inputs.expected import Expectation
 from cardrun.report.inputs.merge import Input, InputStatus, Merger
 from cardrun.report.inputs.reading import InputReader
-from cardrun.report.inputs.shards import missing_shards
+from cardrun.report.roster import Expectation
 from cardrun.store.bundles import bundles_by_job
 from cardrun.store.download import Downloader, file_name
+from cardrun.store.records import Records
 from cardrun.store.stores import Store
 
 _PARALLEL_DOWNLOADS = 6
@@ -66,6 +65,18 @@ def stored_inputs(store: Store, prefix: str, expectation: Expectation) -> list[E
     return inputs
 
 
+def stored_failed_builds(
+    store: Store, prefix: str, expectation: Expectation, records: Records
+) -> list[JobResult]:
+    """The results of the builds that did not pass. `prefix` is that of the run's bundles."""
+    results = []
+    for name in dict.fromkeys(pipeline.shared_build.name for pipeline in expectation.pipelines):
+        # The test jobs' own bundles decide the run, and this only explains them.
+        with suppress(Unavailable):
+            results.append(records.find(JobResult, store, build_result_key(prefix, name)))
+    return [result for result in results if result and result.status is not Status.PASSED]
+
+
 def why_nothing_stored(store: Store, run: str) -> str:
     if any(parse_bundle_name(posixpath.basename(key)) for key in store.keys(run_prefix(run))):
         return (
@@ -94,7 +105,6 @@ def gather(
             inputs += loaded
             show_progress(done, len(expected))
 
-    inputs += [shard for shard in missing_shards(inputs) if not _is_unreadable(shard.name, inputs)]
     _number_repeated_names(inputs)
     return inputs
 
@@ -152,44 +162,3 @@ def _number_repeated_names(inputs: Sequence[Input]) -> None:
         times_seen[item.name] += 1
         if times_seen[item.name] > 1:
             item.name += f" ({times_seen[item.name]})"
-
-
-def missing_jobs(inputs: Sequence[Input], required: Sequence[Job]) -> list[Input]:
-    """An absent input for each of these jobs that left no bundle."""
-    unknown = [item for item in inputs if item.result is None]
-    if len(unknown) == len(inputs) and any(item.is_ok for item in unknown):
-        return []  # Where no job has left a bundle, plain data might be that of any job.
-
-    reported = {item.job for item in inputs}
-    missing = [job.name for job in required if job.name not in reported]
-
-    why = "it left no bundle"
-    if any(item.status is InputStatus.UNREADABLE for item in unknown):
-        why = "it left no bundle that can be read"
-    return [
-        Input(name, InputStatus.ABSENT, why) for name in missing if not _is_unreadable(name, inputs)
-    ]
-
-
-def mark_held_back(inputs: Sequence[Input], jobs: Sequence[Job]) -> None:
-    """A CI service does not start a job whose `after` names a red one, so that leaves no bundle."""
-    after = {job.name: job.after for job in jobs}
-    red = {item.job for item in inputs if item.result and not item.result.lets_session_pass}
-    absent = {item.job: item for item in inputs if item.status is InputStatus.ABSENT}
-
-    for name in in_order(after):
-        item = absent.get(name)
-        waited_for = [earlier for earlier in after[name] if earlier in red]
-        if item and not item.result and waited_for:
-            item.held_back = True
-            item.detail = f"it did not run, because {', '.join(waited_for)} did not pass"
-            red.add(name)
-
-
-def _is_unreadable(job: str, inputs: Sequence[Input]) -> bool:
-    """Whether the path of a bundle that cannot be read shows that it is this job's or shard's."""
-    name = re.compile(rf"(?<!\w){re.escape(job)}(?!\w)")
-    return any(
-        item.status is InputStatus.UNREADABLE and not item.result and name.search(item.name)
-        for item in inputs
-    )

@@ -34,6 +34,8 @@ class Input:
     detail: str = ""
     # Whether it is absent because of a failed build, or of its job's setting `after`.
     held_back: bool = False
+    # False for plain data, and for a URL that gave nothing and names no job.
+    is_job: bool = True
     bundle: Bundle | None = None
     result: JobResult | None = None
     logs: dict[str, str] = field(default_factory=dict)

@@ -24,7 +24,7 @@ from cardrun.coverage_data.data import (
 from cardrun.coverage_data.measurements import Measurements
 from cardrun.coverage_data.workers import core_count
 from cardrun.model.manifests import BUNDLE_DATA, BUNDLE_FILE, BUNDLE_MANIFEST, BUNDLE_RESULT
-from cardrun.report.inputs.datasets import Dataset, Findings
+from cardrun.report.inputs.datasets import Dataset, FoundFiles
 from cardrun.report.inputs.job_folders import (
     LOGS,
     PROCESS_LOG,
@@ -57,7 +57,7 @@ class _File:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Reading:
     """Data files that a worker is reading for a dataset."""
 
     future: Future[Measurements | None]
@@ -73,10 +73,10 @@ class InputReader:
         self._pool = pool
         self._scratch = scratch
 
-        self._found = Findings()
+        self._found = FoundFiles()
         self._batch: list[tuple[str, Path]] = []
         self._batch_size = 0
-        self._tasks: deque[_Task] = deque()
+        self._tasks: deque[_Reading] = deque()
 
     def read(self, path: Path, name: str) -> list[Dataset]:
         """Read the input at `path`. If it is one data file, messages call it `name`."""
@@ -233,7 +233,7 @@ class InputReader:
 
     def _submit(self, dataset: Dataset, files: list[tuple[str, Path]]) -> None:
         future = self._pool.submit(read_data_files, files)
-        self._tasks.append(_Task(future, dataset, paths=[path for _, path in files]))
+        self._tasks.append(_Reading(future, dataset, paths=[path for _, path in files]))
 
         # Waiting here bounds the disk and the memory that unread data takes.
         self._wait_for_tasks(max_pending=core_count())

@@ -4,29 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from cardrun.base.text import first_few
-from cardrun.model.results import JobResult, Shard, shard_name, why_nothing_was_tested
-from cardrun.report.inputs.merge import Input, InputStatus
+from cardrun.model.results import JobResult, why_nothing_was_tested
+from cardrun.report.inputs.merge import Input
 
 _ADVICE = "Run all of its shards again, with one store and one run id."
-
-
-def missing_shards(inputs: Sequence[Input]) -> list[Input]:
-    """An absent input for each shard that never reported."""
-    expected = set()
-    for result in _newest_results(inputs):
-        if result.shard:
-            count = result.shard.count
-            for index in range(1, count + 1):
-                expected.add(shard_name(result.job, Shard(index, count)))
-
-    missing = sorted(expected - {item.name for item in inputs})
-    return [Input(name, InputStatus.ABSENT, "this shard never reported") for name in missing]
 
 
 def shard_faults(inputs: Sequence[Input]) -> list[str]:
     """A message for each way in which the shards of a job do not make up the whole job."""
     results_by_job = defaultdict(list)
-    for result in _newest_results([item for item in inputs if item.is_ok]):
+    for result in newest_results([item for item in inputs if item.is_ok]):
         if result.shard:
             results_by_job[result.job].append(result)
 
@@ -66,7 +53,7 @@ def _faults_of_job(job: str, results: Sequence[JobResult]) -> Iterator[str]:
             yield f"No shard of {job} tested anything. {cause}"
 
 
-def _newest_results(inputs: Sequence[Input]) -> list[JobResult]:
+def newest_results(inputs: Sequence[Input]) -> list[JobResult]:
     """The result of the last attempt of each job or shard."""
     results = [item.result for item in inputs if item.result]
     results.sort(key=lambda result: result.finished)

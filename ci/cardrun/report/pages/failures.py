@@ -59,10 +59,6 @@ class ShownTest:
             if attempt.log == self.test.log:
                 return attempt.cards
 
-        # The first release stored no attempts.
-        for span in self.result.spans:
-            if span.name == self.test.file and not span.passed:
-                return span.cards
         return []
 
     @property

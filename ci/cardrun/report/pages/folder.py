@@ -14,7 +14,7 @@ from pathlib import Path
 
 from cardrun.base.errors import UsageError
 from cardrun.base.files import atomic_write, draft_of, remove
-from cardrun.coverage_data.formats import FORMATS
+from cardrun.model.manifests import FORMATS
 from cardrun.state.folder import REPORT_MARK
 
 DATA_FILE = ".coverage"

@@ -8,7 +8,7 @@ from cardrun.history.overview import Overview
 from cardrun.history.remarks import describe_streak
 from cardrun.history.tests import SECONDS_PER_HOUR, TestHistory
 from cardrun.history.trends import Point
-from cardrun.history.usage import HostHistory, Usage, day_of
+from cardrun.history.usage import CardUsage, HostHistory, day_of
 from cardrun.report.pages.templating import describe_duration
 
 _MICROSECONDS = 1e6
@@ -25,7 +25,7 @@ class Number:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     cells: Sequence[str | Number]
     # Whether the reader should act on it.
     stands_out: bool = False
@@ -39,7 +39,7 @@ class Row:
 class Table:
     title: str
     header: Sequence[str]
-    rows: Sequence[Row] = field(default_factory=list)
+    rows: Sequence[TableRow] = field(default_factory=list)
     # The terminal leaves such a table out, and the page folds it.
     is_detail: bool = False
 
@@ -97,7 +97,7 @@ def _tests(overview: Overview) -> Table:
             _count(test.flaky),
             _state_of(test),
         ]
-        rows.append(Row(cells, stands_out=test.failing_since is not None, detail=test.message))
+        rows.append(TableRow(cells, stands_out=test.failing_since is not None, detail=test.message))
 
     header = ("test", "backend", "card-hours", "runs", "failed", "flaky", "state")
     return Table("Failing and flaky tests, by the card time that they cost", header, rows)
@@ -120,12 +120,12 @@ def _quarantine(overview: Overview) -> Table:
         advice = "take it out of 'quarantine'" if test.may_leave else ""
         backend = _named(test.backend, test.simulated)
         cells = (test.id, backend, _count(test.passes_in_a_row), advice)
-        rows.append(Row(cells, stands_out=test.may_leave, detail=test.reason))
+        rows.append(TableRow(cells, stands_out=test.may_leave, detail=test.reason))
     return Table("Tests in quarantine", ("test", "backend", "passes in a row", "advice"), rows)
 
 
-def _usage_rows(usage: Sequence[Usage], name_of: Callable[[Usage], str]) -> list[Row]:
-    groups: dict[str, list[Usage]] = {}
+def _usage_rows(usage: Sequence[CardUsage], name_of: Callable[[CardUsage], str]) -> list[TableRow]:
+    groups: dict[str, list[CardUsage]] = {}
     for row in usage:
         groups.setdefault(name_of(row), []).append(row)
 
@@ -134,7 +134,7 @@ def _usage_rows(usage: Sequence[Usage], name_of: Callable[[Usage], str]) -> list
         card_hours = sum(row.card_hours for row in group)
         waited = _duration(sum(row.wait_hours for row in group) * SECONDS_PER_HOUR)
         cells = (name, _count(sum(row.runs for row in group)), _hours(card_hours), waited)
-        rows.append(Row(cells, bar=card_hours))
+        rows.append(TableRow(cells, bar=card_hours))
     return rows
 
 
@@ -143,7 +143,7 @@ def _slower_files(overview: Overview) -> Table:
     for file in overview.slower_files:
         job = _named(file.job, file.simulated)
         times = (_duration(file.seconds_before), _duration(file.seconds))
-        rows.append(Row((file.file, job, file.branch or "", *times)))
+        rows.append(TableRow((file.file, job, file.branch or "", *times)))
     return Table("Files that got slower", ("file", "job", "branch", "before", "now"), rows)
 
 
@@ -152,7 +152,7 @@ def _hosts(overview: Overview) -> Table:
     for host in sorted(overview.hosts, key=lambda host: -host.not_passed / host.jobs):
         backend = _named(host.backend, host.simulated)
         counts = (_count(host.jobs), _count(host.not_passed))
-        rows.append(Row((host.host, backend, *counts, _failures_by_card(host))))
+        rows.append(TableRow((host.host, backend, *counts, _failures_by_card(host))))
 
     header = ("host", "backend", "jobs run", "not passed", "failed processes")
     return Table("Failures by host and card", header, rows)
@@ -186,7 +186,7 @@ def _coverage(overview: Overview) -> Table:
             Number(f"{last:.2f}%", last),
             Number(f"{last - first:+.2f}", last - first),
         )
-        rows.append(Row(cells, points=trend.points))
+        rows.append(TableRow(cells, points=trend.points))
     return Table("Coverage", ("jobs", "branch", "reports", "first", "last", "change"), rows)
 
 
@@ -202,7 +202,7 @@ def _benchmarks(overview: Overview) -> Table:
             Number(f"{trend.ratio - 1:+.0%}", trend.ratio),
             "slower" if trend.slower else "",
         )
-        rows.append(Row(cells, stands_out=trend.slower, points=trend.points))
+        rows.append(TableRow(cells, stands_out=trend.slower, points=trend.points))
     return Table("Benchmarks", ("benchmark", "on", "branch", "last", "change", "verdict"), rows)
 
 

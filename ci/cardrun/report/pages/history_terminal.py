@@ -3,7 +3,7 @@
 from cardrun.base.console import Console
 from cardrun.base.text import redact
 from cardrun.history.overview import Overview
-from cardrun.report.pages.history_tables import Row, describe_card_hours, headline, make_tables
+from cardrun.report.pages.history_tables import TableRow, describe_card_hours, headline, make_tables
 
 _MAX_ROWS = 10
 
@@ -28,5 +28,5 @@ def print_history(overview: Overview, store_url: str, console: Console) -> None:
             console.say(f"and {len(table.rows) - _MAX_ROWS} more")
 
 
-def _one_line_cells(row: Row) -> list[str]:
+def _one_line_cells(row: TableRow) -> list[str]:
     return [" ".join(str(cell).split()) for cell in row.cells]

@@ -10,9 +10,9 @@ from jinja2 import Environment
 from cardrun.base.text import printable
 from cardrun.bench import table
 from cardrun.coverage_data.figures import DiffCoverage, format_lines, line_ranges
-from cardrun.coverage_data.formats import FORMATS
 from cardrun.guest.testing.shorten import cut_middle
 from cardrun.model.benchmarks import Timing
+from cardrun.model.manifests import FORMATS
 from cardrun.model.results import Outcome, Reason, Status, describe_counts
 from cardrun.report.inputs.merge import Input
 from cardrun.report.pages import times

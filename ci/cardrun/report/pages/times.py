@@ -81,8 +81,7 @@ def _file_times(result: JobResult) -> list[FileTime]:
         seconds[span.name] += span.end - span.start
         card_seconds[span.name] += (span.end - span.start) * len(span.cards)
 
-    # The first release did not list the tests that passed.
-    lists_all = len(result.passed) >= result.tests.get("passed", 0)
+    lists_all = result.lists_all_tests
     own_names = {span.name for span in own}
 
     times = []

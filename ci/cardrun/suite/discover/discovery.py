@@ -37,6 +37,8 @@ _LIST_SETTINGS = (
 )
 _NORECURSEDIRS = ("*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv", "{arch}")
 _NOTHING = "(?!)"  # This expression never matches.
+# At the top of a project, a folder with such a name holds tests.
+TEST_FOLDERS = ("tests", "test", "testing")
 _TEST_DEFINITION = re.compile(rb"(?m)^\s*(async )?(def test|class Test)")
 
 
@@ -85,7 +87,7 @@ def is_test_code(file: str, read: Callable[[str], bytes]) -> bool:
     *folders, name = file.split("/")
     if name == "conftest.py" or "tests" in folders:
         return True
-    if folders and folders[0] in ("test", "testing"):
+    if folders and folders[0] in TEST_FOLDERS:
         return True
     if not PytestSettings().is_test_file(file):
         return False

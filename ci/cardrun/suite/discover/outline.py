@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from cardrun.suite.discover.calls import Call, CallReader, last_name
 from cardrun.suite.discover.discovery import PytestSettings
-from cardrun.suite.discover.hidden_tests import may_hide_tests
 from cardrun.suite.discover.markers import Marks, apply_markers
 
 # A scope is a class or the file itself, which has this name.
@@ -31,8 +30,6 @@ class FileOutline:
     calls: dict[str, list[Call]] = field(default_factory=dict)
     # The scopes that seem to take further tests from other files.
     incomplete_scopes: set[str] = field(default_factory=set)
-    # Whether it has code that could define further tests, such as a loop.
-    may_hide_tests: bool = False
     # Whether its `pytestmark` is set under an `if` or a `try`, so that what we read may not hold.
     may_replace_pytestmark: bool = False
 
@@ -76,7 +73,6 @@ def read_outline(source: bytes, settings: PytestSettings) -> FileOutline:
     reader.read_module(module.body)
 
     outline = reader.outline
-    outline.may_hide_tests = may_hide_tests(module, settings)
     outline.may_replace_pytestmark = _may_replace_pytestmark(module.body)
     if not outline.tests:
         outline.tests[FILE_SCOPE] = outline.scopes[FILE_SCOPE]

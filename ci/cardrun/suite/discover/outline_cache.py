@@ -15,6 +15,7 @@ from cardrun.base.files import atomic_write
 from cardrun.base.hashing import digest
 from cardrun.config import values
 from cardrun.guest import marker_names
+from cardrun.state.cache import cache_area
 from cardrun.suite.discover.discovery import PytestSettings
 from cardrun.suite.discover.outline import FileOutline, read_outline
 
@@ -60,7 +61,7 @@ def cached_outlines(
 
     A pull request only reads the cache, since the branches' runs trust what is there.
     """
-    file = outlines_folder(cache_dir) / digest(str(project)) if cache_dir else None
+    file = cache_area(cache_dir, "outlines") / digest(str(project)) if cache_dir else None
 
     # The collector would visit each of a million new objects several times, and free none.
     gc.disable()
@@ -72,10 +73,6 @@ def cached_outlines(
     finally:
         gc.freeze()
         gc.enable()
-
-
-def outlines_folder(cache_dir: Path) -> Path:
-    return cache_dir / f"outlines-{os.getuid()}"
 
 
 def _load(file: Path) -> dict[_Key, _Entry] | None:

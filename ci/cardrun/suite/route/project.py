@@ -81,7 +81,7 @@ def routing_warnings(
         routed = {piece.file for piece in pieces}
         for file in set(files) - routed:
             patterns -= {match for match in exclusions.matching_file(file) if "::" not in match}
-    warnings += [unmatched_exclusion_warning(pattern) for pattern in sorted(patterns)]
+    warnings += [unmatched_warning(pattern, "exclude") for pattern in sorted(patterns)]
 
     warnings += _quarantine_warnings(pipeline, pieces)
 
@@ -109,7 +109,7 @@ def _quarantine_warnings(pipeline: Pipeline, pieces: Sequence[Piece]) -> list[st
     selectors = PieceSelectors(sorted(patterns))
     for piece in pieces:
         patterns -= selectors.possibly_matching(piece)
-    return [f"'{pattern}' in 'quarantine' matches no test." for pattern in sorted(patterns)]
+    return [unmatched_warning(pattern, "quarantine") for pattern in sorted(patterns)]
 
 
 def has_wildcard(path: str) -> bool:
@@ -123,8 +123,8 @@ def wildcard_message(path: str) -> str:
     )
 
 
-def unmatched_exclusion_warning(pattern: str) -> str:
-    return f"The exclusion '{pattern}' matches no test."
+def unmatched_warning(key: str, setting: str) -> str:
+    return f"'{key}' in '{setting}' matches no test."
 
 
 def _files_behind_links(root: Path, files: Sequence[str]) -> list[str]:

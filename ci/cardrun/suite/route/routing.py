@@ -12,7 +12,7 @@ from cardrun.base.errors import UsageError
 from cardrun.guest.protocol import Action
 from cardrun.guest.selection import Selectors
 from cardrun.model.jobs import Pipeline
-from cardrun.model.results import Reason
+from cardrun.model.results import Outcome, Reason, TestResult
 from cardrun.suite.discover.discovery import PytestSettings
 from cardrun.suite.discover.markers import Marks
 from cardrun.suite.discover.outline import FILE_SCOPE, FileOutline
@@ -73,11 +73,34 @@ class Piece:
         """Whether it needs a process. If not, its file is not even imported."""
         return any(decision.runs for decision in self.tests.values())
 
+    @property
+    def is_search(self) -> bool:
+        return any(decision.action == "search" for decision in self.tests.values())
+
+    def decided_results(self) -> list[TestResult]:
+        """Those of its tests that are skipped or wrongly marked."""
+        return [
+            TestResult(
+                id=self.test_id(test),
+                outcome=Outcome.SKIPPED if decision.action == "skip" else Outcome.FAILED,
+                message=decision.message,
+                reason=decision.reason,
+            )
+            for test, decision in self.tests.items()
+            if not decision.runs
+        ]
+
     def test_id(self, test: str) -> str:
         return _test_id(self.file, test)
 
 
 _ELSEWHERE = Decision("other")
+_LACKS_ITS_CARD = Decision(
+    "fail",
+    "Only an import shows this test, and the other tests of its file run without a card. If it "
+    "needs none, give the file `pytestmark = pytest.mark.cards(0)`. Otherwise move it.",
+    Reason.WRONG_MARKER,
+)
 # The card count of tests that no job runs.
 _NO_JOB = -1
 
@@ -241,13 +264,14 @@ def _routes_that_import(
                 added[name] = scope_routes[name]
         running = {route.destination for route in added.values()}
 
-    may_have_more = outline.may_hide_tests or bool(outline.incomplete_scopes)
     for name, route in scope_routes.items():
         if any(other.can_stand_in_for(route.destination) for other in running):
             continue
 
         may_run_after_all = name == FILE_SCOPE and _may_be_for_this_backend(outline, route)
-        if may_run_after_all or (route.runs and may_have_more):
+        is_imported = any(other.suite == route.destination.suite for other in running)
+        needs_search = route.runs and (not is_imported or bool(outline.incomplete_scopes))
+        if may_run_after_all or needs_search:
             search = Decision("search", marked_cards=outline.scopes[name].cards)
             added[name] = replace(route, decision=search)
             running.add(route.destination)
@@ -268,8 +292,11 @@ def _moved_to_running(
             in_suite = [other for other in running if other.suite == route.destination.suite]
             # A scope that does not run is reported as skipped by any process that meets it.
             choices = in_suite or ([] if route.runs else running)
-            if choices:
-                moved[name] = replace(route, destination=choices[0])
+            if not choices:
+                continue
+            moved[name] = replace(route, destination=choices[0])
+            if route.runs and route.destination.cards and not choices[0].cards:
+                moved[name] = replace(moved[name], decision=_LACKS_ITS_CARD)
     return moved
 
 

@@ -30,8 +30,9 @@ class PieceSelectors:
         for test in piece.tests:
             selectors.update(self.matching_function(piece.test_id(test)))
 
-        if piece.outline.incomplete_scopes or piece.outline.may_hide_tests:
-            selectors.update(self._by_file.matching(piece.file))
+        selectors.update(
+            each for each in self.matching_file(piece.file) if _would_run_in(each, piece)
+        )
         return selectors
 
     def matching_function(self, test_id: str) -> list[str]:
@@ -50,9 +51,7 @@ class PieceSelectors:
             return bool(self.matching_file(batch.name))
 
         (piece,) = batch.pieces
-        if self.surely_matching(piece):
-            return True
-        return any(_would_run_in(selector, piece) for selector in self.matching_file(piece.file))
+        return bool(self.possibly_matching(piece))
 
 
 class _ShortenedSelectors:

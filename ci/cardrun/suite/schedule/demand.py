@@ -65,8 +65,6 @@ class CardAllocator:
         """`models` has each card's model, by its index. One allocation never mixes them."""
         # The cards that the job holds at present. Only idle ones may be taken out.
         self.held = set(indices)
-        # These go only to a demand that cannot be met without them.
-        self.bad: set[int] = set()
 
         self._groups = groups
         self._sharing = sharing or Sharing()
@@ -131,8 +129,8 @@ class CardAllocator:
         return self._pick(demand.cards, self._eligible(demand) - taken_whole) or ()
 
     def has_other_cards(self, demand: Demand) -> bool:
-        """Whether the job holds a group that is not bad, and on which the demand has not failed."""
-        others = self.held.difference(self.bad, *demand.failed_on)
+        """Whether the job holds a group on which the demand has not failed."""
+        others = self.held.difference(*demand.failed_on)
         return self._pick(demand.cards, others) is not None
 
     def unneeded(self, waiting: Iterable[Demand]) -> set[int]:
@@ -161,7 +159,7 @@ class CardAllocator:
     def _eligible(self, demand: Demand) -> set[int]:
         """The cards that a demand is to wait for. Each wish is dropped if it cannot be met."""
         eligible = self.held
-        for unwanted in (self._too_small(demand), self.bad, *reversed(demand.failed_on)):
+        for unwanted in (self._too_small(demand), *reversed(demand.failed_on)):
             others = eligible.difference(unwanted)
             if unwanted and self._pick(demand.cards, others):
                 eligible = others

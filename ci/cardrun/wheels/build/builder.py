@@ -38,14 +38,14 @@ def runtime_in(folder: BuildFolder, runtime: Runtime) -> Runtime:
     old_programs = str(runtime.venv.python.parent)
 
     # ccache ignores its base in a path, and so also hits across backends and checkouts.
-    env = {"CCACHE_BASEDIR": str(folder.root), **runtime.env}
+    env = {"CCACHE_BASEDIR": str(folder.path), **runtime.env}
     env["PATH"] = env["PATH"].replace(old_programs, str(venv.python.parent), 1)
     env["VIRTUAL_ENV"] = str(venv.folder)
-    env["GIT_CEILING_DIRECTORIES"] = str(folder.root)
+    env["GIT_CEILING_DIRECTORIES"] = str(folder.path)
     # With this, git would not tell us that it misses an object.
     env.pop("GIT_NO_LAZY_FETCH", None)
 
-    container = runtime.container.mounting(folder.root) if runtime.container else None
+    container = runtime.container.mounting(folder.path) if runtime.container else None
     return replace(runtime, venv=venv, container=container, env=env)
 
 

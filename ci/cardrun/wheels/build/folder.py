@@ -4,21 +4,23 @@ Build tools look for settings and repositories in the folders above the source, 
 all ignore patterns if one of them matches the source's own path.
 """
 
-import fnmatch
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from pathspec import GitIgnoreSpec
 
 from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable
 from cardrun.base.files import remove
 from cardrun.base.hashing import digest
-from cardrun.base.locks import try_lock, try_to_lock_all, wait_for_lock
-from cardrun.base.private import claim_private, is_private
+from cardrun.base.locks import try_to_lock_all
+from cardrun.base.private import claim_private
 from cardrun.config.host import Host
 from cardrun.source.tree import SourceTree
+from cardrun.state.cache import Cache, cache_area, caches_in
 from cardrun.state.folder import StateFolder
 
 _TEMPORARY_FOLDERS = (Path("/var/tmp"), Path("/tmp"))
@@ -27,46 +29,21 @@ _PROJECT_MARKS = (".git", ".gitignore", ".hg", ".hgignore", "pyproject.toml")
 
 
 @dataclass(frozen=True)
-class BuildFolder:
+class BuildFolder(Cache):
     """Where one checkout builds one wheel. Its names avoid words that projects ignore."""
-
-    root: Path
 
     @property
     def source(self) -> Path:
-        return self.root / "source"
+        return self.path / "source"
 
     @property
     def venv(self) -> Path:
-        return self.root / "venv"
+        return self.path / "venv"
 
     @property
     def wheels(self) -> Path:
         """The further wheels that the build's environment needs."""
-        return self.root / "wheels"
-
-    @property
-    def lock_file(self) -> Path:
-        """It holds the path of its owner, and its time is that of the last build."""
-        return self.root.with_suffix(".lock")
-
-    @property
-    def owner(self) -> Path:
-        """A state folder, or the folder that a pull request keeps."""
-        return Path(os.fsdecode(self.lock_file.read_bytes()))
-
-    @contextmanager
-    def lock(self, owner: Path, console: Console) -> Iterator[int]:
-        """Keep other processes out, and yield the lock's descriptor."""
-        with self.lock_file.open("ab", buffering=0) as file:
-            if not try_lock(file.fileno()):
-                console.say(f"Waiting for another build in {self.root} to finish.")
-                wait_for_lock(file.fileno())
-
-            file.truncate(0)
-            file.write(bytes(owner))
-            self.root.mkdir(exist_ok=True)
-            yield file.fileno()
+        return self.path / "wheels"
 
 
 def build_locations(host: Host) -> list[Path]:
@@ -75,7 +52,7 @@ def build_locations(host: Host) -> list[Path]:
     locations = [folder / name for folder in _TEMPORARY_FOLDERS]
 
     if host.cache_dir:
-        locations.insert(0, host.cache_dir / f"compile-{os.getuid()}")
+        locations.insert(0, cache_area(host.cache_dir, "compile"))
     if host.home:
         # Many projects ignore both `.cache` and `tmp`.
         locations.append(host.home / f".{name}")
@@ -98,19 +75,19 @@ def build_folder_of(
 def folders_built_in(state: StateFolder, host: Host) -> list[Path]:
     """The build folders that this run's wheels may come from."""
     owners = (state.root, state.build_owner)
-    folders = existing_build_folders(build_locations(host))
-    return [folder.root for folder in folders if folder.owner in owners and folder.root.is_dir()]
+    folders = caches_in(build_locations(host))
+    return [folder.path for folder in folders if folder.owner in owners and folder.path.is_dir()]
 
 
 def _remove_builds_of_old_pull_requests(state: StateFolder, locations: Sequence[Path]) -> None:
-    for folder in existing_build_folders(locations):
+    for folder in caches_in(locations):
         owner = folder.owner
         if owner.parent != state.kept.parent or owner.exists():
             continue
 
         with try_to_lock_all([folder.lock_file]) as is_ours, suppress(OSError):
             if is_ours:
-                remove(folder.root)
+                remove(folder.path)
 
 
 def choose_build_folder(
@@ -119,17 +96,18 @@ def choose_build_folder(
     """Choose the first location that suits. Each `owner` path gets a folder of its own there."""
     folders = [BuildFolder(location / digest(str(owner))) for location in locations]
 
+    ignored = GitIgnoreSpec.from_lines(patterns)
     for folder in folders:
-        is_ignored = any(_matches(pattern, folder.source) for pattern in patterns)
+        is_ignored = ignored.match_file(f"{folder.source}/")
         if (
             not is_ignored
-            and not _is_in_a_project(folder.root)
-            and claim_private(folder.root.parent)
+            and not _is_in_a_project(folder.path)
+            and claim_private(folder.path.parent)
         ):
             return folder
 
-    for folder in sorted(folders, key=lambda folder: _is_in_a_project(folder.root)):
-        if claim_private(folder.root.parent):
+    for folder in sorted(folders, key=lambda folder: _is_in_a_project(folder.path)):
+        if claim_private(folder.path.parent):
             console.warn(
                 f"The build runs in {folder.source}, which the project's .gitignore matches or "
                 "which lies in another project, so the wheel may have other files than pip's. Set "
@@ -142,14 +120,6 @@ def choose_build_folder(
         f"The build needs a folder that only this user can write to, and cannot use {tried}. "
         "Set CARDRUN_CACHE_DIR."
     )
-
-
-def existing_build_folders(locations: Sequence[Path]) -> list[BuildFolder]:
-    folders = []
-    for location in locations:
-        if is_private(location):
-            folders += [BuildFolder(file.with_suffix("")) for file in location.glob("*.lock")]
-    return folders
 
 
 def ignore_patterns(tree: SourceTree, build_dir: str) -> list[str]:
@@ -169,20 +139,6 @@ def ignore_patterns(tree: SourceTree, build_dir: str) -> list[str]:
     patterns = [pattern.strip() for pattern in patterns]
     # A list that starts with `*` names what to keep, and every path would match it.
     return [pattern for pattern in patterns if pattern.strip("*/") and pattern[0] not in "#!"]
-
-
-def _matches(pattern: str, path: Path) -> bool:
-    """Tell whether a pattern would match `path` from the root. In doubt, the answer is yes."""
-    pattern = pattern.rstrip("/")
-    if "/" not in pattern:
-        return any(fnmatch.fnmatchcase(part, pattern) for part in path.parts[1:])
-
-    pattern = "/" + pattern.lstrip("/")
-    spellings = (pattern, pattern.replace("/**/", "/"))
-    for folder in (path, *path.parents):
-        if any(fnmatch.fnmatchcase(str(folder), spelling) for spelling in spellings):
-            return True
-    return False
 
 
 def _is_in_a_project(folder: Path) -> bool:

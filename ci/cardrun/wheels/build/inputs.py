@@ -61,7 +61,7 @@ class BuildInputs:
     """Each dictionary gives, for a file, the end of a sentence that says how the build uses it."""
 
     used: dict[str, str] = field(default_factory=dict)
-    # A build file has these files' names. One of them may be the package's description.
+    # A build file has these files' names.
     named: dict[str, str] = field(default_factory=dict)
     # The build finds these by a pattern or in a folder, most often only to ship them.
     searched: dict[str, str] = field(default_factory=dict)
@@ -71,7 +71,7 @@ def find_build_inputs(
     tree: SourceTree, settings: JobSettings, pyproject: Mapping[str, Any], shipped: Collection[str]
 ) -> BuildInputs:
     """`shipped` are the files of which the wheel has a copy."""
-    search = _Search(tree, settings.build_dir, shipped)
+    search = _BuildSearch(tree, settings.build_dir, shipped)
     search.add_build_files()
 
     if settings.build:
@@ -82,7 +82,7 @@ def find_build_inputs(
     return search.inputs
 
 
-class _Search:
+class _BuildSearch:
     def __init__(self, tree: SourceTree, build_dir: str, shipped: Collection[str]) -> None:
         self.inputs = BuildInputs()
         self._tree = tree

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from cardrun.base.files import is_within, parent_folders
-from cardrun.suite.discover.discovery import PytestSettings, is_test_inside_package
+from cardrun.suite.discover.discovery import TEST_FOLDERS, PytestSettings, is_test_inside_package
 from cardrun.wheels.mapping.matching import OriginMatcher, place_in_project
 from cardrun.wheels.mapping.sibling_origins import SiblingOrigins, match_siblings
 
@@ -69,7 +69,7 @@ class Shipped:
             if not package or file_name != "__init__.py" or package in shipped:
                 continue
 
-            if root not in roots or "test" in package_name or package in in_siblings:
+            if root not in roots or package_name in TEST_FOLDERS or package in in_siblings:
                 continue
             if not any(is_within(path, package) for path in test_paths):
                 forgotten.append(package)

@@ -3,12 +3,11 @@
 A sibling is another package of the project, which a requirement has installed from its folder.
 """
 
-import csv
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cardrun.base.files import is_within
-from cardrun.envs.origins import read_origins
+from cardrun.envs.origins import read_origins, recorded_files
 from cardrun.source.link_targets import real_path
 from cardrun.wheels.mapping.matching import OriginMatcher, place_in_project
 
@@ -33,7 +32,7 @@ def match_siblings(site_packages: Path, project: Path, files: list[str]) -> Sibl
             continue  # It is no part of the project.
 
         own_files = [file for file in files if is_within(file, folder)]
-        names = _installed_names(origin.dist_info / "RECORD")
+        names = [str(file) for file in recorded_files(origin.dist_info)]
         modules = [name for name in names if name.endswith(".py")]
 
         matcher = OriginMatcher(site_packages, project, own_files)
@@ -51,13 +50,3 @@ def match_siblings(site_packages: Path, project: Path, files: list[str]) -> Sibl
                 siblings.files[name] = real_path(project, file)
 
     return siblings
-
-
-def _installed_names(record: Path) -> list[str]:
-    if not record.is_file():
-        return []
-
-    lines = record.read_text(encoding="utf-8", errors="replace").splitlines()
-    names = [row[0] for row in csv.reader(lines) if row]
-    # Scripts and data outside site-packages are listed too.
-    return [name for name in names if not name.startswith(("../", "/"))]

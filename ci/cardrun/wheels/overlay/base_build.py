@@ -2,7 +2,6 @@
 
 import hashlib
 import posixpath
-import re
 import tarfile
 import zipfile
 from collections.abc import Collection, Mapping
@@ -14,11 +13,10 @@ from cardrun.base.files import parent_folders
 from cardrun.base.hashing import digest
 from cardrun.config.job_settings import JobSettings
 from cardrun.coverage_data.globs import select_files
-from cardrun.model.manifests import BaseBuild, Description, Edits
+from cardrun.model.manifests import BaseBuild, Edits
 from cardrun.source.link_targets import link_targets
 from cardrun.source.tree import SourceTree
 from cardrun.wheels.build.inputs import BuildInputs, find_build_inputs
-from cardrun.wheels.key import build_file_texts
 from cardrun.wheels.overlay.wheel_copies import (
     VERSION_FILE,
     WheelCopies,
@@ -26,7 +24,6 @@ from cardrun.wheels.overlay.wheel_copies import (
     find_copies,
     is_test_or_doc,
 )
-from cardrun.wheels.wheel import dist_info_of
 
 _UNKNOWN_USE = "it is neither shipped nor a test or a document, so the build may read it"
 
@@ -45,15 +42,11 @@ class EditableSource:
         tree = self.tree
         with zipfile.ZipFile(wheel) as archive:
             copies = find_copies(archive, tree)
-            metadata = archive.read(f"{dist_info_of(archive)}/METADATA")
             checksums = [(member.filename, member.CRC) for member in archive.infolist()]
 
         if artifacts:
             _add_artifacts(copies, artifacts, tree)
         inputs = self._inputs(copies.members, copies.folders)
-        description = self._find_description(metadata, inputs)
-        if description:
-            del inputs.named[description.file]
 
         reasons = {}
         for file in self.matched:
@@ -70,7 +63,6 @@ class EditableSource:
             copies={file: names for file, names in copies.members.items() if file in self.matched},
             reasons=reasons,
             packages=sorted(copies.folders),
-            description=description,
             untracked=sorted(file for file in left_out if _is_below(file, copies.folders)),
             untracked_shipped=sorted(untracked - left_out),
         )
@@ -85,14 +77,12 @@ class EditableSource:
         """What to lay over the base's wheel, or else a sentence that says why that will not do."""
         current = self.tree.fingerprints
         members: dict[str, str] = {}
-        description = None
 
         for file, fingerprint in base.files.items():
             if current.get(file) == fingerprint:
                 continue
 
-            is_description = base.description and base.description.file == file
-            is_in_wheel = file in base.copies or is_description
+            is_in_wheel = file in base.copies
             what = "has changed" if file in current else "was removed"
             if file in base.reasons:
                 return f"{file} {what}, and {base.reasons[file]}."
@@ -104,13 +94,9 @@ class EditableSource:
                 return f"{file} has changed its executable bit, or has become a link."
 
             members |= dict.fromkeys(base.copies.get(file, ()), file)
-            if base.description and is_description:
-                description = base.description
-                if _margins(self._read(file)) != description.margins:
-                    return f"{file} is the wheel's description, and its white space has changed."
 
         reason = self._why_added_files_need_a_build(base) or self._why_git_needs_a_build(base)
-        return reason or Edits(members, description)
+        return reason or Edits(members)
 
     def _why_git_needs_a_build(self, base: BaseBuild) -> str | None:
         """Some backends ship only the files that git tracks."""
@@ -193,44 +179,6 @@ class EditableSource:
             if other not in inputs.named and _kind(other)[1] == _kind(file)[1]:
                 return f"the build may rewrite it, as it does {other}"
         return None
-
-    def _find_description(self, metadata: bytes, inputs: BuildInputs) -> Description | None:
-        """The file that METADATA ends with, word for word."""
-        headers, _, body = metadata.partition(b"\n\n")
-        build_text = "\n".join(build_file_texts(self.settings, self.tree))
-        if "fancy-pypi-readme" in build_text:
-            return None
-
-        found = []
-        for file in inputs.named:
-            if self.tree.fingerprints[file].startswith("l"):
-                continue
-
-            text = self._read(file)
-            margins = _margins(text)
-            if margins and body in (text, text + b"\n"):
-                found.append(Description(file, margins, adds_newline=body != text))
-
-        # A summary that no build file has may be the description's first line.
-        summary = re.search(rb"(?m)^Summary: (.+)", headers)
-        if summary and summary[1] in body and summary[1].decode(errors="replace") not in build_text:
-            return None
-        return found[0] if len(found) == 1 else None
-
-    def _read(self, file: str) -> bytes:
-        return (self.tree.folder / file).read_bytes()
-
-
-def _margins(content: bytes) -> list[str] | None:
-    """The white space around a text, which backends treat differently. None for an unusual text."""
-    try:
-        text = content.decode()
-    except UnicodeDecodeError:
-        return None
-
-    if not text.strip() or "\r" in text or text.startswith("\N{BYTE ORDER MARK}"):
-        return None
-    return [text.removesuffix(text.lstrip()), text.removeprefix(text.rstrip())]
 
 
 def _add_artifacts(copies: WheelCopies, artifacts: Path, tree: SourceTree) -> None:

@@ -35,19 +35,10 @@ class Overlay:
     def note(self) -> OverlayNote:
         return OverlayNote(self.commit, len(self.edits.files))
 
-    def contents(self, base: zipfile.ZipFile) -> dict[str, bytes]:
+    def contents(self) -> dict[str, bytes]:
         """The members that differ from the base's, apart from RECORD."""
-        contents = {}
-        for member, file in self.edits.members.items():
-            contents[member] = (self.source / file).read_bytes()
-
-        if description := self.edits.description:
-            member = f"{dist_info_of(base)}/METADATA"
-            headers, separator, _ = base.read(member).partition(b"\n\n")
-            text = (self.source / description.file).read_bytes()
-            ending = b"\n" if description.adds_newline else b""
-            contents[member] = headers + separator + text + ending
-        return contents
+        members = self.edits.members
+        return {member: (self.source / file).read_bytes() for member, file in members.items()}
 
 
 def write_overlaid_wheel(base_file: Path, overlay: Overlay, target: Path) -> None:
@@ -57,7 +48,7 @@ def write_overlaid_wheel(base_file: Path, overlay: Overlay, target: Path) -> Non
         base_file.open("rb") as raw,
         zipfile.ZipFile(target, "w") as wheel,
     ):
-        contents = overlay.contents(base)
+        contents = overlay.contents()
         record = f"{dist_info_of(base)}/RECORD"
         contents[record] = _updated_record(base.read(record), contents)
 
@@ -100,7 +91,7 @@ def patch_installed(
         return [], False
 
     with zipfile.ZipFile(base_file) as base:
-        edited = overlay.contents(base) if overlay else {}
+        edited = overlay.contents() if overlay else {}
         contents = {member: base.read(member) for member in patched if member not in edited}
         record = site_packages / dist_info_of(base) / "RECORD"
 

@@ -1,6 +1,6 @@
-"""The key under which a built wheel is reused.
+"""The stamp under which a built wheel is reused.
 
-The store files a wheel under the content id of its source and under this key. The key therefore
+The store files a wheel under the content id of its source and under the key of its stamp. That
 covers every other input of the build: its settings, its variables, the system and the state of git.
 """
 
@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from cardrun.base.errors import CardrunError
-from cardrun.base.hashing import digest
 from cardrun.config.job_settings import JobSettings
 from cardrun.envs.fingerprint import UNKNOWN, fingerprint
 from cardrun.envs.runtime import Runtime
+from cardrun.hardware.vendor import CARD_VARIABLES
+from cardrun.model.stamp import Stamp
 from cardrun.source.files import outside_link_targets
 from cardrun.source.tree import SourceTree
 from cardrun.wheels.build.backend import build_requirements
@@ -29,7 +30,7 @@ _ALWAYS_READ = re.compile(
 # These variables differ from shell to shell, or only set how fast a build is.
 _NEVER_IN_KEY = re.compile(
     r"_|PATH|PWD|OLDPWD|HOME|USER|SHELL|SHLVL|TERM|TMPDIR|HOSTNAME|VIRTUAL_ENV|MAKEFLAGS|MAX_JOBS"
-    r"|CMAKE_BUILD_PARALLEL_LEVEL|\w+_VISIBLE_DEVICES|CARDRUN_\w+|(?i:\w+_proxy)"
+    rf"|CMAKE_BUILD_PARALLEL_LEVEL|{CARD_VARIABLES}|CARDRUN_\w+|(?i:\w+_proxy)"
 )
 # These packages never ask git about a project with a fixed version.
 _BACKEND_WITHOUT_GIT = re.compile(
@@ -40,38 +41,40 @@ _BUILD_CODE_FILES = ("setup.py", "hatch_build.py", "pdm_build.py", "CMakeLists.t
 _BUILD_FILES = (*_BUILD_CODE_FILES, "pyproject.toml", "Makefile")
 
 
-def wheel_key(
-    settings: JobSettings,
-    tree: SourceTree,
-    runtime: Runtime,
-    pyproject: Mapping[str, Any],
-    *,
-    whatever_commit: bool = False,
-) -> str:
-    git_matters = not whatever_commit and may_ask_git(settings, tree, pyproject)
-    git_state = _git_state(tree) if git_matters else None
-    recipe = [settings.build, settings.build_dir, settings.build_dependencies, settings.artifacts]
-    variables = _variables_read(settings, tree, runtime.inherited) | dict(settings.env)
-    system = [
-        runtime.venv.identity(runtime.inherited),
-        platform.machine(),
-        settings.image or platform.libc_ver(),
-    ]
-    inputs = _outside_inputs(runtime, tree, pyproject)
-    link_targets = outside_link_targets(tree.folder, tree.files)
-    history = tree.manifest.history
-    outer_rules = history.outer_rules if history else {}
-    return digest(git_state, recipe, variables, system, inputs, link_targets, outer_rules)
-
-
-def keys_with_no_rebuild(
+def wheel_stamp(
     settings: JobSettings, tree: SourceTree, runtime: Runtime, pyproject: Mapping[str, Any]
-) -> tuple[str, str]:
-    """The key of a wheel, and the one that it shares with the builds of other commits."""
-    key = wheel_key(settings, tree, runtime, pyproject, whatever_commit=True)
-    shared_key = digest(key, settings.no_rebuild)
-    git_state = _git_state(tree) if may_ask_git(settings, tree, pyproject) else None
-    return digest(shared_key, git_state), shared_key
+) -> Stamp:
+    """All that decides a wheel, except its source and git."""
+    history = tree.manifest.history
+    return Stamp(
+        {
+            "settings": {
+                "build": settings.build,
+                "build-dir": settings.build_dir,
+                "build-dependencies": settings.build_dependencies,
+                "artifacts": settings.artifacts,
+                "no-rebuild": settings.no_rebuild,
+            },
+            "variables": _variables_read(settings, tree, runtime.inherited) | dict(settings.env),
+            "the system": {
+                **runtime.venv.identity(runtime.inherited),
+                "platform": [platform.machine(), settings.image or platform.libc_ver()],
+            },
+            "the build's packages": _outside_inputs(runtime, tree, pyproject),
+            "what links lead to": outside_link_targets(tree.folder, tree.files),
+            "files above the project": history.outer_rules if history else {},
+        }
+    )
+
+
+def git_state(
+    settings: JobSettings, tree: SourceTree, pyproject: Mapping[str, Any]
+) -> dict[str, object]:
+    """The content id covers the untracked files, and the content of the edited ones."""
+    manifest = tree.manifest
+    if manifest.history is None or not may_ask_git(settings, tree, pyproject):
+        return {}
+    return {"commit": manifest.commit, "submodules": manifest.submodules, **vars(manifest.history)}
 
 
 def may_ask_git(settings: JobSettings, tree: SourceTree, pyproject: Mapping[str, Any]) -> bool:
@@ -94,15 +97,6 @@ def _has_only_backend_without_git(pyproject: Mapping[str, Any]) -> bool:
     if has_own_backend or has_hatch_hooks:
         return False
     return all(_BACKEND_WITHOUT_GIT.match(item) for item in requirements)
-
-
-def _git_state(tree: SourceTree) -> list[object] | None:
-    history = tree.manifest.history
-    if history is None:
-        return None
-
-    # The content id covers the untracked files, and the content of the edited ones.
-    return [tree.manifest.commit, history, tree.manifest.submodules]
 
 
 def _variables_read(
@@ -133,8 +127,10 @@ def build_file_texts(settings: JobSettings, tree: SourceTree) -> list[str]:
     return texts
 
 
-def _outside_inputs(runtime: Runtime, tree: SourceTree, pyproject: Mapping[str, Any]) -> object:
-    """A value that changes with all that a build installs from outside its source."""
+def _outside_inputs(
+    runtime: Runtime, tree: SourceTree, pyproject: Mapping[str, Any]
+) -> dict[str, object]:
+    """All that a build installs from outside its source."""
     settings = runtime.venv.settings
     # Nothing runs in this shell. It says where the build's paths start, and what is mounted.
     shell = runtime.shell(tree.folder / settings.build_dir, Path(os.devnull), lock=-1)
@@ -143,11 +139,11 @@ def _outside_inputs(runtime: Runtime, tree: SourceTree, pyproject: Mapping[str, 
         tools = [] if settings.build else build_requirements(pyproject)
         inputs = runtime.venv.inputs(shell, [*tools, *settings.build_dependencies])
     except CardrunError:
-        return UNKNOWN  # The build will say what is wrong.
-    if inputs.remote_files or inputs.unpinned_urls:
-        return UNKNOWN
+        return {"unknown": UNKNOWN}  # The build will say what is wrong.
+    if urls := inputs.remote_files | inputs.unpinned_urls:
+        return dict.fromkeys(urls, UNKNOWN)
 
     paths = inputs.packages | inputs.indexes
     outside = [path for path in paths if not path.is_relative_to(tree.folder)]
     fingerprints = sorted(fingerprint(path, tree.folder) for path in outside)
-    return [inputs.texts, fingerprints]
+    return {**inputs.by_name(), "local packages": fingerprints}

@@ -1,0 +1,72 @@
+"""Walking a folder, and telling which of its files have changed."""
+
+import os
+import stat
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+
+# A value for each file and folder, which changes if the file does.
+Snapshot = Mapping[str, int]
+
+
+def _is_unreadable(folder: str) -> bool:
+    return not os.access(folder, os.R_OK | os.X_OK)
+
+
+def walk(
+    top: Path | str,
+    *,
+    skip_names: Collection[str] = (),
+    skip_folder: Callable[[str], bool] = _is_unreadable,
+    follow_links: bool = False,
+) -> Iterator[tuple[str, os.stat_result]]:
+    """The name and status of all below `top`. A folder's name ends with a slash.
+
+    What another process removes meanwhile is left out, and so is a link that cannot be followed.
+    """
+    seen = {os.path.realpath(top)}
+    folders = [""]
+    for folder in folders:
+        for name, status in _list(f"{top}/{folder}", skip_names, follow_links=follow_links):
+            if not stat.S_ISDIR(status.st_mode):
+                yield folder + name, status
+                continue
+
+            path = f"{top}/{folder}{name}"
+            # A link may lead back to a folder above it.
+            real_path = os.path.realpath(path) if follow_links else path
+            if real_path not in seen:
+                seen.add(real_path)
+                yield f"{folder}{name}/", status
+                if not skip_folder(path):
+                    folders.append(f"{folder}{name}/")
+
+
+def changed_names(before: Snapshot, after: Snapshot) -> set[str]:
+    """What was added, removed or written. A folder that stays does not count for its files."""
+    names = {name for name, _ in before.items() ^ after.items()}
+    return {name for name in names if not (name.endswith("/") and name in before and name in after)}
+
+
+def _list(
+    folder: str, skip_names: Collection[str], *, follow_links: bool
+) -> list[tuple[str, os.stat_result]]:
+    try:
+        # With a descriptor, the system need not walk the whole path again for each file.
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+    entries = []
+    try:
+        for name in sorted(set(os.listdir(descriptor)).difference(skip_names)):
+            try:
+                status = os.stat(name, dir_fd=descriptor, follow_symlinks=follow_links)
+            except OSError as error:
+                if not follow_links and not isinstance(error, FileNotFoundError):
+                    raise
+            else:
+                entries.append((name, status))
+    finally:
+        os.close(descriptor)
+    return entries
