@@ -122,3 +122,11 @@ def test_the_cache_is_pruned_for_this_checkout_and_for_those_that_are_gone(proje
 
     left = {str(file.parent.relative_to(cache.root)) for file in cache.root.rglob("file")}
     assert left == {"own/pr/8/envs/a", "wiped/envs/a", "wiped/home", "wiped/pr/7/envs/a"}
+
+
+def test_a_plain_file_among_the_jobs_folders_stays(project):
+    project.package("", {".cardrun/jobs/notes.txt": "mine"})
+
+    project.run("cardrun", "clean", "--days", "0")
+
+    assert project.read(".cardrun/jobs/notes.txt") == "mine"

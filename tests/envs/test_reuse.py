@@ -247,3 +247,13 @@ def test_a_failed_build_is_the_fault_of_whoever_its_output_names(site, message, 
 
     with pytest.raises(error):
         build_with_command(site.shell, "cat output; exit 1")
+
+
+def test_a_requirement_that_becomes_a_constraint_is_a_change(site):
+    site.write({"list.txt": "-c pins.txt\nsix==1", "pins.txt": ""})
+    Project(site.venv.folder).write({"lib/python3/site-packages/a.py": ""})
+    EnvironmentReuse(site.venv, site.shell, ["-r", "../list.txt"]).save()
+
+    site.write({"list.txt": "-c pins.txt", "pins.txt": "six==1"})
+
+    assert "(six)" in site.obstacle("-r", "../list.txt")

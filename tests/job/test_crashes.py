@@ -2,7 +2,7 @@
 
 import pytest
 
-from throwaway import FAILED
+from throwaway import FAILED, UNAVAILABLE
 
 pytestmark = pytest.mark.slow
 
@@ -82,3 +82,22 @@ def test_a_case_behind_a_link_runs(under_xdist):
 
 def test_a_file_that_crashes_an_xdist_worker_fails(under_xdist):
     assert under_xdist["tests/test_b.py"][0] == "failure"
+
+
+def test_results_stay_if_the_process_after_a_crash_cannot_start(project, tmp_path):
+    tests = """
+        import os, shutil
+        def test_passes(): pass
+        def test_crashes():
+            shutil.rmtree(os.environ["LOCKS"])
+            open(os.environ["LOCKS"], "w").close()
+            os._exit(9)
+        def test_is_left(): pass
+    """
+    project.package('unit = ["tests"]', {"tests/test_a.py": tests})
+    locks = tmp_path / "locks"
+
+    project.nox("cpu_unit", LOCKS=locks, CARDRUN_LOCK_DIR=locks, code=UNAVAILABLE)
+
+    counts = project.result("cpu_unit")["tests"]
+    assert (counts["passed"], counts["failed"]) == (1, 1)

@@ -392,3 +392,20 @@ def test_a_file_of_skipped_tests_is_searched_and_keeps_its_reasons_if_it_cannot_
     result = project.result("cpu_1card")
     assert [test["id"] for test in result["passed"]] == ["tests/test_a.py::test_made"]
     assert [test["message"] for test in result["remarkable"]] == ["no kernel", "no kernel"]
+
+
+@pytest.mark.parametrize("start", ["@", "pytestmark = "])
+def test_a_conftest_may_need_the_backend_that_all_tests_of_its_folder_are_for(project, start):
+    files = {
+        "tests/test_a.py": "def test_a(): pass",
+        "tests/rocm/conftest.py": "import vendors_library",
+        "tests/rocm/test_b.py": f"import pytest\n{start}pytest.mark.backends('rocm')\ndef test_b(): 0",
+    }
+    project.package('cases = ["tests"]\nbackends.cpu.cards = [1]', files).nox("cpu_1card")
+
+    assert project.result("cpu_1card")["tests"] == {
+        "passed": 1,
+        "failed": 0,
+        "skipped": 1,
+        "flaky": 0,
+    }

@@ -113,11 +113,10 @@ def test_each_demand_of_a_file_has_a_name_of_its_own(project):
     [
         ("cards(0)", "from other import test_1", (4, "run")),
         ("cards(0)", "globals()[NAME] = f", (0, "fail")),
-        # If it fails or skips itself on a shared card, it runs again alone.
-        ("memory(1)", "globals()[NAME] = f", (1, "run")),
+        ("memory(1)", "globals()[NAME] = f", (1, "fail")),
     ],
 )
-def test_an_unmarked_test_that_only_an_import_shows_never_runs_without_a_card(
+def test_an_unmarked_test_that_only_an_import_shows_runs_only_on_whole_cards(
     project, marker, more, expected
 ):
     text = f"@pytest.mark.{marker}\ndef test_0(): ...\n{more}"

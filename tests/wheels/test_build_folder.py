@@ -81,3 +81,8 @@ def test_an_ignored_file_that_a_setting_ships_is_named(project):
     ran = project.nox("cpu_build")
 
     assert "this checkout: src/pkg/de/pkg.mo." in ran.text
+
+
+@pytest.mark.parametrize("pattern", ["build\\", "*.[z-a]"])
+def test_a_pattern_that_only_git_accepts_matches_nothing(locations, pattern):
+    assert choose(locations, pattern) == locations[0]

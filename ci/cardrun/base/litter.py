@@ -6,7 +6,7 @@ import re
 TOOL_NAMES = frozenset(
     {
         *(".git", ".cardrun", ".nox", ".tox", ".coverage", "__pycache__"),
-        *(".pytest_cache", ".mypy_cache", ".ruff_cache"),
+        *(".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".benchmarks", ".venv"),
     }
 )
 # The last is an extension that was built in place.

@@ -2,7 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 # A value for each file and folder, which changes if the file does.
@@ -46,6 +47,15 @@ def changed_names(before: Snapshot, after: Snapshot) -> set[str]:
     """What was added, removed or written. A folder that stays does not count for its files."""
     names = {name for name, _ in before.items() ^ after.items()}
     return {name for name in names if not (name.endswith("/") and name in before and name in after)}
+
+
+def change_times(folder: Path, names: Iterable[str]) -> dict[str, int]:
+    """A snapshot of those of these files that exist. No program can reset a file's change time."""
+    times = {}
+    for name in names:
+        with suppress(OSError):
+            times[name] = os.lstat(f"{folder}/{name}").st_ctime_ns
+    return times
 
 
 def _list(

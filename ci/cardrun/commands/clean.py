@@ -10,7 +10,7 @@ from pathlib import Path
 from cardrun.base.errors import UsageError
 from cardrun.base.files import remove
 from cardrun.base.locks import try_to_lock_all
-from cardrun.base.text import plural
+from cardrun.base.text import first_few, plural
 from cardrun.base.tree import walk
 from cardrun.model.keys import PRUNABLE
 from cardrun.stage.context import Context
@@ -42,6 +42,7 @@ def clean(context: Context, days: str, *, dry_run: bool) -> None:
     console = context.console
     removed_folders = 0
     removed_bytes = 0
+    in_use = []
 
     for item in _prunables(context):
         with try_to_lock_all(sorted({*item.own_locks, *item.other_locks})) as is_idle:
@@ -50,7 +51,7 @@ def clean(context: Context, days: str, *, dry_run: bool) -> None:
             if not statuses or max(last_uses) >= cutoff:
                 continue
             if not is_idle:
-                console.say(f"In use: {item.path}")
+                in_use.append(str(item.path))
                 continue
 
             removed_bytes += sum(status.st_size for status in statuses)
@@ -61,6 +62,8 @@ def clean(context: Context, days: str, *, dry_run: bool) -> None:
                 remove(item.path)
                 _remove_empty_parents(item.path, item.top)
 
+    if in_use:
+        console.say(f"In use: {first_few(in_use)}")
     verb = "Would remove" if dry_run else "Removed"
     folders = plural(removed_folders, "folder")
     console.say(f"{verb} {folders}, {removed_bytes / _BYTES_PER_MIB:.1f} MiB.")
@@ -75,10 +78,10 @@ def _prunables(context: Context) -> Iterator[_Prunable]:
     states += [StateFolder(cache.path) for cache in kept if cache.owner.is_relative_to(root)]
 
     for state in states:
-        for folder in state.prunable_folders():
+        for folder in filter(Path.is_dir, state.prunable_folders()):
             yield _Prunable(folder, state.root, state.lock_files(folder.name))
         # Any job may use these.
-        for folder in (state.container_home, *state.pull_request_folders()):
+        for folder in filter(Path.is_dir, (state.container_home, *state.pull_request_folders())):
             yield _Prunable(folder, state.root, other_locks=state.all_lock_files())
 
     for cache in kept:

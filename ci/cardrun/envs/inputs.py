@@ -118,6 +118,8 @@ class _InstallSearch:
         self.inputs = InstallInputs()
         self._shell = shell
         self._files_read: set[Path] = set()
+        # The options through which the present file was reached, such as "r" and then "c".
+        self._via: list[str] = []
 
     def add_line(self, line: str, folder: Path) -> None:
         """Follow an argument, or a line of a requirement file in `folder`."""
@@ -139,7 +141,7 @@ class _InstallSearch:
     def add_variables(self, prefix: str) -> None:
         for name, value in sorted(self._shell.env.items()):
             if name.startswith(prefix) and not _IRRELEVANT_VARIABLE.fullmatch(name):
-                self._add_setting(name.removeprefix(prefix), value)
+                self._add_setting(name, value)
 
     def add_uv_settings(self, file: Path) -> None:
         settings = _uv_settings(on_host(file, self._shell))
@@ -164,13 +166,15 @@ class _InstallSearch:
 
     def _add_text(self, text: str) -> None:
         # Each job has its own copy of the source, and all must agree on the key of a wheel.
-        self.inputs.texts.append(text.replace(str(self._shell.cwd), "."))
+        text = text.replace(str(self._shell.cwd), ".")
+        self.inputs.texts.append(f"{text} {self._via}")
 
     def _add_setting(self, name: str, value: str) -> None:
         self._add_text(f"{name}={redact(value)}")
+        option = name.removeprefix("UV_").removeprefix("PIP_")
         # uv separates some lists with commas, and lets an index have a name: "name=URL".
         for word in re.findall(r"[^\s,]+", value):
-            self._add_value(name, re.sub(r"^[\w-]+=", "", word), self._shell.cwd)
+            self._add_value(option, re.sub(r"^[\w-]+=", "", word), self._shell.cwd)
 
     def _add_value(self, name: str, value: str, folder: Path) -> None:
         """Follow the value of an option, a variable or a setting."""
@@ -178,7 +182,9 @@ class _InstallSearch:
             return
 
         if _NAMES_FILE.fullmatch(name):
+            self._via.append(name)
             self._add_file(value, folder)
+            self._via.pop()
         elif _NAMES_PACKAGE.fullmatch(name):
             self._add_package(value, folder)
         elif _NAMES_INDEX.fullmatch(name):

@@ -120,8 +120,8 @@ def pinned_durations_key(run: str, content_id: str, job: str) -> str:
     return f"{bundles_prefix(run, content_id)}/durations/{job}.json"
 
 
-def passes_prefix(job: str, conditions_key: str) -> str:
-    return f"passes/{job}/{conditions_key}"
+def passes_prefix(job: str, stamp_key: str) -> str:
+    return f"passes/{job}/{stamp_key}"
 
 
 def last_stamp_key(job: str, name: str) -> str:

@@ -83,7 +83,7 @@ def outside_link_targets(root: Path, names: Iterable[str]) -> dict[str, tuple[in
         with suppress(OSError):
             statuses[target] = os.stat(target)
             for inner, status in walk(target, skip_names=_EXCLUDED_NAMES, follow_links=True):
-                statuses[f"{target}/{inner}"] = status
+                statuses[os.path.realpath(f"{target}/{inner}")] = status
 
     files = {path: status for path, status in statuses.items() if stat.S_ISREG(status.st_mode)}
     return {path: (status.st_size, status.st_mtime_ns) for path, status in files.items()}

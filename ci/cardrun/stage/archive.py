@@ -1,13 +1,12 @@
 """The sessions `archive` and `fetch`."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cardrun.base.errors import Unavailable, UsageError
 from cardrun.base.files import make_empty, remove
 from cardrun.base.text import plural
+from cardrun.base.tree import change_times
 from cardrun.model.codec import dumps
 from cardrun.model.keys import archive_key
 from cardrun.model.manifests import (
@@ -40,7 +39,7 @@ def archive(context: Context, base: str | None) -> str:
     for path, why in list(listing.unfetched.items())[:_MAX_NAMED]:
         console.warn(f"The archive lacks the content of {path}. {why}")
 
-    change_times = _change_times(project, files)
+    times_before = change_times(project, files)
 
     if not base:
         changes = pull_request_changes(git, _implied_base(context, git), console)
@@ -54,7 +53,7 @@ def archive(context: Context, base: str | None) -> str:
     with context.state.lock("archive", console):
         file = make_empty(context.state.job("archive")) / ARCHIVE_FILE
         pack(file, _members(tree, context.settings.limits.history_mib))
-        if _change_times(project, files) != change_times:
+        if change_times(project, files) != times_before:
             raise Unavailable(f"Files in {project} changed while they were packed. Run it again.")
         url = context.stores.own.put(archive_key(tree.manifest), file)
 
@@ -96,7 +95,3 @@ def _members(tree: SourceTree, history_mib: int) -> dict[str, Path | bytes]:
     for file in tree.files:
         members[f"{ARCHIVE_SOURCE}/{file}"] = tree.folder / file
     return members
-
-
-def _change_times(folder: Path, files: Sequence[str]) -> list[int]:
-    return [os.lstat(os.path.join(folder, file)).st_ctime_ns for file in files]

@@ -8,6 +8,7 @@ import os
 import platform
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,14 @@ def git_state(
     manifest = tree.manifest
     if manifest.history is None or not may_ask_git(settings, tree, pyproject):
         return {}
-    return {"commit": manifest.commit, "submodules": manifest.submodules, **vars(manifest.history)}
+    history = manifest.history
+    return {
+        "the commit": manifest.commit,
+        "tags": history.tags,
+        "which files are edited": [history.dirty, history.staged],
+        "refs and settings": replace(history, tags={}, dirty=[], staged=[]),
+        "submodules": manifest.submodules,
+    }
 
 
 def may_ask_git(settings: JobSettings, tree: SourceTree, pyproject: Mapping[str, Any]) -> bool:

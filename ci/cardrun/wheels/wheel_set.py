@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from cardrun.base.files import atomic_write
 from cardrun.base.hashing import digest
+from cardrun.base.tree import change_times
 from cardrun.config.job_settings import JobSettings
 from cardrun.envs.file_times import FileTimes
 from cardrun.envs.venv import Venv
@@ -125,12 +126,4 @@ def _checksums(wheel: Wheel, patched: Sequence[str], venv: Venv) -> dict[str, in
 
 
 def _installed_state(wheel: Wheel, venv: Venv) -> str:
-    site_packages = str(venv.site_packages)
-
-    times: list[int | None] = []
-    for name in wheel.files:
-        try:
-            times.append(os.stat(f"{site_packages}/{name}").st_ctime_ns)
-        except OSError:
-            times.append(None)
-    return digest(wheel.files, times)
+    return digest(wheel.files, change_times(venv.site_packages, wheel.files))

@@ -1,8 +1,8 @@
 import pytest
 
-from cardrun.job.passes.conditions import Metadata
 from cardrun.job.passes.inputs import InputValues
 from cardrun.job.passes.source import Source
+from cardrun.job.passes.stamp import Metadata
 
 
 @pytest.fixture

@@ -163,19 +163,24 @@ class _PlanFollower:
         """A file that is only searched for tests may well need another backend's libraries."""
         outcome = yield
 
-        if not isinstance(collector, pytest.File) or outcome.excinfo is not None:
+        if outcome.excinfo is not None:
             return
         report = outcome.get_result()
-        file_entry = self._plan["files"].get(collector.nodeid, {}).get("", _RUN)
-        if report.failed and file_entry["action"] == "search":
+        if report.failed and self._is_only_searched(collector.nodeid):
             error = report.longreprtext.splitlines()[-1].removeprefix("E").strip()
             text = (
                 f"{collector.nodeid} cannot be imported ({error}). Its known tests are skipped "
-                "here, but it may have others. If none is to run, mark the file with pytestmark."
+                "here, but it may have others. If none is to run, mark it with pytestmark."
             )
             self._events.write({"event": "warning", "text": text})
             report.outcome = "passed"
             report.longrepr = None
+
+    def _is_only_searched(self, path: str) -> bool:
+        """`path` is that of a file, or of a folder whose conftest.py is imported."""
+        below = [file for file in self._plan["files"] if f"{file}/".startswith(f"{path}/")]
+        actions = {self._plan["files"][file].get("", _RUN)["action"] for file in below}
+        return actions == {"search"}
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(

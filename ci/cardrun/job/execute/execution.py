@@ -286,7 +286,11 @@ class Execution:
             self._console.say(f"{batch.name}: going on in a fresh process.")
 
         if not active.results.stands_in and not active.results.is_retry:
-            self._start_process(batch, active.cards, active)
+            try:
+                self._start_process(batch, active.cards, active)
+            except BaseException:
+                self._recorder.add_lost_rerun(active, "its process could not be started")
+                raise
             return
 
         rerun = next_run(active, avoid_cards=self._job.backend.vendor.has_cards)

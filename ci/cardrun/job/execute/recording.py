@@ -78,11 +78,15 @@ class Recorder:
         tests = [_masked(quarantine.apply(test), secrets) for test in active.results.tests.values()]
         tests = with_server_logs(tests, self.folder)
 
+        # A file that is only searched may skip itself or fail to import. What is known still holds.
         batch = active.batch
+        searched = {
+            piece.file for piece in batch.pieces if piece.is_search and piece.decided_results()
+        }
+        tests = [test for test in tests if not (test.id in searched and test.has_skipped_itself)]
         collected = batch.pieces if active.results.first_collected is not None else []
         files = {test.file for test in tests}
         empty_pieces = [piece for piece in collected if piece.file not in files]
-        # A file that is only searched may fail to import. What is known of its tests still holds.
         tests += [
             test for piece in empty_pieces if piece.is_search for test in piece.decided_results()
         ]

@@ -15,8 +15,8 @@ from functools import cached_property
 from cardrun.base.files import is_within, parent_folders
 from cardrun.base.hashing import digest
 from cardrun.base.text import first_few
-from cardrun.job.passes.conditions import Metadata
 from cardrun.job.passes.source import TEST_FILE, Source
+from cardrun.job.passes.stamp import Metadata
 
 
 class Kind(enum.Enum):

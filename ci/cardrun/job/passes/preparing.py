@@ -10,16 +10,16 @@ from cardrun.base.files import make_empty
 from cardrun.base.tree import Snapshot
 from cardrun.guest.protocol import Watch
 from cardrun.hardware.cards import Card
-from cardrun.job.passes.conditions import (
+from cardrun.job.passes.inputs import InputValues
+from cardrun.job.passes.notes import NoteReader
+from cardrun.job.passes.recording import PassRecorder
+from cardrun.job.passes.source import Source
+from cardrun.job.passes.stamp import (
     describe_packages,
     describe_settings,
     describe_system,
     describe_wheels,
 )
-from cardrun.job.passes.inputs import InputValues
-from cardrun.job.passes.notes import NoteReader
-from cardrun.job.passes.recording import PassRecorder
-from cardrun.job.passes.source import Source
 from cardrun.job.passes.storing import PassStore
 from cardrun.job.passes.variables import RUN_PREFIXES, counted_variables, without_places
 from cardrun.job.prepare.install import Installation

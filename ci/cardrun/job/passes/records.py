@@ -10,7 +10,7 @@ from cardrun.model.results import ReusedFrom, TestResult
 
 @dataclass(frozen=True)
 class Entry:
-    """How one batch has ended, and what that depended on besides the job's conditions."""
+    """How one batch has ended, and what that depended on besides the job's stamp."""
 
     # A digest of what its process was told to run.
     batch: str

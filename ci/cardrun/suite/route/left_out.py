@@ -1,11 +1,12 @@
 """Finding the files under a job's paths that routing has not given to any job."""
 
 import os
+import posixpath
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cardrun.base.files import is_within
+from cardrun.base.files import is_within, parent_folders
 from cardrun.guest.selection import Selectors
 from cardrun.model.jobs import Job, JobKind, Pipeline
 from cardrun.suite.discover.discovery import PytestSettings, pytest_settings_of
@@ -62,6 +63,7 @@ def find_left_out(
     exclusions = Selectors(job.settings.exclude)
     other_backends = set(backend_names) - {job.backend.name}
 
+    skipped_folders = _skipped_folders(files, pieces)
     left_out = LeftOut()
     for file in files:
         if file in routed or not any(is_within(file, path) for path in job.own_paths):
@@ -73,7 +75,8 @@ def find_left_out(
             continue
 
         owners = find_owners(pipeline, file, any_file) if job.kind is JobKind.CASES else []
-        if owners and owners[0].jobs[0].name == job.name:
+        is_in_skipped_folder = not skipped_folders.isdisjoint(parent_folders(file))
+        if owners and owners[0].jobs[0].name == job.name and not is_in_skipped_folder:
             left_out.for_pytest.append(file)
 
         is_other_backends = any(is_case_of(pipeline, name, file) for name in other_backends)
@@ -89,6 +92,18 @@ def find_left_out(
                 "not set up. Set that backend up, or say in 'exclude' why the folder does not run."
             )
     return left_out
+
+
+def _skipped_folders(files: Sequence[str], pieces: Sequence[Piece]) -> set[str]:
+    """Those whose known tests are all skipped, and whose conftest.py may need another backend."""
+    with_conftest = {posixpath.dirname(file) for file in files if file.endswith("/conftest.py")}
+    with_tests: set[str] = set()
+    with_runs: set[str] = set()
+    for piece in pieces:
+        with_tests.update(parent_folders(piece.file))
+        if any(decision.action == "run" for decision in piece.tests.values()):
+            with_runs.update(parent_folders(piece.file))
+    return (with_conftest & with_tests) - with_runs
 
 
 def _is_cut_off(root: Path, file: str) -> bool:

@@ -95,10 +95,10 @@ class Piece:
 
 
 _ELSEWHERE = Decision("other")
-_LACKS_ITS_CARD = Decision(
+_LACKS_ITS_CARDS = Decision(
     "fail",
-    "Only an import shows this test, and the other tests of its file run without a card. If it "
-    "needs none, give the file `pytestmark = pytest.mark.cards(0)`. Otherwise move it.",
+    "Only an import shows this test, and the other tests of its file run without a card or share "
+    "one. If it can do so too, put their marker in the file's `pytestmark`. Otherwise move it.",
     Reason.WRONG_MARKER,
 )
 # The card count of tests that no job runs.
@@ -122,6 +122,10 @@ class _Destination(NamedTuple):
     @property
     def has_whole_cards(self) -> bool:
         return self.cards != 0 and not self.memory_gib
+
+    def has_less_than(self, other: "_Destination") -> bool:
+        """A share of a card is less than whole cards, and no card is less than a share."""
+        return (self.has_whole_cards, self.cards != 0) < (other.has_whole_cards, other.cards != 0)
 
     def can_stand_in_for(self, other: "_Destination") -> bool:
         """Whether its process may run the tests that only an import shows, and that go there."""
@@ -295,8 +299,8 @@ def _moved_to_running(
             if not choices:
                 continue
             moved[name] = replace(route, destination=choices[0])
-            if route.runs and route.destination.cards and not choices[0].cards:
-                moved[name] = replace(moved[name], decision=_LACKS_ITS_CARD)
+            if route.runs and choices[0].has_less_than(route.destination):
+                moved[name] = replace(moved[name], decision=_LACKS_ITS_CARDS)
     return moved
 
 

@@ -5,6 +5,7 @@ all ignore patterns if one of them matches the source's own path.
 """
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -96,9 +97,8 @@ def choose_build_folder(
     """Choose the first location that suits. Each `owner` path gets a folder of its own there."""
     folders = [BuildFolder(location / digest(str(owner))) for location in locations]
 
-    ignored = GitIgnoreSpec.from_lines(patterns)
     for folder in folders:
-        is_ignored = ignored.match_file(f"{folder.source}/")
+        is_ignored = any(_matches(pattern, folder.source) for pattern in patterns)
         if (
             not is_ignored
             and not _is_in_a_project(folder.path)
@@ -139,6 +139,13 @@ def ignore_patterns(tree: SourceTree, build_dir: str) -> list[str]:
     patterns = [pattern.strip() for pattern in patterns]
     # A list that starts with `*` names what to keep, and every path would match it.
     return [pattern for pattern in patterns if pattern.strip("*/") and pattern[0] not in "#!"]
+
+
+def _matches(pattern: str, folder: Path) -> bool:
+    try:
+        return GitIgnoreSpec.from_lines([pattern]).match_file(f"{folder}/")
+    except (ValueError, re.error):
+        return False  # git accepts such a pattern, and matches nothing with it.
 
 
 def _is_in_a_project(folder: Path) -> bool:

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from cardrun.config.job_settings import JobSettings
-from cardrun.job.passes.conditions import describe_packages
 from cardrun.job.passes.source import Source
+from cardrun.job.passes.stamp import describe_packages
 
 
 @pytest.fixture
