@@ -28,7 +28,7 @@ def test(): time.sleep(0 if "WARM_UP" in os.environ else {seconds})
 def make_project(root: Path, names: list[str], seconds: float) -> None:
     files = dict.fromkeys(names, TEST.format(gib=MEMORY_GIB, seconds=seconds))
     files["cardrun.toml"] = 'cases = ["tests"]\nsimulate = 1\nbackends.cuda.cards = [1]'
-    files["pytest.ini"] = "[pytest]\nmarkers = memory\n"
+    files["pytest.ini"] = "[pytest]\nmarkers = memory: read by cardrun\n"
     write(root, files | {"pyproject.toml": PYPROJECT, "noxfile.py": NOXFILE})
     write(root, {"src/pkg/__init__.py": "VALUE = 1\n"})
 
