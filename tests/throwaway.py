@@ -34,6 +34,17 @@ name = "pkg"
 version = "1.0"
 description = ""
 """
+# Noxfiles under which the watcher cannot start, or misses every file without knowing it.
+NOXFILE_WITHOUT_WATCHER = f"""\
+import inotify_simple
+def refuse(*_): raise OSError("no watch is left")
+inotify_simple.INotify.add_watch = refuse
+{NOXFILE}"""
+NOXFILE_WITH_BLIND_WATCHER = f"""\
+import inotify_simple
+read = inotify_simple.INotify.read
+inotify_simple.INotify.read = lambda *a: [e for e in read(*a) if e.name == ".cardrun-canary"]
+{NOXFILE}"""
 
 
 # cardrun's exit codes.

@@ -197,6 +197,7 @@ class _Sessions:
         return self._run(name, self._stages[name], session)
 
     def _run(self, name: str, stage: _Stage, session: nox.Session) -> int:
+        from cardrun.commands.clean import prune_if_due
         from cardrun.commands.cli.entry import report_error, run_command
         from cardrun.process.cancel import follow_parent
         from cardrun.stage.uploads import results_for_upload
@@ -222,8 +223,13 @@ class _Sessions:
                 context.console.warn(_unused_warning(line.unused, selected, selection))
 
             is_test = self._kinds[name] in TESTING
-            with results_for_upload(context, name, options.shard, is_test=is_test):
-                stage(context, options)
+            try:
+                with results_for_upload(context, name, options.shard, is_test=is_test):
+                    stage(context, options)
+            except Failed:
+                prune_if_due(context)
+                raise
+            prune_if_due(context)
 
         return run_command(warn_and_run, root=self._root, assignments=options.set, debug=line.debug)
 

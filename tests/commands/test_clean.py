@@ -130,3 +130,24 @@ def test_a_plain_file_among_the_jobs_folders_stays(project):
     project.run("cardrun", "clean", "--days", "0")
 
     assert project.read(".cardrun/jobs/notes.txt") == "mine"
+
+
+def test_sessions_remove_what_can_be_made_again_once_it_has_had_its_time(used):
+    store = FolderStore(used.root / ".cardrun/store")
+    for key in ("pr/8/archives/source", "pr/8/history/2026-01"):
+        store.put(f"{key}/file", used.root / "noxfile.py")
+    used.write({".cardrun/jobs/old/file": "x"})
+    cache = {"CARDRUN_CACHE_DIR": "", "XDG_CACHE_HOME": used.root.with_name("cache")}
+    make_old(used.root / ".cardrun")
+    before = folders(used)
+
+    used.nox("archive", **cache)
+    assert folders(used) == before
+
+    make_old(used.root / ".cardrun")
+    used.nox("archive", **cache)
+    assert folders(used) == {
+        "jobs/old",
+        *("store/durations/real", "store/baselines/real", "store/runs/someone/else"),
+        *("store/pr/7", "store/pr/8/history/2026-01"),
+    }

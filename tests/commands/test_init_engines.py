@@ -128,9 +128,9 @@ def test_doctests_keep_a_folder_without_test_files(init, options, unit):
     assert init(BASE | {"pytest.ini": ini})[1]["unit"] == unit
 
 
-def test_only_a_native_project_gets_no_rebuild(init):
-    _, native = init(BASE | {"setup.py": "", "csrc/ops.cpp": ""})
-    _, pure = init(BASE | {"docs/example.cpp": ""})
+def test_only_a_native_project_gets_no_rebuild_and_as_a_comment(init):
+    native, _ = init(BASE | {"setup.py": "", "csrc/ops.cpp": ""})
+    pure, _ = init(BASE | {"docs/example.cpp": ""})
 
-    assert native["no-rebuild"] == ["*.py", "tests/**", "*.md", "*.rst"]
+    assert '\n# no-rebuild = ["*.py", "tests/**", "*.md", "*.rst"]' in native
     assert "no-rebuild" not in pure

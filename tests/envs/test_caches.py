@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from cardrun.envs.caches import open_caches
 from cardrun.job.prepare.cards import card_pool
 from cardrun.model.jobs import job_graph
 from cardrun.state.folder import StateFolder
+from throwaway import FAILED
 
 SETTINGS = """
     unit = ["tests"]
@@ -65,3 +67,14 @@ def test_the_visibility_variable_cannot_be_a_cache(project):
 
     with pytest.raises(UsageError, match="'caches' sets CUDA_VISIBLE_DEVICES"):
         card_pool(settings, {}, "cuda")
+
+
+@pytest.mark.slow
+def test_a_failed_job_names_the_folder_of_its_caches(project):
+    test = "import os\ndef test(): open('../where', 'w').write(os.environ['KERNELS']); assert 0"
+    project.package('unit = ["tests"]\ncaches = ["KERNELS"]', {"tests/test_a.py": test})
+
+    ran = project.nox("cpu_unit", code=FAILED)
+
+    folder = Path(project.read(".cardrun/work/cpu_unit/where")).parent
+    assert f"remove {folder}." in ran.text

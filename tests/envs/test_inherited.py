@@ -11,13 +11,16 @@ import zipfile
 from dataclasses import replace
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from cardrun.base.errors import InstallFailed
 from cardrun.config.job_settings import JobSettings
 from cardrun.envs.interpreter import find_interpreter
-from cardrun.envs.reuse import EnvironmentReuse
+from cardrun.envs.requirements import Requirements
+from cardrun.envs.resolving import PackageList, Resolver
+from cardrun.envs.reuse import Environment
 from cardrun.envs.vendor.inherited import find_inherited
 from cardrun.envs.venv import Venv
 from cardrun.process.run import Shell
@@ -377,33 +380,37 @@ def test_pips_wheelhouse_and_constraints_apply(host):
 
 def test_a_reinstall_at_the_same_version_changes_the_identity(host):
     host.has("torch", "1")
-    before = host.venv().identity(host.env)
+    before = host.venv().identity
 
     host.has("torch", "1")
-    assert host.venv().identity(host.env) == before
+    assert host.venv().identity == before
 
     host.write({f"vendor/{SITE}/torch-1.dist-info/RECORD": "torch.py,sha256=second,1"})
-    assert host.venv().identity(host.env) != before
+    assert host.venv().identity != before
 
 
 def test_a_reinstall_without_hashes_is_noticed_by_its_time(host):
     host.has("torch", "1")
     host.write({f"vendor/{SITE}/torch-1.dist-info/RECORD": ""})
-    before = host.venv().identity(host.env)
+    before = host.venv().identity
 
     os.utime(host.root / "vendor" / SITE / "torch-1.dist-info/METADATA", (1, 1))
 
-    assert host.venv().identity(host.env) != before
+    assert host.venv().identity != before
 
 
 def test_a_new_script_makes_the_environment_anew(host):
+    def environment():
+        resolver = Resolver(host.venv(), host.shell(host.job), Requirements([], []))
+        return Environment(resolver, PackageList({}), SimpleNamespace(folder=host.root))
+
     host.install()
-    EnvironmentReuse(host.job, host.shell(host.job), []).save()
-    assert EnvironmentReuse(host.venv(), host.shell(host.job), []).obstacle() is None
+    environment().save()
+    assert environment().upkeep(fresh=False) is None
 
     write_script(host.root / "vendor/bin/tool", f"#!{host.python}\n")
 
-    assert EnvironmentReuse(host.venv(), host.shell(host.job), []).obstacle()
+    assert "scripts (tool)" in environment().upkeep(fresh=False).message(host.job)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -40,17 +41,22 @@ def printed_after(new_project):
         "the start": {},
         "no change": {},
         "a change of the source": source(2),
-        "a change in an included requirements file": {"base.txt": "idna>=3"},
+        "a requirement that gives the same version": {"base.txt": "idna>=3"},
+        "a change in an included requirements file": {"base.txt": "idna==3.10"},
     }
     return {name: project.write(files).nox("cpu_unit").text for name, files in changes.items()}
 
 
-@pytest.mark.parametrize("change", ["the start", "a change in an included requirements file"])
-def test_the_environment_is_created_after(printed_after, change):
-    assert "Creating the environment" in printed_after[change]
+def test_the_environment_changes_only_in_what_differs(printed_after):
+    printed = printed_after["a change in an included requirements file"]
+
+    assert "Creating the environment" in printed_after["the start"]
+    assert "Updating the environment" in printed and "packages (idna)" in printed
 
 
-@pytest.mark.parametrize("change", ["no change", "a change of the source"])
+@pytest.mark.parametrize(
+    "change", ["no change", "a change of the source", "a requirement that gives the same version"]
+)
 def test_the_environment_is_reused_after(printed_after, change):
     assert "Reusing the environment" in printed_after[change]
 
@@ -82,3 +88,22 @@ def test_a_preinstalled_framework_is_used_and_not_fetched(project, tmp_path):
     project.package(settings, files).nox("cpu_unit")
 
     assert project.result("cpu_unit")["tests"]["passed"] == 1
+
+
+def test_the_build_and_the_tests_follow_a_new_release_of_a_framework_together(project, tmp_path):
+    def release(version):
+        metadata = f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n"
+        with zipfile.ZipFile(tmp_path / f"torch-{version}-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"torch-{version}.dist-info/METADATA", metadata)
+            wheel.writestr(f"torch-{version}.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+            wheel.writestr(f"torch-{version}.dist-info/RECORD", "")
+        project.nox("cpu_unit", UV_FIND_LINKS=tmp_path)
+        result = project.result("cpu_unit")
+        return [result["build_frameworks"]["torch"], result["frameworks"]["torch"]]
+
+    settings = 'unit = ["tests"]\nbuild-dependencies = ["torch>900"]\ndependencies = ["torch<903"]'
+    project.package(settings, {"tests/test_a.py": "def test(): pass"})
+
+    assert release(901) == ["901", "901"]
+    assert release(902) == ["902", "902"]
+    assert release(903) == ["902", "902"]

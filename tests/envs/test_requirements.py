@@ -2,12 +2,14 @@
 
 import pytest
 
-from cardrun.envs.requirements import prepare_requirements
+from cardrun.envs.requirements import local_path, prepare_requirements
 
 
 def prepare(project, **environ):
-    scratch = project.root.parent / "scratch"
-    return prepare_requirements(["dev.txt"], project.root, ".", environ, scratch)
+    """Return the requirements, and the file that the installer gets."""
+    root, scratch = project.root, project.root.parent / "scratch"
+    given = prepare_requirements([], ["dev.txt"], root, environ, scratch, wheel_folders=[root])
+    return given, local_path(given.lines[0].removeprefix("-r "), root)
 
 
 @pytest.mark.parametrize(
@@ -17,10 +19,10 @@ def prepare(project, **environ):
 def test_the_wheel_stands_for_the_projects_line(project, line):
     project.write({"dev.txt": f"{line}\nsix==1.0"})
 
-    requirements = prepare(project, HERE=str(project.root))
+    requirements, copy = prepare(project, HERE=str(project.root))
 
-    assert requirements.extras == ["a"]
-    assert requirements.files[0].read_text() == "six==1.0\n"
+    assert requirements.extras == {project.root: ["a"]}
+    assert copy.read_text() == "six==1.0\n"
 
 
 def test_a_file_outside_the_source_is_not_rewritten(project, tmp_path):
@@ -28,7 +30,7 @@ def test_a_file_outside_the_source_is_not_rewritten(project, tmp_path):
     base.write_text("-e .\nsix\n")
     project.write({"dev.txt": f"-r {base}"})
 
-    (copy,) = prepare(project).files
+    _, copy = prepare(project)
 
     assert base.read_text() == "-e .\nsix\n"
     assert copy.read_text() == "-r 1.txt\n"
@@ -38,14 +40,13 @@ def test_a_file_outside_the_source_is_not_rewritten(project, tmp_path):
 def test_a_copy_keeps_its_find_links_folder(project):
     project.write({"dev.txt": "-e .\n-f wheels", "wheels/README": ""})
 
-    (copy,) = prepare(project).files
+    _, copy = prepare(project)
 
     assert copy.read_text() == f"--find-links {project.root.as_uri()}/wheels\n"
 
 
-def test_pins_lose_their_extras_and_hashes(project):
-    project.write(
-        {"dev.txt": "a[b]==1 ; os_name == 'posix' \\\n  --hash=sha256:0\ncoverage==7\nc>1"}
-    )
+@pytest.mark.parametrize(("pin", "stays"), [("==7.0", False), ("<7", False), ("<99", True)])
+def test_a_pin_of_coverage_goes_only_if_that_is_too_old(project, pin, stays):
+    _, copy = prepare(project.write({"dev.txt": f"coverage{pin}\nsix"}))
 
-    assert prepare(project).pins == ["a==1 ; os_name == 'posix'"]
+    assert ("coverage" in copy.read_text()) == stays

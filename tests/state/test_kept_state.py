@@ -159,4 +159,4 @@ def test_after_a_checkout_a_branch_reuses_its_own_environment_alone(project):
     ran = project.nox("cpu_unit", **ON_GITHUB)
 
     assert "Reusing the environment" in ran.text
-    assert not (project.root / ".cardrun/jobs/cpu_unit/logs/install.log").exists()
+    assert " pip install " not in project.read(".cardrun/jobs/cpu_unit/logs/install.log")

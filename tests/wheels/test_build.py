@@ -160,8 +160,8 @@ def test_a_job_whose_build_failed_is_absent_from_the_report(failed_pipeline):
     assert failed_pipeline.summary["inputs"][0]["status"] == "absent"
 
 
-def test_a_new_branch_rebuilds_a_wheel_whose_build_may_ask_git(project):
-    project.package("build = 'touch dist/pkg-1-py3-none-any.whl'").commit()
+def test_a_new_branch_rebuilds_a_wheel_whose_build_asks_git(project):
+    project.package("build = 'git branch; touch dist/pkg-1-py3-none-any.whl'").commit()
     project.nox("cpu_build")
 
     project.git("branch", "release")
@@ -248,6 +248,8 @@ def test_a_new_build_names_what_has_changed(project):
     project.package("").nox("cpu_build")
     project.write({"src/pkg/new.py": ""})
 
-    ran = project.nox("cpu_build", CFLAGS="-O1")
+    ran = project.nox("cpu_build", SOURCE_DATE_EPOCH=10**9)
 
-    assert "its last build: variables (CFLAGS); the source (src/pkg/new.py)." in ran.text
+    reason = "the list of files (src/pkg/new.py); variables (SOURCE_DATE_EPOCH)."
+    assert reason in ran.text
+    assert reason in project.run("cardrun", "why", "cpu_build").text

@@ -119,4 +119,6 @@ def test_a_build_file_that_mentions_unseen_files_gets_a_warning(project, inputs,
     tree = tree_of(project.write({"k/setup.py": "glob('../csrc/*.c')", "csrc/a.c": ""}))
     own = own_source(tree, "k", WheelSettings(build_dir="k", inputs=inputs))
 
-    assert bool(unseen_files_warning("k", SETTINGS, own, tree)) == is_warned
+    texts = [project.read("k/setup.py")]
+
+    assert bool(unseen_files_warning("k", "k", texts, own, tree)) == is_warned

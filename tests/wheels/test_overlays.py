@@ -78,7 +78,7 @@ def test_the_build_session_hands_on_a_whole_wheel(runs):
 
 def test_the_store_keeps_one_overlaid_wheel_and_a_job_makes_an_earlier_one_again(runs):
     assert len(runs.wheels_after_builds) == 2
-    assert "The wheel is made again." in runs.made_again.text
+    assert "The wheel is made again" in runs.made_again.text
 
 
 def test_fresh_builds(project):
@@ -98,7 +98,7 @@ def test_a_pull_request_uses_the_main_build_and_never_the_reverse(project):
 
     assert "Building" not in edited.text
     assert "/pr/7/" in edited.value("wheel_url")
-    assert "A build is needed: src/pkg/new.py was added" in on_main.text
+    assert "the list of files (src/pkg/new.py)" in on_main.text
 
 
 def test_the_reason_for_a_build_is_that_of_the_most_similar_one(project):
@@ -108,7 +108,7 @@ def test_the_reason_for_a_build_is_that_of_the_most_similar_one(project):
 
     printed = project.write({"src/pkg/mine.py": ""}).nox("cpu_build").text
 
-    assert "A build is needed: src/pkg/mine.py was added" in printed
+    assert "the list of files (src/pkg/mine.py)." in printed
 
 
 def test_artifacts_and_further_wheels_go_with_an_overlaid_wheel(project):

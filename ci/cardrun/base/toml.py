@@ -1,7 +1,6 @@
 """Reading TOML from files, variables and options."""
 
 import sys
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,15 +26,3 @@ def parse_value(text: str) -> object:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
-
-
-def strings_in(value: object, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each string in a TOML value, with the keys that lead to it."""
-    if isinstance(value, str):
-        yield keys, value
-    elif isinstance(value, list):
-        for item in value:
-            yield from strings_in(item, keys)
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from strings_in(item, (*keys, key))

@@ -2,17 +2,20 @@
 
 import math
 import os
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from cardrun.base.errors import UsageError
+from cardrun.base.errors import CardrunError, UsageError
 from cardrun.base.files import remove
 from cardrun.base.locks import try_to_lock_all
 from cardrun.base.text import first_few, plural
 from cardrun.base.tree import walk
-from cardrun.model.keys import PRUNABLE
+from cardrun.model.keys import PULL_REQUESTS, REMADE
+from cardrun.process.temporary import remove_abandoned
 from cardrun.stage.context import Context
 from cardrun.state.cache import cache_area, caches_in
 from cardrun.state.folder import StateFolder, is_gone
@@ -35,51 +38,108 @@ class _Prunable:
     # These locks must be free. The time of each of its own is that of its last use.
     own_locks: Sequence[Path] = ()
     other_locks: Sequence[Path] = ()
+    can_be_made_again: bool = True
+
+
+@dataclass
+class _Pruned:
+    folders: list[str] = field(default_factory=list)
+    size: int = 0
+    in_use: list[str] = field(default_factory=list)
 
 
 def clean(context: Context, days: str, *, dry_run: bool) -> None:
-    cutoff = time.time() - _parse_age(days)
     console = context.console
-    removed_folders = 0
-    removed_bytes = 0
-    in_use = []
+    items = [*_on_this_host(context), *_in_store(context, [*REMADE, f"{PULL_REQUESTS}/*"])]
+    pruned = _prune(items, _parse_age(days), dry_run=dry_run)
+    if not dry_run:
+        remove_abandoned(Path(tempfile.gettempdir()))
 
-    for item in _prunables(context):
+    for folder in pruned.folders:
+        console.say(folder)
+    if pruned.in_use:
+        console.say(f"In use: {first_few(pruned.in_use)}")
+    verb = "Would remove" if dry_run else "Removed"
+    folders = plural(len(pruned.folders), "folder")
+    console.say(f"{verb} {folders}, {pruned.size / _BYTES_PER_MIB:.1f} MiB.")
+
+
+def prune_if_due(context: Context) -> None:
+    """Once a day, remove what is old and can be made again. A session does not fail for this."""
+    age = context.settings.top.keep_days * _SECONDS_PER_DAY
+    with suppress(OSError, CardrunError):
+        if _is_due(context.state.kept_root, age):
+            items = _on_this_host(context)
+            _prune([item for item in items if item.can_be_made_again], age, dry_run=False)
+
+        store = _folder_store(context)
+        if store and _is_due(store.folder, age):
+            patterns = [*REMADE, *[f"{PULL_REQUESTS}/*/{pattern}" for pattern in REMADE]]
+            _prune(_in_store(context, patterns), age, dry_run=False)
+
+
+def _is_due(folder: Path, age: float) -> bool:
+    if not any(folder.glob("*")):
+        return False
+    # What is there when pruning begins gets the whole time too, since nobody expects it to go.
+    first, last = folder / ".cardrun-pruning-since", folder / ".cardrun-pruned"
+    if not first.exists():
+        first.touch()
+    if _age(first) < age or _age(last) < _SECONDS_PER_DAY:
+        return False
+
+    last.unlink(missing_ok=True)  # Another user may own it.
+    last.touch()
+    return True
+
+
+def _age(file: Path) -> float:
+    return time.time() - file.stat().st_mtime if file.exists() else math.inf
+
+
+def _prune(items: Iterable[_Prunable], age: float, *, dry_run: bool) -> _Pruned:
+    cutoff = time.time() - age
+    pruned = _Pruned()
+    for item in items:
+        # A look at the locks saves a walk through all that is in daily use.
+        if any(lock.stat().st_mtime >= cutoff for lock in item.own_locks):
+            continue
+
         with try_to_lock_all(sorted({*item.own_locks, *item.other_locks})) as is_idle:
             statuses = _statuses(item.path)
             last_uses = [status.st_mtime for status in (*statuses, *map(os.stat, item.own_locks))]
             if not statuses or max(last_uses) >= cutoff:
                 continue
             if not is_idle:
-                in_use.append(str(item.path))
+                pruned.in_use.append(str(item.path))
                 continue
 
-            removed_bytes += sum(status.st_size for status in statuses)
-            if item.path.is_dir():
-                console.say(str(item.path))
-                removed_folders += 1
-            if not dry_run:
-                remove(item.path)
-                _remove_empty_parents(item.path, item.top)
+            is_folder = item.path.is_dir()
+            try:
+                if not dry_run:
+                    remove(item.path)
+                    _remove_empty_parents(item.path, item.top)
+            except PermissionError:
+                pruned.in_use.append(f"{item.path} (by another user)")
+                continue
 
-    if in_use:
-        console.say(f"In use: {first_few(in_use)}")
-    verb = "Would remove" if dry_run else "Removed"
-    folders = plural(removed_folders, "folder")
-    console.say(f"{verb} {folders}, {removed_bytes / _BYTES_PER_MIB:.1f} MiB.")
+            pruned.size += sum(status.st_size for status in statuses)
+            if is_folder:
+                pruned.folders.append(str(item.path))
+    return pruned
 
 
-def _prunables(context: Context) -> Iterator[_Prunable]:
+def _on_this_host(context: Context) -> Iterator[_Prunable]:
     """This checkout's, and what checkouts that are gone have left, since nobody else would."""
     host = context.host
-    root = context.state.root
     kept = caches_in(filter(None, [state_area(host)]))
-    states = [StateFolder(root), *StateFolder(root).shards()]
-    states += [StateFolder(cache.path) for cache in kept if cache.owner.is_relative_to(root)]
+    states = _states(context)
 
     for state in states:
         for folder in filter(Path.is_dir, state.prunable_folders()):
-            yield _Prunable(folder, state.root, state.lock_files(folder.name))
+            has_logs = folder in (state.job(folder.name), state.slurm_run(folder.name))
+            locks = state.lock_files(folder.name)
+            yield _Prunable(folder, state.root, locks, can_be_made_again=not has_logs)
         # Any job may use these.
         for folder in filter(Path.is_dir, (state.container_home, *state.pull_request_folders())):
             yield _Prunable(folder, state.root, other_locks=state.all_lock_files())
@@ -89,7 +149,7 @@ def _prunables(context: Context) -> Iterator[_Prunable]:
             job_locks = StateFolder(cache.path).all_lock_files()
             yield _Prunable(cache.path, cache.path.parent, [cache.lock_file], job_locks)
 
-    # A job's containers mount the build folders, and any job may read the store.
+    # A job's containers mount the build folders.
     job_locks = [file for state in states for file in state.all_lock_files()]
     for cache in caches_in([*build_locations(host), context.state.tool_caches]):
         if any(cache.owner.is_relative_to(state.root) for state in states):
@@ -102,14 +162,33 @@ def _prunables(context: Context) -> Iterator[_Prunable]:
             for file in cache_area(host.cache_dir, kind).glob("*"):
                 yield _Prunable(file, file.parent)
 
-    # A remote store is pruned by its own lifecycle rules.
+
+def _in_store(context: Context, patterns: Sequence[str]) -> Iterator[_Prunable]:
+    store = _folder_store(context)
+    if store is None:
+        return
+
+    # Any job may read the store.
+    job_locks = [file for state in _states(context) for file in state.all_lock_files()]
+    for pattern in patterns:
+        # The folder may also hold the user's own files, under names such as runs/.
+        for entry in filter(is_all_stored, store.folder.glob(pattern)):
+            if entry.is_dir():
+                yield _Prunable(entry, store.folder, other_locks=job_locks)
+
+
+def _folder_store(context: Context) -> FolderStore | None:
+    """A remote store is pruned by its own lifecycle rules."""
     store = None if context.settings.top.store_is_remote else context.stores.main
-    if isinstance(store, FolderStore):
-        for pattern in PRUNABLE:
-            # The folder may also hold the user's own files, under names such as runs/.
-            for entry in filter(is_all_stored, store.folder.glob(pattern)):
-                if entry.is_dir():
-                    yield _Prunable(entry, store.folder, other_locks=job_locks)
+    return store if isinstance(store, FolderStore) else None
+
+
+def _states(context: Context) -> list[StateFolder]:
+    """This checkout's, those of its shards, and what they keep in the user's cache."""
+    root = context.state.root
+    kept = caches_in(filter(None, [state_area(context.host)]))
+    states = [StateFolder(root), *StateFolder(root).shards()]
+    return states + [StateFolder(cache.path) for cache in kept if cache.owner.is_relative_to(root)]
 
 
 def _parse_age(days: str) -> float:

@@ -24,7 +24,7 @@ class JobSettings:
         (), values.paths, "Patterns of built files, in build-dir, that test jobs also get."
     )
     no_rebuild: tuple[str, ...] = setting(
-        (), values.paths, "Patterns of files whose edits are laid over an earlier build's wheel."
+        (), values.paths, "Patterns of files that the build's other programs never read."
     )
     build_timeout: float = setting(4 * 3600.0, seconds, "Seconds for one build or install command.")
 

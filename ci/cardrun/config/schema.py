@@ -189,6 +189,9 @@ class TopSettings:
     store: str | None = setting(
         None, text, "The store: a folder, or s3://bucket/prefix. Default: .cardrun/store."
     )
+    keep_days: int = setting(
+        14, values.whole(1), "Days after which unused files that can be made again are removed."
+    )
     store_repository: str | None = setting(
         None, text, "Whose runs write the store's main part, as owner/name. Default: the first's."
     )

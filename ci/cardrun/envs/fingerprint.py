@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -14,10 +14,10 @@ from cardrun.base.tree import walk
 from cardrun.guest.protocol import PACKAGE
 
 _SETUPTOOLS_OUTPUT = re.compile(r"(build/(lib|(lib|bdist|temp)\.[^/]+)|.*\.egg-info)/")
-# Outside the source, a path may lead to a wheelhouse or a data set. Above this size, its files are
-# judged by their sizes and times. Above this count, it is taken to have changed.
-_MAX_BYTES_TO_READ = 64 << 20
-_MAX_FILES = 50_000
+# A path may lead to a model or an SDK. Above this size, files are judged by their sizes and times.
+# Above this count, it is taken to have changed.
+_MAX_BYTES_TO_READ = 8 << 20
+_MAX_FILES = 500_000
 # This fingerprint equals none that another process has taken.
 UNKNOWN = f"unknown-{uuid.uuid4().hex}"
 
@@ -25,21 +25,19 @@ UNKNOWN = f"unknown-{uuid.uuid4().hex}"
 _OWN_NAMES = {".lock", PACKAGE, "zz_cardrun.pth", "__pycache__"}
 
 
-def fingerprint(path: Path, source: Path) -> str:
+def fingerprint(path: Path, *, without: Collection[str] = ()) -> str:
     """A name for the content of a file or a folder. Links are followed.
 
-    `source` is the copy of the project's source, whose files' times say nothing.
+    `without` are names at the folder's top to leave out.
     """
-    files = list(islice(_files_at(path), _MAX_FILES + 1))
-    if len(files) > _MAX_FILES:
+    found = list(islice(files_at(path), _MAX_FILES + 1))
+    if len(found) > _MAX_FILES:
         return UNKNOWN
 
-    total_size = sum(status.st_size for _, status in files)
-    in_source = Path(os.path.realpath(path)).is_relative_to(source)
-    if total_size > _MAX_BYTES_TO_READ and not in_source:
-        return digest([(name, status.st_size, status.st_mtime_ns) for name, status in files])
-
-    return digest([(name, _content_hash(path / name)) for name, _ in files])
+    files = {name: status for name, status in found if name.partition("/")[0] not in without}
+    if sum(status.st_size for status in files.values()) > _MAX_BYTES_TO_READ:
+        return digest({name: (item.st_size, item.st_mtime_ns) for name, item in files.items()})
+    return digest({name: _content_hash(path / name) for name in files})
 
 
 def snapshot(environment: Path) -> dict[str, int]:
@@ -52,7 +50,7 @@ def snapshot(environment: Path) -> dict[str, int]:
     return {name: status.st_ctime_ns + status.st_size for name, status in files}
 
 
-def _files_at(path: Path) -> Iterator[tuple[str, os.stat_result]]:
+def files_at(path: Path) -> Iterator[tuple[str, os.stat_result]]:
     """The regular files at and below `path`, in a fixed order."""
     if os.path.isfile(path):
         yield "", path.stat()

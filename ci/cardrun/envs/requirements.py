@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,21 +12,15 @@ from packaging.utils import canonicalize_name
 
 from cardrun.base.files import make_empty, read_text
 
-NESTED_FILE = re.compile(r"(?P<option>-[rc]|--requirements?|--constraints?)[\s=]*(?P<value>.+)")
-FIND_LINKS = re.compile(r"(?P<option>-f|--find-links)[\s=]*(?P<value>.+)")
+_NESTED_FILE = re.compile(r"(?P<option>-[rc]|--requirements?|--constraints?)[\s=]*(?P<value>.+)")
+_FIND_LINKS = re.compile(r"(?P<option>-f|--find-links)[\s=]*(?P<value>.+)")
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _REMOTE = re.compile(r"(?!file:)[a-z][a-z0-9+]*://", re.IGNORECASE)
 _FILE_SCHEME = re.compile(r"^file:(//(localhost(?=/))?)?")
-_PIN = re.compile(
-    r"""(?!coverage[^\w.-])       # coverage.py must be free to rise to what the guest needs.
-        (?P<name>\w[\w.-]*)
-        (?:\[.*?\])?              # A constraint may have no extras.
-        (?P<version>[ ]*==.+?)
-        \s*(?:--|$)
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
+_EXTRA_INDEX = re.compile(r"--extra-index-url\b.*")
+_OWN_INDEX = re.compile(r"(-i|--index-url)[\s=]*(?P<url>.+)|--no-index")
+OLDEST_COVERAGE = "7.11.3"
 _PATH_REQUIREMENT = re.compile(
     r"""(?:-e\s*|--editable[\s=]+)?
         (?:[\w.-]+\s*(?:\[(?P<extras_of_name>[^]]*)\])?\s*@\s*)?
@@ -38,60 +32,92 @@ _PATH_REQUIREMENT = re.compile(
 )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Requirements:
-    # What to give the installer in place of the files.
-    files: list[Path] = field(default_factory=list)
-    # The exact versions in them, which a later install must not replace.
-    pins: list[str] = field(default_factory=list)
-    # The extras that they ask of the project itself.
-    extras: list[str] = field(default_factory=list)
-    # The extras that they ask of each further wheel, by its folder.
-    further_extras: dict[Path, list[str]] = field(default_factory=dict)
+    """What the installer is asked for."""
+
+    # The lines of one requirement file.
+    lines: list[str]
+    # These lines as the user wrote them, with those of the files that they name.
+    all_lines: list[str]
+    # The files that say where all of their packages come from. `lines` has copies that do not.
+    closed_files: list[Path] = field(default_factory=list)
+    # The extras that are asked of each of the project's wheels, by its folder.
+    extras: dict[Path, list[str]] = field(default_factory=dict)
+
+    @property
+    def names_indexes(self) -> bool:
+        """Whether pip would choose among indexes that the lines name."""
+        return bool(self.closed_files) or any(map(_EXTRA_INDEX.fullmatch, self.all_lines))
+
+    def adding(self, *lines: str) -> "Requirements":
+        return replace(self, lines=[*self.lines, *lines], all_lines=[*self.all_lines, *lines])
 
 
 def prepare_requirements(
+    packages: Sequence[str],
     files: Sequence[str],
     source: Path,
-    build_dir: str,
     environ: Mapping[str, str],
     scratch: Path,
     *,
-    further_folders: Sequence[Path] = (),
+    wheel_folders: Sequence[Path] = (),
 ) -> Requirements:
     """Read the files. The project's wheels stand for their lines such as `-e .[test]`.
 
-    Where there is such a line, the installer gets copies without it, which go into `scratch`.
+    Where a line must go or change, the installer gets copies, which go into `scratch`.
     """
-    project = os.path.normpath(source / build_dir)
-    requirements = Requirements(further_extras={folder: [] for folder in further_folders})
+    requirements = Requirements([], [], extras={folder: [] for folder in wheel_folders})
     make_empty(scratch)
 
     for number, file in enumerate(files):
         lines_by_file = _read_with_nested(source / file, environ)
-        project_lines = set()
+        lines = [line for its_lines in lines_by_file.values() for line in its_lines]
+        requirements.all_lines.extend(expand_variables(line, environ) for line in lines)
 
-        for line in _all_lines(lines_by_file):
-            expanded = expand_variables(line, environ)
-            if pin := _PIN.match(expanded):
-                requirements.pins.append(pin["name"] + pin["version"])
+        replaced = {line: "" for line in lines if _is_in_the_way(line)}
+        for line in lines:
+            location, extras = split_requirement(expand_variables(line, environ))
+            if (path := local_path(location, source)) in requirements.extras:
+                replaced[line] = ""
+                requirements.extras[path] += extras
 
-            location, extras = split_requirement(expanded)
-            path = local_path(location, source)
-            if str(path) == project:
-                project_lines.add(line)
-                requirements.extras += extras
-            elif path in requirements.further_extras:
-                project_lines.add(line)
-                requirements.further_extras[path] += extras
+        if own_indexes := list(filter(None, map(_OWN_INDEX.fullmatch, lines))):
+            closed = _write_copies(lines_by_file, replaced, environ, scratch / f"{number}-closed")
+            requirements.closed_files.append(closed)
+            for option in own_indexes:
+                replaced[option[0]] = f"--extra-index-url {option['url']}" if option["url"] else ""
 
-        if project_lines:
-            folder = make_empty(scratch / str(number))
-            requirements.files.append(_write_copies(lines_by_file, project_lines, environ, folder))
-        else:
-            requirements.files.append(Path(file))
+        copy = _write_copies(lines_by_file, replaced, environ, scratch / str(number))
+        requirements.lines.append(f"-r {copy.as_uri()}")
 
+    for line in _as_lines(packages):
+        requirements.lines.append(_moved(line, source, {}, environ))
+        requirements.all_lines.append(line)
     return requirements
+
+
+def _as_lines(words: Sequence[str]) -> list[str]:
+    """Put an option such as -e on one line with its value."""
+    lines: list[str] = []
+    for word in words:
+        if lines and lines[-1] in ("-e", "-r", "-c", "-f", "--find-links", "--extra-index-url"):
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return lines
+
+
+def _is_in_the_way(line: str) -> bool:
+    """The project's wheels have no hashes, and the guest needs a recent coverage.py."""
+    requirement = line.partition(" --")[0]
+    if package_name(requirement) != "coverage":
+        return line == "--require-hashes"
+
+    allowed = Requirement(requirement).specifier
+    named = [specifier.version.removesuffix(".*") for specifier in allowed]
+    recent = allowed & f">={OLDEST_COVERAGE}"
+    return not any(recent.filter([OLDEST_COVERAGE, "1000", *named]))
 
 
 def read_lines(file: Path) -> list[str]:
@@ -147,7 +173,7 @@ def _read_with_nested(top_file: Path, environ: Mapping[str, str]) -> dict[Path, 
     queue = [top_file]
     for file in queue:
         for line in lines_by_file[file]:
-            option = NESTED_FILE.fullmatch(expand_variables(line, environ))
+            option = _NESTED_FILE.fullmatch(expand_variables(line, environ))
             nested = local_path(option["value"], file.parent) if option else None
             # If the file is missing, the installer will say so.
             if nested and nested not in lines_by_file and os.path.isfile(nested):
@@ -156,37 +182,35 @@ def _read_with_nested(top_file: Path, environ: Mapping[str, str]) -> dict[Path, 
     return lines_by_file
 
 
-def _all_lines(lines_by_file: Mapping[Path, list[str]]) -> Iterator[str]:
-    for lines in lines_by_file.values():
-        yield from lines
-
-
 def _write_copies(
     lines_by_file: Mapping[Path, list[str]],
-    left_out: set[str],
+    replaced: Mapping[str, str],
     environ: Mapping[str, str],
     folder: Path,
 ) -> Path:
-    """Copy the files into one folder, and return the first."""
-    names = {file: f"{number}.txt" for number, file in enumerate(lines_by_file)}
+    """Copy the files into one folder, and return the first. With nothing to replace, it serves."""
+    if not replaced:
+        return next(iter(lines_by_file))
 
+    folder.mkdir()
+    names = {file: f"{number}.txt" for number, file in enumerate(lines_by_file)}
     for file, lines in lines_by_file.items():
-        kept = [_moved(line, file, names, environ) for line in lines if line not in left_out]
-        (folder / names[file]).write_text("\n".join(kept) + "\n", encoding="utf-8")
+        kept = [replaced.get(line, _moved(line, file.parent, names, environ)) for line in lines]
+        (folder / names[file]).write_text("\n".join(filter(None, kept)) + "\n", encoding="utf-8")
     return folder / "0.txt"
 
 
-def _moved(line: str, file: Path, names: Mapping[Path, str], environ: Mapping[str, str]) -> str:
-    """A line for the copy of `file`. Some options take paths that are relative to the file."""
+def _moved(line: str, folder: Path, names: Mapping[Path, str], environ: Mapping[str, str]) -> str:
+    """A line of a file in `folder`, for a file elsewhere. Some options take relative paths."""
     expanded = expand_variables(line, environ)
 
-    if nested := NESTED_FILE.fullmatch(expanded):
-        path = local_path(nested["value"], file.parent)
+    if nested := _NESTED_FILE.fullmatch(expanded):
+        path = local_path(nested["value"], folder)
         if path:
-            return f"{nested['option']} {names.get(path, path)}"
+            return f"{nested['option']} {names.get(path, path.as_uri())}"
 
-    if links := FIND_LINKS.fullmatch(expanded):
-        path = local_path(links["value"], file.parent)
+    if links := _FIND_LINKS.fullmatch(expanded):
+        path = local_path(links["value"], folder)
         if path and os.path.exists(path):
             return f"--find-links {path.as_uri()}"
     return line

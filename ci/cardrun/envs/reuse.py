@@ -1,167 +1,200 @@
-"""Deciding whether a virtual environment can be reused.
+"""Bringing a virtual environment up to date with the list that uv resolves.
 
-Three things must be unchanged: what is asked of the installer, the local packages that it really
-installed, and the environment's own files. A record in the environment holds all three.
+Only the packages that differ are replaced. An environment whose interpreter or own files have
+changed is made anew. A record in the environment holds what it had after the last install.
 """
 
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import Distribution, PackagePath
 from pathlib import Path
 from typing import ClassVar
 
+from packaging.utils import canonicalize_name
+
 from cardrun.base.errors import Unavailable
 from cardrun.base.hashing import digest
-from cardrun.base.text import first_few
-from cardrun.base.tree import changed_names
-from cardrun.envs.fingerprint import fingerprint, snapshot
-from cardrun.envs.inputs import on_host, plain_url
-from cardrun.envs.origins import PackageOrigin, read_origins
+from cardrun.base.text import first_few, redact
+from cardrun.base.tree import change_times, changed_names
+from cardrun.envs.fingerprint import UNKNOWN, fingerprint, snapshot
+from cardrun.envs.origins import installed_names, read_origins
+from cardrun.envs.requirements import local_path
+from cardrun.envs.resolving import ListedPackage, PackageList, Resolver
+from cardrun.envs.vendor.frameworks import is_shared
 from cardrun.envs.venv import Venv
 from cardrun.model.codec import dumps, loads
 from cardrun.model.stamp import Stamp, StampRecord
-from cardrun.process.run import Shell
+from cardrun.process.container import on_host
 from cardrun.source.files import outside_link_targets
 from cardrun.source.tree import SourceTree
 
 _RECORD_FILE = "cardrun-record.json"
+# A URL says what it leads to if it has a hash. uv adds the commit to that of a repository.
+_FIXED_URL = re.compile(r"git\+.*|.*[#&]sha\d+=.*")
 
 
 @dataclass(frozen=True)
 class _EnvironmentRecord:
-    FORMAT: ClassVar[int] = 1
+    FORMAT: ClassVar[int] = 2
 
-    stamp: StampRecord
-    # Why no later run can know whether the environment is up to date, if that is so.
-    never_reusable: str | None
-    # The fingerprints of the local packages, by path.
+    base: StampRecord
     packages: dict[str, str]
-    # The paths among those that are installed as editable.
-    editable: list[str]
+    # The fingerprint of each editable package's folder, with what its build has left there.
+    editable: dict[str, str]
     files: dict[str, int] = field(repr=False)
 
 
-class EnvironmentReuse:
+@dataclass(frozen=True)
+class Upkeep:
+    """What an environment needs."""
+
+    # Why, as a sentence.
+    reason: str
+    # The packages to replace, add or remove. None if it must be made anew.
+    changed: Collection[str] | None = None
+
+    def message(self, venv: Venv) -> str:
+        verb = "Creating" if self.changed is None else "Updating"
+        return f"{verb} the environment {venv.folder}. {self.reason}"
+
+
+@dataclass(frozen=True)
+class Environment:
     """One environment, and what a run wants in it."""
 
-    def __init__(
-        self,
-        venv: Venv,
-        shell: Shell,
-        arguments: Sequence[str],
-        *,
-        tree: SourceTree | None = None,
-        wheel_names: Sequence[str] = (),
-    ) -> None:
-        """`arguments` are the installer's. The wheels under test are left to the caller."""
-        self._venv = venv
-        self._shell = shell
-        self._tree = tree
-        self._wheel_names = wheel_names
-        self._record: _EnvironmentRecord | None = None
+    resolver: Resolver
+    listed: PackageList
+    # The source, which holds the project's other packages.
+    tree: SourceTree
+    # The wheels under test. Their stand-ins are installed, and the rest is left to the caller.
+    wheel_names: Collection[str] = ()
 
-        self._inputs = venv.inputs(shell, arguments)
+    @property
+    def venv(self) -> Venv:
+        return self.resolver.venv
 
-        inherited = venv.inherited
-        paths = self._inputs.packages | self._inputs.indexes
-        self._stamp = Stamp(
-            {
-                "the system": venv.identity(shell.env) | {"the environment's path": venv.folder},
-                "the interpreter's scripts": {
-                    "scripts": inherited and inherited.scripts,
-                    "entry points": inherited and inherited.entry_points,
-                },
-                "the project's wheels": dict.fromkeys(wheel_names),
-                "requirements and their settings": self._inputs.by_name(),
-                "local packages": {str(path): fingerprint(path, shell.cwd) for path in paths},
-            }
-        )
+    @cached_property
+    def packages(self) -> dict[str, str]:
+        """For each package, a value that changes if its files would."""
+        packages = self.listed.packages
+        names = sorted(packages.keys() - set(self.wheel_names))
+        return {name: self._identify(name, packages[name]) for name in names}
 
-    def obstacle(self, replaceable: Collection[str] = ()) -> str | None:
-        """Why the environment must be made anew, as a sentence. None if it can be reused.
+    @property
+    def frameworks(self) -> dict[str, str]:
+        """The version of each package that the build and the tests should agree on."""
+        inherited = self.venv.inherited.packages if self.venv.inherited else {}
+        versions = {name: str(package.version) for name, package in inherited.items()}
+        versions |= {name: item.version or "" for name, item in self.listed.packages.items()}
+        names = [name for name in sorted(versions) if is_shared(name, self.venv.settings)]
+        return {name: versions[name] for name in names if versions[name]}
 
-        The sentence is empty if there is no environment yet. `replaceable` are files of
-        site-packages that the caller restores itself.
-        """
-        record = _read_record(self._venv)
-        if record is None:
-            return ""
-        if record.stamp.key != self._stamp.key:
-            return f"Changed since it was made: {self._stamp.changes_since(record.stamp)}."
-        if record.never_reusable:
-            return record.never_reusable
+    def upkeep(self, *, fresh: bool, replaceable: Collection[str] = ()) -> Upkeep | None:
+        """None if all is in place. `replaceable` are files that the caller restores itself."""
+        record = _read_record(self.venv)
+        if fresh or record is None:
+            return Upkeep("--fresh reuses nothing." if fresh else "There was none.")
+        if record.base.key != self._base.key:
+            return Upkeep(f"Changed since it was made: {self._base.changes_since(record.base)}.")
 
-        for path, earlier in record.packages.items():
-            if self._package_state(Path(path), is_editable=path in record.editable) != earlier:
-                return f"The local package {path} may have changed."
+        files = [name.removesuffix("/") for name in changed_since_install(self.venv)]
+        if damaged := [name for name in map(_short_name, files) if name not in replaceable]:
+            return Upkeep(f"Its files were changed after the install: {first_few(damaged, 3)}.")
 
-        changed = self._changed_files(record, replaceable)
-        if changed:
-            return f"Its files were changed after the install: {first_few(changed, 3)}."
+        differing = self.packages.items() ^ record.packages.items()
+        differing |= self._editable().items() ^ record.editable.items()
+        changed = sorted({name for name, _ in differing})
+        if not changed:
+            return None
 
-        self._record = record
-        return None
+        # uv would keep a package that it has installed, though the inherited one serves again.
+        gone = record.packages.keys() - self.packages.keys()
+        is_inherited = self.venv.inherited and gone & self.venv.inherited.packages.keys()
+        reason = f"Changed since its last install: packages ({first_few(changed)})."
+        return Upkeep(reason, None if is_inherited else changed)
+
+    def apply(self, upkeep: Upkeep, resolver: Resolver) -> None:
+        """`resolver` may be in another copy of the source. Call `save` afterwards."""
+        venv = self.venv
+        (venv.folder / _RECORD_FILE).unlink(missing_ok=True)
+        if upkeep.changed is not None:
+            others = installed_names(venv.site_packages) - {*upkeep.changed, *self.wheel_names}
+            files = [str(file) for name in others for file in _files_of(venv, name)]
+            before = change_times(venv.site_packages, files)
+            self._install(resolver, [*upkeep.changed, *self.wheel_names])
+            # Two packages may have the same files, as those of OpenCV do.
+            if change_times(venv.site_packages, files) == before:
+                return
+
+        venv.create(resolver.shell)
+        # uv's cache notices neither an edit to a local package nor a wheel that was replaced.
+        packages = self.listed.packages.items()
+        local = [name for name, item in packages if item.url or _is_local(item.index)]
+        self._install(resolver, local)
 
     def save(self) -> None:
         """Record the environment as clean. Call this after each install, before anything runs."""
-        files = snapshot(self._venv.folder)
-        if self._record:
-            self._record = replace(self._record, files=files)
-        else:
-            self._record = self._new_record(files)
-        (self._venv.folder / _RECORD_FILE).write_text(dumps(self._record))
+        files = snapshot(self.venv.folder)
+        record = _EnvironmentRecord(self._base.record, self.packages, self._editable(), files)
+        (self.venv.folder / _RECORD_FILE).write_text(dumps(record))
 
-    def _new_record(self, files: dict[str, int]) -> _EnvironmentRecord:
-        origins = read_origins(self._venv.site_packages)
-        origins = [origin for origin in origins if origin.name not in self._wheel_names]
+    def _install(self, resolver: Resolver, names: Collection[str]) -> None:
+        shell, file = resolver.write([*self.listed.constraints, *self.listed.pins])
+        options = [
+            f"--{verb}-package={name}" for name in names for verb in ("reinstall", "upgrade")
+        ]
+        lines = resolver.requirements.all_lines
+        self.venv.install(shell, "--exact", "-r", file, *options, lines=lines)
 
-        packages = {}
-        editable = []
-        for origin in origins:
-            if origin.path:
-                state = self._package_state(origin.path, is_editable=origin.is_editable)
-                packages[str(origin.path)] = state
-                if origin.is_editable:
-                    editable.append(str(origin.path))
-
-        return _EnvironmentRecord(
-            self._stamp.record, self._unknowable_input(origins), packages, editable, files
+    @cached_property
+    def _base(self) -> Stamp:
+        inherited = self.venv.inherited
+        scripts = inherited.scripts | inherited.entry_points if inherited else {}
+        return Stamp(
+            {
+                "the system": self.venv.identity | {"the environment's path": self.venv.folder},
+                "the interpreter's scripts": scripts,
+                "the project's wheels": dict.fromkeys(self.wheel_names),
+            }
         )
 
-    def _unknowable_input(self, origins: Sequence[PackageOrigin]) -> str | None:
-        if self._inputs.remote_files:
-            return f"The file {min(self._inputs.remote_files)} may have changed."
+    def _identify(self, name: str, package: ListedPackage) -> str:
+        shell, source = self.resolver.shell, self.tree.folder
+        location = package.url or package.index or ""
+        if not _is_local(location):
+            is_fixed = not package.url or _FIXED_URL.fullmatch(package.url)
+            return digest(package.version, redact(location)) if is_fixed else UNKNOWN
 
-        for origin in origins:
-            url = plain_url(origin.url)
-            if not origin.path and not origin.names_commit and url not in self._inputs.pinned_urls:
-                return f"{url} may have changed. Pin it with a commit, or with #sha256=."
-        return None
-
-    def _package_state(self, path: Path, *, is_editable: bool) -> str:
-        source = self._shell.cwd
-        path = on_host(path, self._shell)
-        if not os.path.isdir(path) or not path.is_relative_to(source):
-            return fingerprint(path, source)
+        path = local_path(location, shell.cwd)
+        assert path is not None
+        path = on_host(path, shell.container) or path
+        if not package.url:
+            return digest(package.version, [self._content(file) for file in _offers(path, name)])
+        if not path.is_dir():
+            return self._content(path)
+        if not path.is_relative_to(source):
+            return digest(path, fingerprint(path), self.listed.paths)
 
         # The build of a package in the source may read any other file of the source.
-        tree = self._tree
-        if tree is None:
-            return os.urandom(8).hex()  # This never matches.
-        links = outside_link_targets(tree.folder, tree.files)
+        links = outside_link_targets(source, self.tree.files)
+        place = [path.relative_to(source), self.listed.paths]
+        return digest(place, self.tree.manifest.content_id, links, self.venv.settings.env)
 
-        # An editable install may need what its build left in the copy, and each run has a new copy.
-        leftovers = fingerprint(path, source) if is_editable else None
-        return digest(tree.manifest.content_id, links, self._venv.settings.env, leftovers)
+    def _content(self, path: Path) -> str:
+        """The times of the source's files say nothing."""
+        return self.tree.fingerprints.get(os.path.relpath(path, self.tree.folder)) or fingerprint(
+            path
+        )
 
-    def _changed_files(self, record: _EnvironmentRecord, replaceable: Collection[str]) -> list[str]:
-        changed = []
-        for name in sorted(changed_names(record.files, snapshot(self._venv.folder))):
-            name = name.removesuffix("/")
-            short_name = name.split("/site-packages/", 1)[-1]
-            if short_name == name or short_name not in replaceable:
-                changed.append(short_name)
-        return changed
+    def _editable(self) -> dict[str, str]:
+        """Each run has a new copy of the source, which lacks what such a build has left."""
+        origins = read_origins(self.venv.site_packages)
+        return {
+            item.name: fingerprint(item.path) for item in origins if item.path and item.is_editable
+        }
 
 
 def changed_since_install(venv: Venv) -> list[str]:
@@ -170,23 +203,24 @@ def changed_since_install(venv: Venv) -> list[str]:
     return sorted(changed_names(record.files if record else {}, snapshot(venv.folder)))
 
 
-def prepare_build_environment(
-    venv: Venv, shell: Shell, requirements: Sequence[str], *, fresh: bool
-) -> None:
-    """Reuse a build's environment or make it anew. The build's log says why it was not reused."""
-    reuse = EnvironmentReuse(venv, shell, requirements)
-    obstacle = "" if fresh else reuse.obstacle()
-    if obstacle is None:
-        return
+def _is_local(location: str | None) -> bool:
+    return bool(location and local_path(location, Path("/")))
 
-    shell.log.parent.mkdir(parents=True, exist_ok=True)
-    with shell.log.open("a", errors="replace") as log:
-        print(f"Creating the environment {venv.folder}. {obstacle}".rstrip(), file=log)
 
-    venv.create(shell)
-    if requirements:
-        venv.install(shell, *requirements)
-    reuse.save()
+def _offers(index: Path, name: str) -> list[Path]:
+    """A package's files in a local index or a folder of wheels, or beside a page of links."""
+    folder = index.parent if index.is_file() else index
+    paths = sorted(folder.glob("*"))
+    return [path for path in paths if f"{canonicalize_name(path.name)}-".startswith(f"{name}-")]
+
+
+def _files_of(venv: Venv, name: str) -> list[PackagePath]:
+    found = Distribution.discover(name=name, path=[str(venv.site_packages)])
+    return [file for distribution in found for file in distribution.files or ()]
+
+
+def _short_name(name: str) -> str:
+    return name.split("/site-packages/", 1)[-1]
 
 
 def _read_record(venv: Venv) -> _EnvironmentRecord | None:

@@ -9,17 +9,12 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from cardrun.base.errors import InstallFailed, Unavailable
-from cardrun.base.files import make_empty
-from cardrun.base.text import redact
+from cardrun.base.files import make_empty, remove
 from cardrun.config.job_settings import JobSettings
-from cardrun.envs.inputs import InstallInputs, find_inputs
 from cardrun.envs.interpreter import Interpreter
-from cardrun.envs.origins import installed_names, read_origins
-from cardrun.envs.requirements import package_name
 from cardrun.envs.runner_faults import is_runner_fault
 from cardrun.envs.vendor.frameworks import (
     FrameworkGuard,
-    overridden_frameworks,
     replacement_warning,
 )
 from cardrun.envs.vendor.inherited import Inherited, write_launchers, write_pth_file
@@ -27,10 +22,9 @@ from cardrun.envs.vendor.pip_settings import translate_pip_settings
 from cardrun.envs.vendor.placeholders import placeholders
 from cardrun.process.run import Shell
 
-_INDEX_VARIABLE = re.compile(r"(UV|PIP)_\w*(INDEX|FIND_LINKS|CONSTRAINT|OVERRIDE|EXCLUDE)\w*")
-_BUILT_BY_UV = re.compile(r"(?m)^\s*Built (\S+) @ file:")
-_UV_COMMAND = re.compile(r" pip install --python | --reinstall-package=")
-_LINES_TO_SEARCH = 2000
+_UV_COMMAND = re.compile(r" pip \w+ --python | --\w+-package=")
+_LINES_TO_READ = 5000
+_LISTS_FOLDER = "cardrun-lists"
 _INSTALLER_VARIABLES = {
     "NO_COLOR": "1",
     "UV_PYTHON_DOWNLOADS": "never",
@@ -56,25 +50,16 @@ class Venv:
     def site_packages(self) -> Path:
         return next(self.folder.glob("lib/*/site-packages")).resolve()
 
-    def identity(self, environ: Mapping[str, str]) -> dict[str, object]:
-        """All that decides what an install gives, besides the requirements."""
+    @property
+    def lists(self) -> Path:
+        """The folder for what uv is asked and what it resolves. It outlives the other files."""
+        return self.folder / _LISTS_FOLDER
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """What the environment has before anything is installed."""
         system_packages = self.inherited.importable() if self.inherited else None
-
-        indexes = [redact(index) for index in self.settings.indexes]
-        index_variables = {
-            name: redact(value) for name, value in environ.items() if _INDEX_VARIABLE.match(name)
-        }
-        return {
-            "the interpreter": self.interpreter,
-            "its packages": system_packages,
-            "indexes": indexes,
-            **index_variables,
-        }
-
-    def inputs(self, shell: Shell, arguments: Sequence[str]) -> InstallInputs:
-        """All that installing `arguments` reads. A `build` command may run pip itself."""
-        shell, options = self._with_pip_settings(shell)
-        return find_inputs([*options, *arguments], shell, with_pip=bool(self.settings.build))
+        return {"the interpreter": self.interpreter, "its packages": system_packages}
 
     def activated(self, environ: Mapping[str, str]) -> dict[str, str]:
         """The variables under which `python`, `pip` and `uv` mean this environment."""
@@ -100,9 +85,11 @@ class Venv:
 
     def create(self, shell: Shell) -> None:
         """Make the environment anew, and empty."""
-        make_empty(self.folder)
+        self.lists.mkdir(parents=True, exist_ok=True)
+        for path in set(self.folder.iterdir()) - {self.lists}:
+            remove(path)
 
-        options = ["--no-project", "--no-config"]
+        options = ["--no-project", "--no-config", "--allow-existing"]
         python = self.interpreter.executable
         try:
             self._run(shell, find_uv_bin(), "venv", *options, "--python", python, self.folder)
@@ -116,25 +103,27 @@ class Venv:
             # pip reads this file of its own environment, and a `setup` command may run pip.
             (self.folder / "pip.conf").symlink_to(Path(self.inherited.prefixes[0], "pip.conf"))
 
-    def install(self, shell: Shell, *arguments: str | Path) -> None:
-        """Install what neither the environment nor the inherited packages have."""
-        if not self.inherited:
-            self.install_locally(shell, *arguments)
-            return
+    def install(
+        self, shell: Shell, *arguments: str | Path, lines: Sequence[str] = (), dry_run: bool = False
+    ) -> str:
+        """Install what neither the environment nor the inherited packages have. Return the output.
 
-        packages = self.inherited.packages
+        `lines` are those of the requirement files among the arguments. A dry run tells what a new
+        environment would get.
+        """
         words = [str(argument) for argument in arguments]
-        if self.is_for_build:
-            setting, asked = "build-dependencies", self.settings.build_dependencies
-        else:
-            setting, asked = "dependencies", self.settings.dependencies
+        site_packages = make_empty(self.lists / "empty") if dry_run else self.site_packages
+        if dry_run:
+            words += ["--dry-run", f"--target={site_packages}"]
+        python = self.interpreter.executable if dry_run else self.python
+        if not self.inherited:
+            return self.pip(shell, "install", python, *words)
 
-        guard = FrameworkGuard(packages, self.site_packages, words, setting, asked)
-        uv_shell, _ = self._with_pip_settings(shell)
-        options = guard.options(self.folder, uv_shell.env)
+        guard = self._guard(site_packages, [*words, *lines])
+        options = guard.options(self.lists, self._with_pip_settings(shell)[0].env)
         try:
-            with placeholders(packages, self.site_packages):
-                self.install_locally(shell, *options, *words)
+            with placeholders(self.inherited.packages, site_packages):
+                output = self.pip(shell, "install", python, *options, *words)
         except InstallFailed as error:
             advice = [guard.advice(name) for name in guard.in_conflict(_last_output(shell))]
             raise InstallFailed("\n".join([str(error), *advice])) from error
@@ -143,42 +132,28 @@ class Venv:
             advice = [guard.advice(name) for name in replaced]
             cause = f"A requirement would replace {', '.join(replaced)}. Log: {shell.log}"
             raise InstallFailed("\n".join([cause, *advice]))
+        return output
 
-    def binding_pins(self, pins: Sequence[str]) -> list[str]:
-        """Leave out the pins that `dependencies` overrides, since uv lets a constraint win."""
-        packages = self.inherited.packages if self.inherited else {}
-        overridden = overridden_frameworks(packages, self.settings.dependencies)
-        return [pin for pin in pins if package_name(pin) not in overridden]
+    def pip(self, shell: Shell, command: str, python: str | Path, *arguments: str | Path) -> str:
+        """Run a command of `uv pip`, which knows nothing of the inherited packages."""
+        shell, options = self._with_pip_settings(shell)
+        return self._run(
+            shell, find_uv_bin(), "pip", command, "--python", python, *options, *arguments
+        )
+
+    def _guard(self, site_packages: Path, arguments: Sequence[str]) -> FrameworkGuard:
+        assert self.inherited is not None
+        if self.is_for_build:
+            setting, asked = "build-dependencies", self.settings.build_dependencies
+        else:
+            setting, asked = "dependencies", self.settings.dependencies
+        return FrameworkGuard(self.inherited.packages, site_packages, arguments, setting, asked)
 
     def replacement_warning(self) -> str | None:
         if not self.inherited:
             return None
         packages = self.inherited.packages
         return replacement_warning(packages, self.site_packages, self.settings.dependencies)
-
-    def install_locally(self, shell: Shell, *arguments: str | Path) -> None:
-        """Install into the environment itself, whatever it inherits.
-
-        uv's cache does not notice an edit to a local package's code, or a wheel that was replaced
-        in a find-links folder. `--reinstall-package` makes uv read them again.
-        """
-        shell, pip_options = self._with_pip_settings(shell)
-        command = [find_uv_bin(), "pip", "install", "--python", str(self.python), *pip_options]
-        command += [str(argument) for argument in arguments]
-
-        inputs = find_inputs([str(argument) for argument in arguments], shell, with_pip=False)
-        to_refresh = inputs.names_in_indexes() - installed_names(self.site_packages)
-
-        # Which packages come from folders is known only afterwards, since any may require one.
-        up_to_date = self._installed_from_folders()
-        while True:
-            options = [f"--reinstall-package={name}" for name in sorted(to_refresh)]
-            output = self._run(shell, *command, *options)
-            up_to_date |= to_refresh | set(_BUILT_BY_UV.findall(output))
-
-            to_refresh = self._installed_from_folders() - up_to_date
-            if not to_refresh:
-                return
 
     def _with_pip_settings(self, shell: Shell) -> tuple[Shell, list[str]]:
         """A shell and options with which uv uses the mirrors of a vendor's pip."""
@@ -187,9 +162,6 @@ class Venv:
         env, options = translate_pip_settings(self.inherited, shell.env, self.settings.indexes)
         return replace(shell, env=env), options
 
-    def _installed_from_folders(self) -> set[str]:
-        return {origin.name for origin in read_origins(self.site_packages) if origin.is_folder}
-
     def _run(self, shell: Shell, *argv: str | Path) -> str:
         """Run an installer, and return the end of what it printed."""
         env = self.activated(shell.env) | _INSTALLER_VARIABLES
@@ -197,14 +169,14 @@ class Venv:
 
         result = replace(shell, env=env).run(*argv)
         if result.ok:
-            return shell.tail(_LINES_TO_SEARCH)
+            return shell.tail(_LINES_TO_READ)
 
         output = _last_output(shell)
         message = (
             f"Installing into {self.folder} {result.cause(shell.timeout)}:\n{output}\n"
             f"Log: {shell.log}"
         )
-        if is_runner_fault(shell, self.folder):
+        if result.timed_out or is_runner_fault(shell, self.folder):
             raise Unavailable(message)
         raise InstallFailed(message)
 

@@ -65,19 +65,24 @@ class PluginAnswers(TypedDict):
     configurers: list[str]
 
 
+# In a build's environment, this file holds a Watch.
+WATCH_FILE = "cardrun-watch.json"
+
+
 class Watch(TypedDict):
-    """What the processes of a job take notes of, where it reuses passes."""
+    """What the processes of a build, or of a job that reuses passes, take notes of."""
 
     # Each test process has a file here, under its name.
     notes_folder: str
-    # Paths are noted if they lie in one of `folders`, and in none of `skipped`.
-    folders: list[str]
+    # A path is noted unless it starts with one of `skipped`, and with none of `kept`.
     skipped: list[str]
+    kept: list[str]
     # The starts of the names of the variables to watch.
     variables: list[str]
 
 
 # The first word of a note. A path follows, or the name of a module or a variable.
+# After the path of "read" and "write" comes the installed package whose code did that, if any.
 # "search" is for a folder in which Python has looked for modules.
 # "headers" and "metadata" say how much of a package's METADATA was used. "program" is followed by
 # the working folder, PATH and the command.
@@ -88,7 +93,6 @@ NoteKind = Literal[
     "stat",
     "list",
     "search",
-    "missing",
     "module",
     "variable",
     "headers",

@@ -1,6 +1,6 @@
-"""Noting what a process looks at, so that the host knows what its tests' passes depend on.
+"""The hook: noting what a process looks at, so that the host knows what its work depends on.
 
-Each note is a line of JSON. A test process and all of its Python children share one file.
+Each note is a line of JSON. A build, or a test process, shares one file with its Python children.
 """
 
 import json
@@ -8,13 +8,18 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from types import CodeType
 from typing import Any
 
 from .ancestors import inherited_variable
-from .protocol import LOGS_VARIABLE, NO_OWNER, NoteKind, Watch
+from .protocol import LOGS_VARIABLE, NO_OWNER, WATCH_FILE, NoteKind, Watch
 from .wrapping import wrap
 
-_PATH_MODULES = ("os", "pathlib", "glob", "genericpath", "posixpath")
+_PATH_MODULES = (
+    *("os", "pathlib", "glob", "genericpath", "posixpath"),
+    *("shutil", "tempfile", "zipfile", "codecs", "contextlib"),
+)
 # These look at every folder on sys.path. What matters there shows as an import.
 _IMPORTERS = ("importlib._bootstrap", "_frozen_importlib")
 _IMPORT_SYSTEM = (*_IMPORTERS, "importlib.metadata", "importlib_metadata")
@@ -25,6 +30,13 @@ _HEADER_READERS = ("version", "name", "requires")
 def find_owner() -> str:
     """The name of the test process that this one descends from."""
     return os.path.basename(inherited_variable(LOGS_VARIABLE) or NO_OWNER)
+
+
+def watch_build() -> None:
+    with suppress(FileNotFoundError), open(os.path.join(sys.prefix, WATCH_FILE), "rb") as file:
+        # Python reads a virtual environment's .pth files twice.
+        if not any(isinstance(finder, _Watcher) for finder in sys.meta_path):
+            start_watching(json.load(file), NO_OWNER, is_test_process=False)
 
 
 def start_watching(watch: Watch, owner: str, *, is_test_process: bool) -> None:
@@ -46,27 +58,37 @@ def start_watching(watch: Watch, owner: str, *, is_test_process: bool) -> None:
         os.supports_follow_symlinks,
         os.supports_effective_ids,
     )
+    classes = [
+        value
+        for module in filter(None, map(sys.modules.get, ("pathlib", "glob")))
+        for value in vars(module).values()
+        if isinstance(value, type)
+    ]
     for name in ("stat", "lstat", "access"):
         original = getattr(os, name)
         wrap(os, name, watcher.stat)
         for functions in abilities:
             if original in functions:
                 functions.add(getattr(os, name))
-
-    # Python 3.10's pathlib keeps the function that it found when it was imported.
-    accessor = getattr(sys.modules.get("pathlib"), "_NormalAccessor", None)
-    if accessor:
-        accessor.stat = os.stat
+        # In some versions of Python, these keep the function that they found on import.
+        for kind in classes:
+            if getattr(kind, name, None) is original:
+                setattr(kind, name, getattr(os, name))
 
 
 class _Watcher:
     def __init__(self, watch: Watch, owner: str, is_test_process: bool) -> None:
         self._file = os.path.join(watch["notes_folder"], owner)
-        self._folders = tuple(folder + os.sep for folder in watch["folders"])
-        self._skipped = tuple(
-            folder + os.sep for folder in (watch["notes_folder"], sys.prefix, *watch["skipped"])
+        self._kept = tuple(watch["kept"])
+        own = (
+            watch["notes_folder"],
+            sys.prefix,
+            os.path.dirname(os.__file__),
+            "/proc",
+            "/sys",
+            "/dev",
         )
-        self._temporary = os.environ.get("TMPDIR", "/tmp") + os.sep
+        self._skipped = (*watch["skipped"], *[folder + os.sep for folder in own])
         self._is_test_process = is_test_process
         self._noted: set[str] = set()
 
@@ -85,12 +107,13 @@ class _Watcher:
             "open": self._on_open,
             "os.listdir": self._on_list,
             "os.scandir": self._on_list,
-            "sqlite3.connect": self._on_load,
+            "sqlite3.connect": self._on_connect,
             "ctypes.dlopen": self._on_load,
             "os.symlink": self._on_link,
             "os.link": self._on_link,
             "os.rename": self._on_rename,
-            "os.remove": self._on_remove,
+            "os.remove": self._on_change,
+            "os.mkdir": self._on_change,
             "os.system": self._on_system,
             "os.exec": self._on_exec,
             "os.posix_spawn": self._on_exec,
@@ -131,20 +154,11 @@ class _Watcher:
         pass
 
     def stat(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        try:
+        with suppress(OSError, TypeError, ValueError):
             path = self._absolute(args[0] if args else kwargs.get("path"))
-        except (OSError, TypeError, ValueError):
-            return original(*args, **kwargs)
-
-        if self._is_watched(path) and not self._is_routine():
-            self.note("stat", path)
-        try:
-            return original(*args, **kwargs)
-        except FileNotFoundError:
-            is_ours = f"{path}/".startswith((*self._folders, *self._skipped, self._temporary))
-            if not is_ours and not self._is_routine():
-                self.note("missing", path)
-            raise
+            if self._is_watched(path) and not self._is_routine():
+                self.note("stat", path)
+        return original(*args, **kwargs)
 
     def _on_import(self, module: str, *_: object) -> None:
         # A new test file of this name may take the module's place.
@@ -163,10 +177,10 @@ class _Watcher:
         if not self._is_watched(path):
             return
 
-        if not flags & os.O_WRONLY:
-            self.note("read", path)
+        if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+            self.note("read", path, _calling_package())
         if flags & (os.O_WRONLY | os.O_RDWR):
-            self.note("write", path)
+            self.note("write", path, _calling_package())
 
     def _on_list(self, folder: object) -> None:
         if isinstance(folder, int):
@@ -183,6 +197,14 @@ class _Watcher:
     def _on_load(self, file: object) -> None:
         self.note_path("read", file)
 
+    def _on_connect(self, database: Any) -> None:
+        name = os.fsdecode(database)
+        if name.startswith("file:"):
+            from urllib.parse import unquote, urlsplit
+
+            name = unquote(urlsplit(name).path)
+        self.note_path("read", name)
+
     def _on_link(self, target: Any, link: object, *_: object) -> None:
         self.note_path("write", link)
         # What is read through the link may show under a path that we do not watch.
@@ -193,7 +215,7 @@ class _Watcher:
         self.note_path("write", old)
         self.note_path("write", new)
 
-    def _on_remove(self, file: object, *_: object) -> None:
+    def _on_change(self, file: object, *_: object) -> None:
         self.note_path("write", file)
 
     def _on_system(self, command: object) -> None:
@@ -210,7 +232,7 @@ class _Watcher:
     def note_path(self, kind: NoteKind, file: object) -> None:
         path = self._absolute(file)
         if self._is_watched(path):
-            self.note(kind, path)
+            self.note(kind, path, _calling_package())
 
     def _absolute(self, file: Any) -> str:
         """Raises TypeError for a descriptor."""
@@ -221,7 +243,7 @@ class _Watcher:
 
     def _is_watched(self, path: str) -> bool:
         path += os.sep
-        return path.startswith(self._folders) and not path.startswith(self._skipped)
+        return path.startswith(self._kept) or not path.startswith(self._skipped)
 
     def _is_routine(self) -> bool:
         """Whether Python is searching for a module, or pytest for the tests of its plan."""
@@ -233,30 +255,36 @@ class _Watcher:
         return self._is_test_process or "PYTEST_XDIST_WORKER" in self._environ
 
 
-def _callers() -> Iterator[tuple[str, str]]:
-    """The module and the function of each frame, from the innermost on."""
+def _callers() -> Iterator[tuple[str, CodeType]]:
+    """The module and the code of each frame, from the innermost on."""
     frame: Any = sys._getframe(1)
     while frame:
-        yield str(frame.f_globals.get("__name__")), frame.f_code.co_name
+        yield str(frame.f_globals.get("__name__")), frame.f_code
         frame = frame.f_back
 
 
 def _caller() -> str:
     """The module on whose behalf a path is looked at."""
-    for module, _ in _callers():
+    return next((module for module, _ in _callers() if not _works_for_its_caller(module)), "")
+
+
+def _calling_package() -> str:
+    """Empty unless the caller is installed. A project may have a build.py of its own."""
+    for module, code in _callers():
         if not _works_for_its_caller(module):
-            return module
+            return module.partition(".")[0] if "-packages/" in code.co_filename else ""
     return ""
 
 
 def _works_for_its_caller(module: str) -> bool:
-    return module.partition(".")[0] in _PATH_MODULES or module.startswith(f"{__package__}.")
+    is_ours = module.startswith((f"{__package__}.", "_pytest._py."))
+    return is_ours or module.partition(".")[0] in _PATH_MODULES
 
 
 def _wants_only_headers() -> bool:
-    for module, function in _callers():
+    for module, code in _callers():
         if module.startswith(_IMPORT_SYSTEM):
-            if function in _HEADER_READERS:
+            if code.co_name in _HEADER_READERS:
                 return True
         elif not _works_for_its_caller(module):
             break

@@ -9,7 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +19,7 @@ from cardrun.base.hashing import digest
 from cardrun.base.text import plural, redact
 from cardrun.model import keys
 from cardrun.model.codec import Record, loads
-from cardrun.model.history import CoverageRecord, JobRecord, TestList
+from cardrun.model.history import CoverageRecord, JobRecord, TestList, Trouble
 from cardrun.store.download import fetch, local_path
 from cardrun.store.remote import Access
 from cardrun.store.stores import Store
@@ -110,9 +110,10 @@ class HistoryReader:
     def _read_jobs(self, urls: Sequence[str], tests: Collection[str]) -> History:
         history = History()
         records = []
+        times: dict[float, float] = {}
         list_urls = {}
         for url, record in self._read(JobRecord, urls, history):
-            records.append(record)
+            records.append(_compact(record, times))
             list_urls[record.test_list] = keys.test_list_beside(url, record.test_list)
 
         of_interest = set(tests)
@@ -179,6 +180,16 @@ class HistoryReader:
 
 def describe_problems(problems: Sequence[str]) -> str:
     return f"Left out {plural(len(problems), 'record')} of the history. {problems[0]}"
+
+
+def _compact(record: JobRecord, times: dict[float, float]) -> JobRecord:
+    """A month has millions of times and ids. Equal ones share their memory."""
+    troubles = [
+        Trouble(sys.intern(each.id), each.outcome, each.card_seconds, sys.intern(each.message))
+        for each in record.troubles
+    ]
+    seconds = list(map(times.setdefault, record.file_seconds, record.file_seconds))
+    return replace(record, troubles=troubles, file_seconds=seconds)
 
 
 def _list_since(store: Store, since: float) -> list[str]:

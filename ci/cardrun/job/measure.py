@@ -3,19 +3,18 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cardrun import guest
 from cardrun.base.files import is_within, parent_folders
 from cardrun.base.hashing import source_hash
 from cardrun.base.text import first_few
 from cardrun.coverage_data.data import read_journals
 from cardrun.coverage_data.measurements import Measurements
 from cardrun.envs.vendor.stand_ins import read_old_copy
+from cardrun.envs.watching.hook import install_guest
 from cardrun.guest.protocol import (
     JOB_FILE,
     PACKAGE,
@@ -74,17 +73,7 @@ class Measured:
 @contextmanager
 def guest_running(installation: Installation, description: JobDescription) -> Iterator[None]:
     """While the block runs, the environment's processes import the wheel and are measured."""
-    site_packages = installation.venv.site_packages
-    shutil.copytree(
-        Path(guest.__file__).parent,
-        site_packages / PACKAGE,
-        ignore=shutil.ignore_patterns("__pycache__"),
-        dirs_exist_ok=True,
-    )
-
-    # Its name makes it come last, after the .pth files that make coverage.py's plugins importable.
-    start_line = f"import {PACKAGE}.startup; {PACKAGE}.startup.start()\n"
-    (site_packages / "zz_cardrun.pth").write_text(start_line)
+    install_guest(installation.venv, "startup", "start")
 
     job_file = installation.venv.folder / JOB_FILE
     job_file.write_text(json.dumps(description))

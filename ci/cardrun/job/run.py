@@ -82,7 +82,9 @@ def run_job(context: Context, pipeline: Pipeline, job: Job, options: Options) ->
             shard=options.shard,
         )
         logs = start.folder / "logs"
-        workspace = Workspace(context, pipeline, job, options, pool, lock, logs, Findings())
+        workspace = Workspace(
+            context, pipeline, job, options, pool, lock, logs, Findings(), arguments.may_narrow
+        )
         job_run = _JobRun(context, job, options, arguments, workspace, Steps(context.console))
         reached, error = job_run.run(start)
 
@@ -373,7 +375,7 @@ class _JobRun:
                 plan,
                 self.arguments,
                 coverage_folder=make_empty(measured.folder) if self.job.is_measured else None,
-                watch=what_to_watch(recorder, measured.folder) if recorder else None,
+                watch=what_to_watch(recorder, measured, shell) if recorder else None,
             ) as launcher,
             terminal_server() if self._has_terminal else nullcontext() as terminal,
             memory.running() if memory else nullcontext(),
@@ -383,7 +385,13 @@ class _JobRun:
             if uses_xdist:
                 self.findings.note(NO_SHARING_UNDER_XDIST)
             cards = HeldCards(self.job, leased, console, may_share=not uses_xdist)
-            Execution(launcher, cards, self.findings, console, check=check, memory=memory).run()
+            execution = Execution(
+                launcher, cards, self.findings, console, check=check, memory=memory
+            )
+            with (
+                recorder.watching(plan.batches, shell, self.findings) if recorder else nullcontext()
+            ):
+                execution.run()
 
     def _conclude_benchmarks(
         self, comparison: Comparison, benchmarks: Benchmarks, reached: Reached

@@ -14,9 +14,9 @@ OVERLAY_FILE = "overlay.json"
 HISTORY = "history"
 PULL_REQUESTS = "pr"
 OWNER_KEY = "owner/repository.json"
-# Patterns of the folders that `clean` removes when they are old. The main part's durations,
+# Patterns of the folders that can be made again, and go when they are old. Durations,
 # baselines and history are small, and stay.
-PRUNABLE = ("archives/*", "wheels/*/*/*", "runs/*/*", "passes/*/*", "pr/*")
+REMADE = ("archives/*", "wheels/*/*/*", "runs/*/*", "passes/*/*")
 
 _BUNDLE_NAME = re.compile(
     r"(?P<job>\w+)(?:\.\d+of(?P<shards>\d+))?(?P<partial>\.partial)?\.tar\.gz"
@@ -69,13 +69,13 @@ def wheel_prefix(backend: str, content_id: str, wheel_key: str) -> str:
     return f"wheels/{backend}/{content_id}/{wheel_key}"
 
 
-def bases_prefix(backend: str, content_id: str, wheel_key: str) -> str:
-    """`content_id` is that of the files which `no-rebuild` does not match."""
-    return wheel_prefix(backend, content_id, f"bases-{wheel_key}")
+def build_records_prefix(backend: str, further_wheel: str | None) -> str:
+    name = f"builds-{further_wheel}" if further_wheel else "builds"
+    return f"wheels/{backend}/{name}"
 
 
-def base_record_key(bases: str, name: str) -> str:
-    return f"{bases}/{name}.json"
+def build_record_key(records: str, content_id: str, stamp_key: str) -> str:
+    return f"{records}/{content_id}-{stamp_key}/build.json"
 
 
 def overlaid_wheel_prefix(backend: str, content_id: str, base_wheel_id: str) -> str:

@@ -163,31 +163,6 @@ class WheelList:
 
 
 @dataclass(frozen=True)
-class BaseBuild:
-    """What a real build made of the files that `no-rebuild` matches."""
-
-    FORMAT: ClassVar[int] = 1
-
-    # The wheel's folder, in the same part of the store as this record.
-    prefix: str
-    # This differs between two wheels that were stored there.
-    wheel_id: str
-    commit: str | None
-    # The fingerprint of each file.
-    files: dict[str, str]
-    # The members of the wheel that are exact copies of a file.
-    copies: dict[str, list[str]]
-    # The files whose change needs a build, each with the reason.
-    reasons: dict[str, str]
-    # The project's folders that the wheel ships.
-    packages: list[str]
-    # The files in those folders that git did not track, and that the wheel lacks.
-    untracked: list[str] = field(default_factory=list)
-    # The files that git did not track, and that the wheel has all the same.
-    untracked_shipped: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
 class Edits:
     """What is laid over a base build's wheel."""
 
@@ -212,6 +187,8 @@ class OverlayRecipe:
     wheel_id: str
     commit: str | None
     edits: Edits
+    # False if the base's wheel is exactly what a build of this source gives.
+    is_noted: bool = True
 
 
 @dataclass(frozen=True)
@@ -225,9 +202,18 @@ class OverlayNote:
     edited_files: int
 
     def sentence(self, details: str = "") -> str:
-        build = f"the build of {self.base_commit[:12]}" if self.base_commit else "an earlier build"
         files = plural(self.edited_files, "edited file")
-        text = f"By 'no-rebuild', it is {build} with {files} laid over it{details}."
-        if self.base_commit:
-            text += " A version that comes from git is that build's."
-        return text
+        return f"It is {name_of_build(self.base_commit)} with {files} laid over it{details}."
+
+
+@dataclass(frozen=True)
+class FrameworksNote:
+    """The versions of the frameworks that a wheel was built with."""
+
+    FORMAT: ClassVar[int] = 1
+
+    frameworks: dict[str, str]
+
+
+def name_of_build(commit: str | None) -> str:
+    return f"the build of {commit[:12]}" if commit else "an earlier build"

@@ -269,6 +269,11 @@ class JobResult:
     benchmarks: Benchmarks | None = None
     # None unless edits were laid over the wheel of an earlier build.
     overlay: OverlayNote | None = None
+    # Why each wheel was built and the environment changed, or that they were reused.
+    reasons: list[str] = field(default_factory=list)
+    # The versions of the frameworks that the tests had, and that the wheel was built with.
+    frameworks: dict[str, str] = field(default_factory=dict)
+    build_frameworks: dict[str, str] = field(default_factory=dict)
     # The words of a command that runs the whole job at a desk. A test's id may follow them.
     rerun: list[str] = field(default_factory=list)
     # With `reuse-passes`: the files that did not run again, whose tests count all the same.

@@ -4,6 +4,7 @@ Every command gets a container of its own, in which our folders lie at their pat
 """
 
 import os
+import re
 import resource
 import shutil
 from collections.abc import Mapping, Sequence
@@ -18,6 +19,10 @@ from cardrun.base.tools import ToolTimeout, run_tool
 _ENGINES = ("docker", "podman")
 _ENGINE_TIMEOUT = 120.0
 _MAX_ERROR_LENGTH = 400
+_VOLUME = re.compile(r"(-v|--volume)=?(?P<source>/[^:]*):(?P<target>[^:]+)(:.*)?")
+_MOUNT = re.compile(
+    r"--mount=(?=.*\b(src|source)=(?P<source>/[^,]*))(?=.*\b(dst|destination|target)=(?P<target>[^,]+)).*"
+)
 # For each default option, these are the user's options beside which an engine would refuse it.
 _CONFLICTS = {
     "--network": ("--network", "--net"),
@@ -278,3 +283,19 @@ def _device_groups(files: Sequence[str]) -> list[int]:
 
     groups.discard(0)
     return sorted(groups)
+
+
+def on_host(path: Path, container: Container | None) -> Path | None:
+    """Where the host has a path that a command sees. None if that lies in the image."""
+    if container is None:
+        return path
+
+    options = [*container.added_options, *container.user_options]
+    options += [f"{word}={value}" for word, value in pairwise(container.user_options)]
+    mounts = {}
+    for option in options:
+        if parts := _VOLUME.fullmatch(option) or _MOUNT.fullmatch(option):
+            mounts[Path(parts["target"])] = Path(parts["source"])
+
+    target = next((folder for folder in (path, *path.parents) if folder in mounts), None)
+    return mounts[target] / path.relative_to(target) if target else None

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from cardrun.base.files import is_within, parent_folders
 from cardrun.base.litter import is_litter
@@ -46,9 +46,15 @@ def ignored_beside_code(tree: SourceTree) -> list[str]:
     return sorted(recorded)
 
 
-def ignored_files_warning(tree: SourceTree, wheel: Collection[str]) -> str | None:
-    """Name the ignored files in the wheel's packages that the build did not generate itself."""
-    packages = _packages_by_folder(tree, wheel)
+def ignored_files_warning(
+    tree: SourceTree, wheel: Collection[str], origins: Mapping[str, str]
+) -> str | None:
+    """Name the ignored files in the wheel's packages that the build did not generate itself.
+
+    `origins` has the project's folder for each package.
+    """
+    packages = {place: name for name, place in origins.items() if not name.endswith(".py")}
+    packages.pop(".", None)
 
     missing = []
     for file in ignored_files(tree, sorted(packages)):
@@ -63,19 +69,3 @@ def ignored_files_warning(tree: SourceTree, wheel: Collection[str]) -> str | Non
         "The wheel lacks files that git ignores, and that `pip wheel` may ship from this "
         f"checkout: {first_few(missing)}. If the package needs them, run: git add --force FILE"
     )
-
-
-def _packages_by_folder(tree: SourceTree, wheel: Collection[str]) -> dict[str, str]:
-    """Find the project's folder for each top-level package, by the path of one of its modules."""
-    module_of_package: dict[str, str] = {}
-    for name in sorted(wheel, key=len):
-        if name.endswith(".py") and "/" in name:
-            module_of_package.setdefault(name.partition("/")[0], name)
-
-    packages = {}
-    for package, module in module_of_package.items():
-        files = [file for file in tree.files if f"/{file}".endswith(f"/{module}")]
-        if files:
-            import_root = min(files, key=len).removesuffix(module)
-            packages[import_root + package] = package
-    return packages

@@ -1,6 +1,8 @@
 """Making the git repositories of a build, which answer as those of the checkout do."""
 
+import hashlib
 import os
+import re
 import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -20,6 +22,8 @@ from cardrun.source.history import (
 from cardrun.source.tree import SourceTree
 
 _SHA256_LENGTH = 64
+# In the index: two times, device and inode, a regular file's mode, user and group, and the size.
+_ENTRY_WITHOUT_STATUS = re.compile(rb"(\0{24}\0\0\x81[\xa4\xed]\0{8})\0{4}")
 _NO_CONVERSION = "* -text -filter -ident -working-tree-encoding\n"
 # git asks this remote for any object that the repository lacks.
 _MISSING_REMOTE = "remote.what-cardrun-lacks"
@@ -119,7 +123,7 @@ def _restore(
         _store_files(git, history)
         is_complete = git.run("rev-list", "--objects", "--all", "--quiet").ok
 
-    _restore_index(git, history)
+    _restore_index(git, commit, history)
     if not is_complete:
         _mark_missing_objects(git, repositories.missing_marker)
 
@@ -172,7 +176,7 @@ def _store_files(git: Git, history: GitHistory) -> None:
     attributes.unlink(missing_ok=True)
 
 
-def _restore_index(git: Git, history: GitHistory) -> None:
+def _restore_index(git: Git, commit: str, history: GitHistory) -> None:
     git.raw("read-tree", "HEAD")
     if history.is_from_first_release:
         present = [name for name in history.dirty if (git.folder / name).is_file()]
@@ -190,9 +194,22 @@ def _restore_index(git: Git, history: GitHistory) -> None:
             unedited.add(name)
     git.raw("update-index", "--assume-unchanged", "-z", "--stdin", stdin=_as_names(unedited))
 
+    _mark_edited_files(git.folder / ".git/index", len(commit))
+
     # Some version tools take any untracked file for an edit.
     if history.untracked_outside:
         (git.folder / "untracked-files-outside-the-project").touch()
+
+
+def _mark_edited_files(index: Path, hash_length: int) -> None:
+    """Give their entries a size that no file has. git then knows of the edits without opening them.
+
+    Otherwise they would count as read by the build. git has no command that sets this.
+    """
+    checksum = hashlib.sha256 if hash_length == _SHA256_LENGTH else hashlib.sha1
+    entries = index.read_bytes()[: -checksum().digest_size]
+    entries = _ENTRY_WITHOUT_STATUS.sub(lambda entry: entry[1] + b"\xff" * 4, entries)
+    index.write_bytes(entries + checksum(entries).digest())
 
 
 def _stand_in_for_submodules(git: Git) -> None:

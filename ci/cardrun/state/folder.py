@@ -94,10 +94,6 @@ class StateFolder:
         """The result that --last-failed reads. A job's shards share its folder, but not this."""
         return self.root / "last" / f"{name}.json"
 
-    def last_stamp(self, build: str, further_wheel: str | None) -> Path:
-        """The stamp of a wheel's last build. It serves only to say what has changed since."""
-        return self.kept / "last" / f"{build}.{further_wheel or ''}.stamp"
-
     def fetched(self, content_id: str) -> Path:
         """An archive that the session `fetch` has unpacked."""
         return self.root / "fetched" / content_id

@@ -14,7 +14,8 @@ from cardrun.store.unpack import unpack
 _BUILD_DIR_PLACEHOLDER = b"@CARDRUN_BUILD_DIR@"
 
 
-def pack_artifacts(build_dir: Path, patterns: Sequence[str], archive: Path) -> None:
+def pack_artifacts(build_dir: Path, patterns: Sequence[str], archive: Path) -> set[Path]:
+    """Return the files that were packed."""
     paths: list[Path] = []
     for pattern in patterns:
         matches = list(build_dir.glob(pattern))
@@ -35,6 +36,7 @@ def pack_artifacts(build_dir: Path, patterns: Sequence[str], archive: Path) -> N
             members[name] = path
 
     pack(archive, members)
+    return {build_dir / name for name in members}
 
 
 def unpack_artifacts(url: str, build_dir: Path, scratch: Path, downloader: Downloader) -> None:

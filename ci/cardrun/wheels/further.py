@@ -5,6 +5,7 @@ Its build sees no others. So a wheel that is reused cannot be stale, whatever th
 
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cardrun.base.errors import UsageError
@@ -15,7 +16,6 @@ from cardrun.config.schema import WheelSettings
 from cardrun.source.link_targets import real_path
 from cardrun.source.subset import files_reached_from, subset_of
 from cardrun.source.tree import SourceTree
-from cardrun.wheels.stamp import build_file_texts
 
 _PATH_UPWARDS = re.compile(r"(?:\.\./)+[\w.-][\w./-]*")
 
@@ -59,15 +59,18 @@ def inputs_advice(name: str) -> str:
 
 
 def unseen_files_warning(
-    name: str, settings: JobSettings, own: SourceTree, whole: SourceTree
+    name: str, build_dir: str, texts: Sequence[str], own: SourceTree, whole: SourceTree
 ) -> str | None:
-    """A build that looks for ../csrc/*.cu and finds nothing may give a wheel all the same."""
+    """A build that looks for ../csrc/*.cu and finds nothing may give a wheel all the same.
+
+    `texts` are those that it has read.
+    """
     unseen = set(whole.files).difference(own.files)
-    mentions = _PATH_UPWARDS.findall("\n".join(build_file_texts(settings, own)))
+    mentions = _PATH_UPWARDS.findall("\n".join(texts))
 
     paths = []
     for mention in sorted(set(mentions)):
-        path = posixpath.normpath(f"{settings.build_dir}/{mention}")
+        path = posixpath.normpath(f"{build_dir}/{mention}")
         has_unseen_files = any(is_within(file, path) for file in unseen)
         if has_unseen_files and not any(is_within(file, path) for file in own.files):
             paths.append(path)

@@ -46,6 +46,8 @@ class BuildOutput:
     further: Sequence[FurtherWheel] = ()
     # With this, `wheel_url` is an earlier build's wheel, which lacks these edits.
     overlay: Overlay | None = None
+    # Why each wheel was built, or that it was reused.
+    reasons: Sequence[str] = ()
 
 
 def relative_path(url: str, folder_url: str) -> str:
@@ -132,8 +134,10 @@ def _base_of_removed_wheel(
     if not set(recipe.edits.files).issubset(tree.files):
         raise Unavailable(f"{recipe_file} names files that the source lacks.")
 
-    overlay = Overlay(recipe.edits, tree.folder, content_id, recipe.wheel_id, recipe.commit)
-    downloader.console.say(f"The wheel is made again. {overlay.note.sentence()}")
+    overlay = Overlay(
+        recipe.edits, tree.folder, content_id, recipe.wheel_id, recipe.commit, recipe.is_noted
+    )
+    downloader.console.say("The wheel is made again from its build and this source.")
     return _beside(url, recipe.base), overlay
 
 

@@ -1,40 +1,50 @@
 """Getting a build job's wheels. Each is reused if nothing that decides it has changed, or built."""
 
 import codecs
+import shutil
 import time
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pyproject_hooks
 from packaging.utils import parse_wheel_filename
 
-from cardrun.base.console import Console
-from cardrun.base.errors import BuildFailed, CardrunError, InstallFailed, Unavailable, UsageError
-from cardrun.base.files import atomic_write, link_or_copy, make_empty
+from cardrun.base.errors import BuildFailed, CardrunError, InstallFailed, UsageError
+from cardrun.base.files import link_or_copy, make_empty
+from cardrun.base.hashing import digest
+from cardrun.base.text import first_few
 from cardrun.base.toml import read_toml
-from cardrun.config.host import Host
 from cardrun.config.job_settings import JobSettings
-from cardrun.config.schema import WheelSettings
-from cardrun.coverage_data.globs import select_files
+from cardrun.config.schema import BackendSettings, WheelSettings
 from cardrun.envs.requirements import package_name
+from cardrun.envs.resolving import IndexPolicy
 from cardrun.envs.runtime import Runtime
-from cardrun.model.codec import dumps, loads
+from cardrun.envs.watching.outside import outside_of
+from cardrun.hardware.cards import Tools
+from cardrun.hardware.visibility import granted
+from cardrun.model.builds import BuildRecord
 from cardrun.model.jobs import Job
-from cardrun.model.keys import ARTIFACTS_FILE, WHEEL_LIST_FILE, bases_prefix, wheel_prefix
-from cardrun.model.stamp import Stamp, StampRecord
+from cardrun.model.keys import (
+    ARTIFACTS_FILE,
+    WHEEL_LIST_FILE,
+    build_records_prefix,
+)
+from cardrun.model.manifests import Edits, FrameworksNote
 from cardrun.source.ignored import ignored_files_warning
-from cardrun.source.subset import subset_of
 from cardrun.source.tree import SourceTree
 from cardrun.source.untracked import check_packs_no_untracked, check_ships_no_untracked
-from cardrun.state.folder import StateFolder
-from cardrun.store.download import Downloader, file_name
+from cardrun.stage.context import Context
+from cardrun.store.download import file_name
 from cardrun.store.records import Records
-from cardrun.store.stores import Stores
 from cardrun.wheels.artifacts import pack_artifacts
 from cardrun.wheels.build.builder import Builder, runtime_in
 from cardrun.wheels.build.folder import build_folder_of, ignore_patterns
+from cardrun.wheels.build.packages import BuildPackages, requirements_of_build, wanted_by_tests
 from cardrun.wheels.build.progress import showing_progress
 from cardrun.wheels.further import (
     build_settings,
@@ -43,203 +53,283 @@ from cardrun.wheels.further import (
     unseen_files_warning,
 )
 from cardrun.wheels.handover import BuildOutput, FurtherWheel, relative_path, write_wheel_list
-from cardrun.wheels.overlay.base_build import EditableSource
-from cardrun.wheels.overlay.stored import Bases
-from cardrun.wheels.stamp import git_state, may_ask_git, wheel_stamp
-from cardrun.wheels.stored import StoredWheel, find_wheel, remember_failure, store_wheel
+from cardrun.wheels.overlay.changes import SourceChanges
+from cardrun.wheels.overlay.edits import Overlay
+from cardrun.wheels.recording import record_build
+from cardrun.wheels.stamp import Stamper
+from cardrun.wheels.stored import (
+    Match,
+    StoredBuilds,
+)
+from cardrun.wheels.wheel import add_note
+
+# A build that takes longer than this says whether `no-rebuild` would have saved it.
+_SLOW_SECONDS = 10
+
+# The builds that have failed in this process. Another session of the nox run does not try again.
+_failures: dict[str, CardrunError] = {}
 
 
 @dataclass(frozen=True)
 class _Recipe:
-    """How one wheel is built."""
+    """How one wheel is built, and where its earlier builds are."""
 
-    runtime: Runtime
-    pyproject: Mapping[str, Any]
-    # The files that its build sees.
-    source: SourceTree
-    stamp: Stamp
-    # Its place in the store.
-    prefix: str
+    builder: Builder
+    builds: StoredBuilds
+    locks: Sequence[int]
     # The name of a further wheel's table. The main wheel has none, and has the further wheels.
-    name: str | None = None
-    further: Sequence[FurtherWheel] = ()
-    # The earlier builds that may serve in its place, if `no-rebuild` is set.
-    bases: Bases | None = None
+    name: str | None
+    further: Sequence[FurtherWheel]
 
     @property
-    def settings(self) -> JobSettings:
-        return self.runtime.venv.settings
+    def source(self) -> SourceTree:
+        """The files that its build sees."""
+        return self.builds.stamper.tree
+
+    @property
+    def title(self) -> str:
+        return f"wheels.{self.name}" if self.name else "the wheel"
 
 
 @dataclass(kw_only=True)
 class WheelMaker:
+    context: Context
     job: Job
     tree: SourceTree
     runtime: Runtime
-    host: Host
-    state: StateFolder
-    stores: Stores
-    downloader: Downloader
-    console: Console
     # The descriptor of the build job's lock.
     lock: int
     fresh: bool
-    store_is_outside: bool
+    policy: IndexPolicy
+    # The backend that the wheels are for, which may share another's build.
+    for_backend: str
     # Whether a build has begun, so that the job's folder is this run's.
     has_begun: bool = field(default=False, init=False)
+    reasons: list[str] = field(default_factory=list, init=False)
 
     def obtain(self, wheels: Mapping[str, WheelSettings]) -> BuildOutput:
         """Get these further wheels, and then the main wheel."""
-        further = [self._obtain_further(name, wheel) for name, wheel in wheels.items()]
-        recipe = self._main_recipe(further)
+        further = []
+        for name, wheel in wheels.items():
+            source = own_source(self.tree, name, wheel)
+            settings = build_settings(wheel, self.job.settings)
+            with self._recipe(settings, source, name, []) as recipe:
+                further.append(FurtherWheel(name, self._obtain(recipe).wheel.url, settings, source))
 
-        stored = find_wheel(self.stores, recipe.prefix, fresh=self.fresh)
-        overlay = None
-        if stored:
-            self.console.say(f"Reusing the wheel {stored.file_name}.")
-        elif recipe.bases and not self.fresh and (found := recipe.bases.find()):
-            stored, overlay = found
-        else:
-            stored = self._build_and_store(recipe)
+        with self._recipe(self.job.settings, self.tree, None, further) as recipe:
+            match = self._obtain(recipe)
+        self._warn_of_shared_build(match.record)
 
+        stored = match.wheel
         artifacts_url = stored.url_of(ARTIFACTS_FILE) if self.job.settings.artifacts else None
-        return BuildOutput(stored.url, artifacts_url, further, overlay)
+        return BuildOutput(stored.url, artifacts_url, further, self._overlay(match), self.reasons)
 
-    def _obtain_further(self, name: str, wheel: WheelSettings) -> FurtherWheel:
-        recipe = self._further_recipe(name, wheel)
-        settings = recipe.settings
-        if warning := unseen_files_warning(name, settings, recipe.source, self.tree):
-            self.console.warn(warning)
+    @contextmanager
+    def _recipe(
+        self,
+        settings: JobSettings,
+        source: SourceTree,
+        name: str | None,
+        further: Sequence[FurtherWheel],
+    ) -> Iterator[_Recipe]:
+        """The build's folder is locked while the block runs."""
+        context, state = self.context, self.context.state
+        pyproject = _read_pyproject(source, settings.build_dir)
+        work = state.work(self.job.name) / (name or "")
+        work.mkdir(parents=True, exist_ok=True)
 
-        stored = find_wheel(self.stores, recipe.prefix, fresh=self.fresh)
-        if stored:
-            message = f"Reusing the wheel {stored.file_name}, whose own files are unchanged."
-            if self.tree.manifest.commit and may_ask_git(settings, recipe.source, recipe.pyproject):
-                message += " A version that comes from git is that of the earlier build."
-            self.console.say(message)
-        else:
-            stored = self._build_and_store(recipe)
-        return FurtherWheel(name, stored.url, settings, recipe.source)
+        patterns = ignore_patterns(self.tree, settings.build_dir)
+        folder = build_folder_of(state, work, context.host, patterns, context.console)
+        runtime = replace(self.runtime, venv=replace(self.runtime.venv, settings=settings))
+        runtime = runtime_in(folder, runtime)
 
-    def _main_recipe(self, further: Sequence[FurtherWheel]) -> _Recipe:
-        settings = self.job.settings
-        pyproject = _read_pyproject(self.tree, settings.build_dir)
+        with folder.open(state.build_owner, context.console, shared=False) as folder_lock:
+            (work / "resolve.log").unlink(missing_ok=True)
+            shell = runtime.shell(
+                source.folder / settings.build_dir, work / "resolve.log", self.lock
+            )
+            requirements = requirements_of_build(settings, pyproject)
+            requirements += self._fetch_needed(further, requirements, folder.wheels)
+            preferred = wanted_by_tests(settings, self.tree, pyproject)
+            packages = BuildPackages(
+                runtime.venv,
+                shell,
+                source,
+                requirements,
+                preferred,
+                self.policy,
+                context.console.warn,
+            )
 
-        stamp = wheel_stamp(settings, self.tree, self.runtime, pyproject)
-        # The list of them is stored beside the main wheel, and must hold for as long as that.
-        top = self.stores.main.url("")
-        urls = {wheel.name: relative_path(wheel.url, top) for wheel in further}
-        stamp = stamp.with_kind("further wheels", urls)
-        bases = self._bases(pyproject, stamp.key) if settings.no_rebuild else None
+            top = context.stores.main.url("")
+            stamper = Stamper(
+                runtime=runtime,
+                tree=source,
+                outside=outside_of(
+                    shell,
+                    state,
+                    context.settings.project,
+                    folder.path.parent,
+                    Path(pyproject_hooks.__file__).parent,
+                ),
+                packages=lambda further: packages.environment(further).packages,
+                card_models=lambda: self._card_models,
+                further={wheel.name: relative_path(wheel.url, top) for wheel in further},
+            )
+            records = Records(context.access, work / "build.json")
+            prefix = build_records_prefix(self.job.backend.name, name)
+            builds = StoredBuilds(context.stores, records, prefix, stamper, context.ci, bool(name))
+            builder = Builder(settings, runtime, pyproject, packages, folder.source)
+            yield _Recipe(builder, builds, [self.lock, folder_lock.fileno()], name, further)
 
-        stamp = stamp.with_kind("git", git_state(settings, self.tree, pyproject))
-        prefix = wheel_prefix(self.job.backend.name, self.tree.manifest.content_id, stamp.key)
-        return _Recipe(
-            self.runtime, pyproject, self.tree, stamp, prefix, further=further, bases=bases
+    def _obtain(self, recipe: _Recipe) -> Match:
+        builds = recipe.builds
+        attempt = digest(builds.prefix, recipe.source.manifest.content_id, builds.stamper.fixed.key)
+        if attempt in _failures:
+            raise _failures[attempt]
+
+        no_rebuild = () if recipe.name else self.job.settings.no_rebuild
+        found = builds.find(no_rebuild, fresh=self.fresh)
+        if isinstance(found, Match):
+            self._explain(self._describe_reuse(recipe, found))
+            return found
+
+        try:
+            return self._build_and_store(recipe, found)
+        except CardrunError as error:
+            if recipe.name and isinstance(error, BuildFailed | InstallFailed):
+                error.args = (f"{error}\n{inputs_advice(recipe.name)}",)
+            _failures[attempt] = error
+            raise
+
+    def _explain(self, sentence: str) -> None:
+        self.reasons.append(sentence)
+        self.context.console.say(sentence)
+
+    def _describe_reuse(self, recipe: _Recipe, match: Match) -> str:
+        sentences = [f"Reusing the wheel {match.wheel.file_name}."]
+        overlay = None if recipe.name else self._overlay(match)
+        if overlay and overlay.note:
+            edited = f": {first_few(overlay.edits.files)}" if overlay.edits.files else ""
+            sentences.append(overlay.note.sentence(edited))
+        if match.has_other_git:
+            sentences.append("A version that comes from git is that of the earlier build.")
+        return " ".join(sentences)
+
+    def _overlay(self, match: Match) -> Overlay | None:
+        record, changes = match.record, match.changes
+        content_id = self.tree.manifest.content_id
+        if record.content_id == content_id and not match.has_other_git:
+            return None
+
+        is_noted = bool(changes.members) or changes.relies_on_promise or match.has_other_git
+        edits = Edits(changes.members)
+        return Overlay(
+            edits, self.tree.folder, content_id, record.wheel_id, record.commit, is_noted
         )
 
-    def _bases(self, pyproject: Mapping[str, Any], key: str) -> Bases:
-        tree = self.tree
-        matched = select_files(self.job.settings.no_rebuild, tree.files)
-        others = subset_of(tree, set(tree.files) - matched)
-        prefix = bases_prefix(self.job.backend.name, others.manifest.content_id, key)
-
-        work = self.state.work(self.job.name)
-        work.mkdir(parents=True, exist_ok=True)
-        records = Records(self.downloader.access, work / "base.json")
-
-        source = EditableSource(tree, self.job.settings, pyproject, matched)
-        return Bases(source, prefix, self.stores, records, self.console)
-
-    def _further_recipe(self, name: str, wheel: WheelSettings) -> _Recipe:
-        source = own_source(self.tree, name, wheel)
-        settings = build_settings(wheel, self.job.settings)
-        runtime = replace(self.runtime, venv=replace(self.runtime.venv, settings=settings))
-        pyproject = _read_pyproject(source, settings.build_dir)
-
-        stamp = wheel_stamp(settings, source, runtime, pyproject)
-        prefix = wheel_prefix(self.job.backend.name, source.manifest.content_id, stamp.key)
-        return _Recipe(runtime, pyproject, source, stamp, prefix, name=name)
-
-    def _build_and_store(self, recipe: _Recipe) -> StoredWheel:
+    def _build_and_store(self, recipe: _Recipe, reason: str) -> Match:
+        console = self.context.console
         started = time.monotonic()
-        job_folder = self.state.job(self.job.name)
+        job_folder = self.context.state.job(self.job.name)
         if not self.has_begun:
             make_empty(job_folder)
             self.has_begun = True
 
-        what = f"wheels.{recipe.name}" if recipe.name else "the wheel"
         log = job_folder / "logs" / (f"build-{recipe.name}.log" if recipe.name else "build.log")
-        stamp = recipe.stamp.with_kind("the source", recipe.source.fingerprints)
-        stamp_file = self.state.last_stamp(self.job.name, recipe.name)
-        self.console.say(f"Building {what} for {self.job.backend.name}. Log: {log}")
-        if not self.fresh and (changes := _changes_since(stamp_file, stamp)):
-            self.console.say(f"Changed since its last build: {changes}.")
+        console.say(f"Building {recipe.title} for {self.job.backend.name}. Log: {log}")
+        self._explain(f"A build of {recipe.title} is needed. {reason}")
+        with showing_progress(self.runtime.drafts / log.name, self.runtime.secrets, console):
+            record, files = self._build(recipe, job_folder, log)
 
-        try:
-            with showing_progress(
-                self.runtime.drafts / log.name, self.runtime.secrets, self.console
-            ):
-                files = self._build(recipe, job_folder, log)
-            self._warn_of_ignored_files(recipe, files[-1])
-            if self.store_is_outside:
-                if recipe.settings.artifacts:
-                    check_packs_no_untracked(files[0], recipe.settings.build_dir, self.tree)
-                check_ships_no_untracked(files[-1], self.tree)
-            stored = self._store(recipe, files)
-        except CardrunError as error:
-            if recipe.name and isinstance(error, BuildFailed | InstallFailed):
-                error.args = (f"{error}\n{inputs_advice(recipe.name)}",)
-            remember_failure(recipe.prefix, error)
-            raise
+        if self.context.store_is_outside:
+            settings = recipe.builder.settings
+            if settings.artifacts:
+                check_packs_no_untracked(files[0], settings.build_dir, self.tree)
+            check_ships_no_untracked(files[-1], self.tree)
 
-        with atomic_write(stamp_file) as draft:
-            draft.write_text(dumps(stamp.record))
-        self.console.say(f"Built {stored.file_name} in {time.monotonic() - started:.1f} s.")
-        return stored
+        seconds = time.monotonic() - started
+        may_advise = (
+            seconds > _SLOW_SECONDS and not recipe.name and not self.job.settings.no_rebuild
+        )
+        if may_advise and isinstance(recipe.builds.find(["*"], fresh=self.fresh), Match):
+            console.say("The setting 'no-rebuild' would have saved this build.")
 
-    def _store(self, recipe: _Recipe, files: Sequence[Path]) -> StoredWheel:
-        if not recipe.bases:
-            return store_wheel(files, self.stores, recipe.prefix)
+        stored = recipe.builds.add(record, files)
+        console.say(f"Built {stored.file_name} in {seconds:.1f} s.")
+        return Match(stored, record, SourceChanges(), has_other_git=False)
 
-        artifacts = files[0] if recipe.settings.artifacts else None
-        base = recipe.bases.describe(files[-1], artifacts, recipe.prefix)
-        stored = store_wheel(files, self.stores, recipe.prefix)
-        if base:
-            recipe.bases.add(base)
-        return stored
-
-    def _build(self, recipe: _Recipe, job_folder: Path, log: Path) -> list[Path]:
+    def _build(
+        self, recipe: _Recipe, job_folder: Path, log: Path
+    ) -> tuple[BuildRecord, list[Path]]:
         """Put the build's products into the job's folder, and return them with the wheel last."""
-        settings = recipe.settings
-        owner = self.state.work(self.job.name) / (recipe.name or "")
-        patterns = ignore_patterns(self.tree, settings.build_dir)
-        folder = build_folder_of(self.state, owner, self.host, patterns, self.console)
-        runtime = runtime_in(folder, recipe.runtime)
-        builder = Builder(settings, runtime, recipe.pyproject, folder.source)
+        context, builder = self.context, recipe.builder
+        settings = builder.settings
+        source = builder.lay_out(self.tree, context.host.environ, visible=recipe.source.files)
+        built = builder.build(source, log, recipe.locks, fresh=self.fresh)
 
         files = []
-        with folder.open(self.state.build_owner, self.console, shared=False) as folder_lock:
-            source = builder.lay_out(self.tree, self.host.environ, visible=recipe.source.files)
-            needed = self._fetch_needed(recipe.further, builder.requirements, folder.wheels)
-            wheel = builder.build(
-                source, log, [self.lock, folder_lock.fileno()], needed, fresh=self.fresh
-            )
+        artifacts: set[Path] = set()
+        if settings.artifacts:
+            files.append(job_folder / ARTIFACTS_FILE)
+            artifacts = pack_artifacts(source.build_dir, settings.artifacts, files[-1])
 
-            if settings.artifacts:
-                files.append(job_folder / ARTIFACTS_FILE)
-                pack_artifacts(source.build_dir, settings.artifacts, files[-1])
-            link_or_copy(wheel, job_folder / wheel.name)
-            wheel.unlink()  # The build folder stays until the next build, and a wheel may be big.
+        stamper = recipe.builds.stamper
+        recorded = record_build(built, artifacts, stamper, self.job.backend.name, context.ci.id)
+        if warning := ignored_files_warning(recipe.source, set(recorded.names), recorded.packages):
+            context.console.warn(warning)
+        if recipe.name and (
+            warning := unseen_files_warning(
+                recipe.name, settings.build_dir, recorded.texts, recipe.source, self.tree
+            )
+        ):
+            context.console.warn(warning)
 
         if recipe.further:
             files.append(job_folder / WHEEL_LIST_FILE)
-            write_wheel_list(recipe.further, self.stores.own.url(recipe.prefix), files[-1])
-        return [*files, job_folder / wheel.name]
+            write_wheel_list(
+                recipe.further, context.stores.own.url(recorded.record.prefix), files[-1]
+            )
+
+        # The build folder stays until the next build, and a wheel may be big.
+        wheel = Path(shutil.move(built.wheel, job_folder))
+        frameworks = builder.packages.environment(built.requirements).frameworks
+        if frameworks and zipfile.is_zipfile(wheel):
+            with zipfile.ZipFile(wheel, "a") as archive:
+                add_note(archive, FrameworksNote(frameworks))
+        return recorded.record, [*files, wheel]
+
+    @cached_property
+    def _card_models(self) -> list[str]:
+        """A build may compile for the cards that it finds."""
+        context, job = self.context, self.job
+        probe = job.backend.vendor.probe
+        if probe is None or job.settings.simulate:
+            return []
+
+        timeout = context.settings.backends.get(job.backend.name, BackendSettings()).probe_timeout
+        environ = {**context.host.environ, **job.settings.env}
+        try:
+            cards = granted(
+                job.backend.vendor, probe(Tools(environ, context.settings.root, timeout)), environ
+            )
+        except CardrunError:
+            return []
+        return sorted({card.name for card in cards})
+
+    def _warn_of_shared_build(self, record: BuildRecord) -> None:
+        """A shared build has the first backend's name, which the project may not expect."""
+        name, shared = self.for_backend, self.job
+        if name != shared.backend.name and "CARDRUN_BACKEND" in record.reads.words:
+            self.context.console.warn(
+                f"{name} shares {shared.name}, whose build reads CARDRUN_BACKEND="
+                f"{shared.backend.name}. For a build of its own, give backends.{name} a variable "
+                "in 'env'. If one build is right, let it read CARDRUN_VENDOR."
+            )
 
     def _fetch_needed(
         self, further: Sequence[FurtherWheel], requirements: Sequence[str], folder: Path
-    ) -> list[Path]:
+    ) -> list[str]:
         """The further wheels that a build requires by name. An index must not stand in for them."""
         required = {package_name(requirement) for requirement in requirements}
         make_empty(folder)
@@ -248,28 +338,11 @@ class WheelMaker:
         for wheel in further:
             file = folder / file_name(wheel.url)
             if parse_wheel_filename(file.name)[0] in required:
-                link_or_copy(self.downloader.fetch(wheel.url, folder / wheel.name, "wheel"), file)
-                files.append(file)
+                link_or_copy(
+                    self.context.downloader.fetch(wheel.url, folder / wheel.name, "wheel"), file
+                )
+                files.append(file.as_uri())
         return files
-
-    def _warn_of_ignored_files(self, recipe: _Recipe, wheel: Path) -> None:
-        # A damaged wheel is reported when a job installs it.
-        if not zipfile.is_zipfile(wheel):
-            return
-
-        with zipfile.ZipFile(wheel) as archive:
-            shipped = set(archive.namelist())
-
-        if warning := ignored_files_warning(recipe.source, shipped):
-            self.console.warn(warning)
-
-
-def _changes_since(stamp_file: Path, stamp: Stamp) -> str | None:
-    try:
-        last = loads(StampRecord, stamp_file.read_bytes(), str(stamp_file))
-    except (OSError, Unavailable):
-        return None
-    return stamp.changes_since(last) if last.key != stamp.key else None
 
 
 def _read_pyproject(tree: SourceTree, build_dir: str) -> dict[str, Any]:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from cardrun.base.errors import CardrunError, Damaged
 from cardrun.base.files import make_empty, remove
+from cardrun.envs.resolving import IndexPolicy
 from cardrun.envs.runtime import make_runtime
 from cardrun.model.codec import dumps
 from cardrun.model.jobs import Job, Pipeline
 from cardrun.model.keys import build_result_key, bundles_prefix
-from cardrun.model.manifests import BUNDLE_RESULT, Manifest, OverlayNote
+from cardrun.model.manifests import BUNDLE_RESULT, Manifest
 from cardrun.model.results import JobResult, Step, count_outcomes, reason_for, status_for
 from cardrun.source.tree import SourceTree
 from cardrun.stage.checkout import checkout
@@ -50,8 +51,7 @@ def build(context: Context, pipeline: Pipeline, archive_url: str | None, *, fres
                 _store_result(context, job, manifest)
             raise
 
-    note = output.overlay.note if output.overlay else None
-    _write_result(job, state.job(job.name), None, manifest, steps.finished, overlay=note)
+    _write_result(job, state.job(job.name), None, manifest, steps.finished, output=output)
     _store_result(context, job, manifest)
     context.output("wheel_url", wheel_url)
     if output.artifacts_url:
@@ -107,7 +107,12 @@ def rebuild_damaged(
 
 
 def obtain_wheel(
-    context: Context, pipeline: Pipeline, tree: SourceTree, *, fresh: bool
+    context: Context,
+    pipeline: Pipeline,
+    tree: SourceTree,
+    *,
+    fresh: bool,
+    is_narrowed: bool = False,
 ) -> BuildOutput:
     """Reuse the stored wheels of this source, or build and store them."""
     job = pipeline.shared_build
@@ -117,17 +122,14 @@ def obtain_wheel(
 
     with state.lock(job.name, console) as lock:
         maker = WheelMaker(
+            context=context,
             job=job,
             tree=tree,
             runtime=runtime,
-            host=context.host,
-            state=state,
-            stores=context.stores,
-            downloader=context.downloader,
-            console=console,
             lock=lock,
             fresh=fresh,
-            store_is_outside=context.store_is_outside,
+            policy=index_policy(context, fresh=fresh, is_narrowed=is_narrowed),
+            for_backend=pipeline.backend.name,
         )
         try:
             output = maker.obtain(pipeline.wheels)
@@ -137,8 +139,13 @@ def obtain_wheel(
             raise
 
         if maker.has_begun:
-            _write_result(job, state.job(job.name), None, tree.manifest)
+            _write_result(job, state.job(job.name), None, tree.manifest, output=output)
         return output
+
+
+def index_policy(context: Context, *, fresh: bool, is_narrowed: bool) -> IndexPolicy:
+    may_keep = not fresh and context.ci.service is None and not context.host.environ.get("CI")
+    return IndexPolicy(prefers_kept=may_keep and is_narrowed, falls_back=may_keep)
 
 
 def _write_result(
@@ -148,7 +155,7 @@ def _write_result(
     manifest: Manifest | None,
     steps: Sequence[Step] = (),
     *,
-    overlay: OverlayNote | None = None,
+    output: BuildOutput | None = None,
 ) -> None:
     result = JobResult(
         job=job.name,
@@ -165,7 +172,8 @@ def _write_result(
         allowed_to_fail=job.settings.allow_failure,
         finished=time.time(),
         steps=list(steps),
-        overlay=overlay,
+        overlay=output.overlay.note if output and output.overlay else None,
+        reasons=list(output.reasons) if output else [],
     )
     job_folder.mkdir(parents=True, exist_ok=True)
     (job_folder / BUNDLE_RESULT).write_text(dumps(result))

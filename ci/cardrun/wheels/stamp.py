@@ -1,157 +1,163 @@
-"""The stamp under which a built wheel is reused.
-
-The store files a wheel under the content id of its source and under the key of its stamp. That
-covers every other input of the build: its settings, its variables, the system and the state of git.
-"""
+"""The stamp of a wheel: today's value of all that its build has looked at, except the source."""
 
 import os
 import platform
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from cardrun.base.errors import CardrunError
-from cardrun.config.job_settings import JobSettings
-from cardrun.envs.fingerprint import UNKNOWN, fingerprint
+from cardrun.base.tree import walk
+from cardrun.envs.fingerprint import fingerprint
 from cardrun.envs.runtime import Runtime
+from cardrun.envs.watching.outside import Outside
+from cardrun.envs.watching.variables import OF_THE_SESSION, is_named
 from cardrun.hardware.vendor import CARD_VARIABLES
+from cardrun.model.builds import Reads
 from cardrun.model.stamp import Stamp
+from cardrun.process.container import on_host
 from cardrun.source.files import outside_link_targets
 from cardrun.source.tree import SourceTree
-from cardrun.wheels.build.backend import build_requirements
 
-# Compilers and version tools read these variables, without any build file naming them.
-_ALWAYS_READ = re.compile(
-    r"CC|CXX|FC|AR|LD|LDSHARED|\w*FLAGS|CPATH|\w*INCLUDE_PATH|LIBRARY_PATH|SOURCE_DATE_EPOCH"
-    r"|(CMAKE|SKBUILD|MESON|MATURIN|SETUPTOOLS_SCM|VCS_VERSIONING|HATCH_BUILD|PDM_BUILD)_\w+"
-    r"|\w+_(ARCH|ARCH_LIST|VERSIONING_BYPASS)|(CUDA|ROCM|HIP|XPU)_(HOME|PATH)|PBR_VERSION"
+# Python and version tools read these variables without any file naming them, and compilers those.
+_READ_BY_TOOLS = re.compile(
+    r""" PYTHON(PATH|OPTIMIZE|HASHSEED) | SOURCE_DATE_EPOCH | PBR_VERSION | \w+_VERSIONING_BYPASS
+        | (SETUPTOOLS_SCM|VCS_VERSIONING|HATCH_BUILD|PDM_BUILD)_\w+
+    """,
+    re.VERBOSE,
 )
-# These variables differ from shell to shell, or only set how fast a build is.
-_NEVER_IN_KEY = re.compile(
-    r"_|PATH|PWD|OLDPWD|HOME|USER|SHELL|SHLVL|TERM|TMPDIR|HOSTNAME|VIRTUAL_ENV|MAKEFLAGS|MAX_JOBS"
-    rf"|CMAKE_BUILD_PARALLEL_LEVEL|{CARD_VARIABLES}|CARDRUN_\w+|(?i:\w+_proxy)"
+_READ_BY_COMPILERS = re.compile(
+    r""" CC | CXX | CPP | FC | AR | AS | LD | LDSHARED | RUSTC | CUDA(HOST)?CXX | CUDAARCHS | HIPCXX
+        | \w*FLAGS | CPATH | \w*INCLUDE_PATH | (LD_)?LIBRARY_PATH | LD_(RUN_PATH|PRELOAD)
+        | COMPILER_PATH | GCC_EXEC_PREFIX | \w+_ARCH(_LIST)? | (CUDA|ROCM|HIP|XPU)_(HOME|PATH)
+        | (CMAKE|SKBUILD|MESON|MATURIN|NVCC|HIPCC|PKG_CONFIG|CARGO_(BUILD|PROFILE))_\w+
+        | RUSTUP_TOOLCHAIN | HIP_PLATFORM
+    """,
+    re.VERBOSE,
 )
-# These packages never ask git about a project with a fixed version.
-_BACKEND_WITHOUT_GIT = re.compile(
-    r"(setuptools|wheel|flit[-_]core|hatchling|pdm[-_]backend|uv[-_]build)(?![\w.-])", re.IGNORECASE
+# What PATH, HOME and the cards' variables lead to counts, and not their values. The others set
+# only how fast or how loud a build is.
+_NEVER_COUNTED = re.compile(
+    rf""" {OF_THE_SESSION} | PATH | HOME | USER | LOGNAME | SHELL | TE?MP | VIRTUAL_ENV
+        | {CARD_VARIABLES} | CARDRUN_\w+ | (?i:\w+_proxy) | (NO|FORCE)_COLOR
+        | MAKEFLAGS | MAX_JOBS | NVCC_THREADS | CMAKE_BUILD_PARALLEL_LEVEL
+        | S?CCACHE_\w+ | \w+_CACHE_(DIR|HOME)
+    """,
+    re.VERBOSE,
 )
-# With one of these files, the project's own code takes part in the build.
-_BUILD_CODE_FILES = ("setup.py", "hatch_build.py", "pdm_build.py", "CMakeLists.txt", "meson.build")
-_BUILD_FILES = (*_BUILD_CODE_FILES, "pyproject.toml", "Makefile")
+OUTSIDE_FILES = "files outside the source"
+_PACKAGE_LISTS = (
+    *("/var/lib/dpkg/status", "/lib/apk/db/installed"),
+    *("/var/lib/rpm/rpmdb.sqlite", "/var/lib/rpm/Packages", "/usr/lib/sysimage/rpm/rpmdb.sqlite"),
+)
 
 
-def wheel_stamp(
-    settings: JobSettings, tree: SourceTree, runtime: Runtime, pyproject: Mapping[str, Any]
-) -> Stamp:
-    """All that decides a wheel, except its source and git."""
-    history = tree.manifest.history
-    return Stamp(
-        {
-            "settings": {
-                "build": settings.build,
-                "build-dir": settings.build_dir,
-                "build-dependencies": settings.build_dependencies,
-                "artifacts": settings.artifacts,
-                "no-rebuild": settings.no_rebuild,
-            },
-            "variables": _variables_read(settings, tree, runtime.inherited) | dict(settings.env),
-            "the system": {
-                **runtime.venv.identity(runtime.inherited),
-                "platform": [platform.machine(), settings.image or platform.libc_ver()],
-            },
-            "the build's packages": _outside_inputs(runtime, tree, pyproject),
-            "what links lead to": outside_link_targets(tree.folder, tree.files),
-            "files above the project": history.outer_rules if history else {},
+@dataclass(frozen=True)
+class Stamper:
+    """It remembers what it has looked up, since several stored builds ask for the same."""
+
+    runtime: Runtime
+    tree: SourceTree
+    outside: Outside
+    # Gives the build's packages, with these further requirements.
+    packages: Callable[[Sequence[str]], Mapping[str, str]]
+    card_models: Callable[[], list[str]]
+    # The URL of each further wheel. Their list is stored beside the main wheel.
+    further: Mapping[str, str] = field(default_factory=dict)
+
+    def stamp(self, reads: Reads) -> Stamp:
+        values: dict[str, Mapping[str, object]] = {
+            **self.fixed.values,
+            "variables": self.variables(reads.words, has_programs=bool(reads.programs)),
+            "the build's packages": self.packages(reads.requirements),
+            OUTSIDE_FILES: {name: self.outside.value(name) for name in reads.outside},
         }
-    )
+        if reads.programs or "PATH" in reads.words:
+            values["the host's programs"] = self._programs
+        if reads.programs:
+            values["outside folders"] = {name: self._folder(name, reads) for name in reads.folders}
+            values["cards"] = dict.fromkeys(() if self.runtime.container else self.card_models())
+        return Stamp(values)
 
+    @cached_property
+    def fixed(self) -> Stamp:
+        """What counts for every build."""
+        settings = self.runtime.venv.settings
+        history = self.tree.manifest.history
+        return Stamp(
+            {
+                "settings": {
+                    "build": settings.build,
+                    "build-dir": settings.build_dir,
+                    "artifacts": settings.artifacts,
+                },
+                "the setting env": dict(settings.env),
+                "the system": {
+                    **self.runtime.venv.identity,
+                    "platform": [platform.machine(), settings.image or platform.libc_ver()],
+                    "whether git is used": history and history.prefix,
+                },
+                "what links lead to": outside_link_targets(self.tree.folder, self._links),
+                "files above the project": history.outer_rules if history else {},
+                "further wheels": self.further,
+            }
+        )
 
-def git_state(
-    settings: JobSettings, tree: SourceTree, pyproject: Mapping[str, Any]
-) -> dict[str, object]:
-    """The content id covers the untracked files, and the content of the edited ones."""
-    manifest = tree.manifest
-    if manifest.history is None or not may_ask_git(settings, tree, pyproject):
-        return {}
-    history = manifest.history
-    return {
-        "the commit": manifest.commit,
-        "tags": history.tags,
-        "which files are edited": [history.dirty, history.staged],
-        "refs and settings": replace(history, tags={}, dirty=[], staged=[]),
-        "submodules": manifest.submodules,
-    }
+    def variables(self, words: Collection[str], *, has_programs: bool) -> dict[str, str]:
+        settings = self.runtime.venv.settings
+        known_words = set(words)
 
+        variables = {}
+        for name, value in {**self.runtime.inherited, **settings.env}.items():
+            by_compilers = has_programs and _READ_BY_COMPILERS.fullmatch(name)
+            is_read = is_named(name, known_words) or _READ_BY_TOOLS.fullmatch(name) or by_compilers
+            if is_read and not _NEVER_COUNTED.fullmatch(name) and name not in settings.caches:
+                variables[name] = value
+        return variables
 
-def may_ask_git(settings: JobSettings, tree: SourceTree, pyproject: Mapping[str, Any]) -> bool:
-    # A project that states no version has a plugin compute it, most often from git's tags.
-    if settings.build or "version" not in pyproject.get("project", {}):
-        return True
+    def git(self, reads: Reads) -> Stamp:
+        manifest = self.tree.manifest
+        history = manifest.history
+        if history is None or not reads.git:
+            return Stamp({})
 
-    # A plugin, such as setuptools-scm's file finder, may ask git even if the version is fixed.
-    if not _has_only_backend_without_git(pyproject) or settings.build_dependencies:
-        return True
+        state: dict[str, object] = {
+            "the commit": manifest.commit,
+            "tags": history.tags,
+            "refs and settings": replace(history, tags={}, dirty=[], staged=[]),
+            "submodules": manifest.submodules,
+        }
+        if reads.git_index:
+            state["which files are edited"] = [history.dirty, history.staged]
+        return Stamp({"git": state})
 
-    package_folder = tree.folder / settings.build_dir
-    return any((package_folder / name).exists() for name in _BUILD_CODE_FILES)
+    @property
+    def _links(self) -> list[str]:
+        return [file for file, value in self.tree.fingerprints.items() if value.startswith("l")]
 
+    def _folder(self, name: str, reads: Reads) -> str | None:
+        path = self.outside.on_host(name)
+        return fingerprint(path, without=reads.folders[name]) if path else None
 
-def _has_only_backend_without_git(pyproject: Mapping[str, Any]) -> bool:
-    requirements = build_requirements(pyproject)
-    has_own_backend = "backend-path" in pyproject.get("build-system", {})
-    has_hatch_hooks = "'hooks':" in str(pyproject.get("tool", {}).get("hatch"))
-    if has_own_backend or has_hatch_hooks:
-        return False
-    return all(_BACKEND_WITHOUT_GIT.match(item) for item in requirements)
+    @cached_property
+    def _programs(self) -> dict[str, object]:
+        """Those on PATH, and the lists of packages that they may have come with."""
+        container = self.runtime.container
+        environ = {**self.runtime.inherited, **self.runtime.venv.settings.env}
+        programs: dict[str, object] = {}
+        if not container:
+            lists = filter(os.path.exists, _PACKAGE_LISTS)
+            programs["the package list"] = [fingerprint(Path(file)) for file in lists]
 
-
-def _variables_read(
-    settings: JobSettings, tree: SourceTree, environ: Mapping[str, str]
-) -> dict[str, str]:
-    """The inherited variables that the build may read."""
-    mentioned = set(re.findall(r"\w+", "\n".join(build_file_texts(settings, tree))))
-
-    variables = {}
-    for name, value in environ.items():
-        may_be_read = name in mentioned or _ALWAYS_READ.fullmatch(name)
-        if may_be_read and not _NEVER_IN_KEY.fullmatch(name):
-            variables[name] = value
-    return variables
-
-
-def build_file_texts(settings: JobSettings, tree: SourceTree) -> list[str]:
-    """The build command, the scripts that it names, and the usual build files."""
-    command = settings.build or ""
-    texts = [command]
-
-    names = [*_BUILD_FILES, *re.findall(r"[\w./-]+", command)]
-    candidates = {os.path.normpath(f"{settings.build_dir}/{name}") for name in names}
-    for name in candidates.intersection(tree.files):
-        file = tree.folder / name
-        if file.is_file():
-            texts.append(file.read_text(errors="replace"))
-    return texts
-
-
-def _outside_inputs(
-    runtime: Runtime, tree: SourceTree, pyproject: Mapping[str, Any]
-) -> dict[str, object]:
-    """All that a build installs from outside its source."""
-    settings = runtime.venv.settings
-    # Nothing runs in this shell. It says where the build's paths start, and what is mounted.
-    shell = runtime.shell(tree.folder / settings.build_dir, Path(os.devnull), lock=-1)
-
-    try:
-        tools = [] if settings.build else build_requirements(pyproject)
-        inputs = runtime.venv.inputs(shell, [*tools, *settings.build_dependencies])
-    except CardrunError:
-        return {"unknown": UNKNOWN}  # The build will say what is wrong.
-    if urls := inputs.remote_files | inputs.unpinned_urls:
-        return dict.fromkeys(urls, UNKNOWN)
-
-    paths = inputs.packages | inputs.indexes
-    outside = [path for path in paths if not path.is_relative_to(tree.folder)]
-    fingerprints = sorted(fingerprint(path, tree.folder) for path in outside)
-    return {**inputs.by_name(), "local packages": fingerprints}
+        entries = filter(os.path.isabs, environ.get("PATH", os.defpath).split(os.pathsep))
+        for folder in filter(None, [on_host(Path(entry), container) for entry in entries]):
+            # A runner installs cardrun anew for each job, so the times there say nothing.
+            if sys.prefix != sys.base_prefix and folder == Path(sys.prefix, "bin"):
+                installed = folder.parent.glob("lib/*/site-packages/*.dist-info")
+                programs["the packages beside cardrun"] = sorted(path.name for path in installed)
+            elif os.access(folder, os.R_OK):
+                for name, status in walk(folder, skip_folder=lambda _: True, follow_links=True):
+                    programs.setdefault(name, [status.st_size, status.st_mtime_ns])
+        return programs

@@ -1,21 +1,26 @@
 """Reading a wheel."""
 
 import email
+import json
 import re
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from email.message import Message
 from pathlib import Path
+from typing import TypeVar
 
 from packaging.utils import canonicalize_name
 
 from cardrun.base.errors import Unavailable
-from cardrun.model.codec import loads
-from cardrun.model.manifests import OverlayNote
+from cardrun.model.codec import dumps, loads
+from cardrun.model.manifests import FrameworksNote, OverlayNote
 
 # Files below this folder of a wheel go into site-packages, like those at its top.
 _LIBRARY_FOLDER = re.compile(r"^[^/]+\.data/(pure|plat)lib/")
+
+
+Note = TypeVar("Note", OverlayNote, FrameworksNote)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,8 @@ class Wheel:
     is_pytest_plugin: bool
     # None unless a build session made it by laying edits over an earlier build's wheel.
     overlay: OverlayNote | None = None
+    # The versions that it was built with, if cardrun has built it.
+    frameworks: dict[str, str] = field(default_factory=dict)
 
 
 def read_wheel(path: Path, shown_as: str) -> Wheel:
@@ -68,6 +75,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Wheel:
         if not member.is_dir():
             files[installed_name(member.filename)] = member.CRC
 
+    built_with = _read_note(FrameworksNote, archive)
     return Wheel(
         path=path,
         file_name=_file_name(dist_info.removesuffix(".dist-info"), tags),
@@ -77,13 +85,22 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Wheel:
         requirements=[*metadata.get_all("Requires-Dist", []), metadata.get("Requires-Python", "")],
         files=files,
         is_pytest_plugin=b"[pytest11]" in entry_points,
-        overlay=_read_note(archive.comment),
+        overlay=_read_note(OverlayNote, archive),
+        frameworks=built_with.frameworks if built_with else {},
     )
 
 
-def _read_note(comment: bytes) -> OverlayNote | None:
+def add_note(archive: zipfile.ZipFile, note: OverlayNote | FrameworksNote) -> None:
+    """In the zip file's comment, it goes wherever the wheel goes, and is not among its files."""
+    earlier = _read_note(FrameworksNote, archive)
+    archive.comment = json.dumps(
+        json.loads(dumps(note)) | (vars(earlier) if earlier else {})
+    ).encode()
+
+
+def _read_note(kind: type[Note], archive: zipfile.ZipFile) -> Note | None:
     try:
-        return loads(OverlayNote, comment, "The wheel's comment")
+        return loads(kind, archive.comment, "The wheel's comment")
     except Unavailable:
         return None
 

@@ -1,25 +1,15 @@
 """The project's wheels that one job installs: the further ones, and then the main one."""
 
 import os
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
-from cardrun.base.files import atomic_write
-from cardrun.base.hashing import digest
-from cardrun.base.tree import change_times
 from cardrun.config.job_settings import JobSettings
-from cardrun.envs.file_times import FileTimes
-from cardrun.envs.venv import Venv
-from cardrun.process.run import Shell
 from cardrun.source.tree import SourceTree
 from cardrun.wheels.mapping.siblings import replace_urls, sibling_urls, write_stand_in
-from cardrun.wheels.overlay.edits import Overlay, patch_installed
-from cardrun.wheels.wheel import Wheel, installed_name
+from cardrun.wheels.overlay.edits import Overlay
+from cardrun.wheels.wheel import Wheel
 
 
 @dataclass(frozen=True)
@@ -49,6 +39,13 @@ class WheelSet:
     def all(self) -> list[ProjectWheel]:
         return [*self.further, self.main]
 
+    @property
+    def frameworks(self) -> dict[str, str]:
+        """The versions that they were built with."""
+        return {
+            name: version for item in self.all for name, version in item.wheel.frameworks.items()
+        }
+
     def requirements(self) -> list[str]:
         """All that decides which other packages the wheels bring."""
         requirements = []
@@ -60,22 +57,6 @@ class WheelSet:
                     urls[url] = "wheel"
             requirements += [replace_urls(text, urls) for text in item.wheel.requirements]
         return requirements
-
-    def unmet(self, requirements: Sequence[str]) -> list[str]:
-        """The requirements that name one of the wheels, and exclude its version."""
-        versions = {item.wheel.name: item.wheel.version for item in self.all}
-
-        unmet = []
-        for text in requirements:
-            try:
-                requirement = Requirement(text)
-            except InvalidRequirement:
-                continue
-
-            version = versions.get(canonicalize_name(requirement.name))
-            if version and not requirement.specifier.contains(version, prereleases=True):
-                unmet.append(text)
-        return unmet
 
     def paths_for_resolving(self, folder: Path) -> list[Path]:
         """Write into `folder` a stand-in for each wheel, which has only its requirements."""
@@ -89,41 +70,3 @@ class WheelSet:
             urls = {url: further_urls.get(to, to) for url, to in item.sibling_urls().items()}
             paths.append(write_stand_in(item.wheel, urls, folder))
         return paths
-
-
-def install_if_changed(item: ProjectWheel, venv: Venv, shell: Shell, file_times: FileTimes) -> bool:
-    """Install a wheel and lay its edits over it. Return whether any file has changed.
-
-    A wheel that is the last run's, and that no test has touched, is not installed again.
-    """
-    wheel = item.wheel
-    state_file = venv.folder / f"cardrun-wheel-{wheel.name}"
-    # The state is followed by the members that edits have replaced.
-    state, *patched = state_file.read_text().split("\0") if state_file.is_file() else [""]
-
-    is_installed = state == _installed_state(wheel, venv)
-    if not is_installed:
-        venv.install_locally(shell, "--reinstall", "--no-deps", "--no-cache", wheel.path)
-        patched = []
-
-    patched, was_edited = patch_installed(wheel.path, item.overlay, patched, venv.site_packages)
-    was_dated = file_times.cache and file_times.date_installed(
-        _checksums(wheel, patched, venv), venv.site_packages
-    )
-    if is_installed and not was_edited and not was_dated:
-        return False
-
-    with atomic_write(state_file) as draft:
-        draft.write_text("\0".join([_installed_state(wheel, venv), *patched]))
-    return True
-
-
-def _checksums(wheel: Wheel, patched: Sequence[str], venv: Venv) -> dict[str, int]:
-    edited = [installed_name(member) for member in patched]
-    return wheel.files | {
-        name: zlib.crc32((venv.site_packages / name).read_bytes()) for name in edited
-    }
-
-
-def _installed_state(wheel: Wheel, venv: Venv) -> str:
-    return digest(wheel.files, change_times(venv.site_packages, wheel.files))

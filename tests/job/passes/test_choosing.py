@@ -49,7 +49,10 @@ def add(inputs_of):
         names = [Kind.FILE.of(piece.name.removesuffix("@1")) for piece in batch.pieces]
         values = inputs_of(files).values(names)
         entry = Entry(batch_id(batch, []), piece_names(batch), values, **fields)
-        store.add(RunRecord(ORIGIN, [entry]), [] if entry.obstacle else [(entry, Pass([]))])
+        writers = [piece.file for piece in batch.pieces if entry.leftover]
+        store.add(
+            RunRecord(ORIGIN, [entry], {}, writers), [] if entry.obstacle else [(entry, Pass([]))]
+        )
 
     return add_entry
 

@@ -107,9 +107,9 @@ def test_only_clean_passes_that_rest_on_known_things_are_reused(project, tmp_pat
     assert reused(project) == ""
     flag.touch()
 
-    assert reused(project, code=FAILED) == "ek"
+    assert reused(project, code=FAILED) == "e"
     ran = {Path(span["name"]).stem for span in project.result("cuda_2cards")["spans"]}
-    assert ran == {"c", "test_f", "test_m", "test_q"}
+    assert ran == {"c", "test_f", "test_k", "test_m", "test_q"}
 
 
 def test_a_test_file_counts_for_the_children_that_use_it(project):
@@ -179,7 +179,7 @@ def test_a_failure_in_a_scheduled_run_is_not_hidden_by_the_older_pass(project, t
 def test_shards_of_a_unit_job_keep_their_files_together(project):
     slow = "import pkg, time\ndef test(): time.sleep(0.2)\n"
     files = {"tests/test_a.py": slow, "tests/test_b.py": PASSING, "tests/test_c.py": PASSING}
-    project.package(UNIT, files | {"src/pkg/__init__.py": CODE})
+    project.package(UNIT, files | {"src/pkg/__init__.py": CODE, "README.md": ""})
 
     def run_shards(**options):
         return [reused(project, "--shard", f"{i}/2", job="cpu_unit", **options) for i in (1, 2)]
@@ -296,3 +296,28 @@ def test_workers_of_xdist_depend_only_on_their_own_file(project):
 
     project.write({"tests/test_b.py": "def test(): assert 0\n", "tests/test_c.py": PASSING})
     assert reused(project, code=FAILED) == "a"
+
+
+def test_a_job_that_is_killed_withdraws_the_passes_of_what_it_ran(project, tmp_path):
+    hangs, started = tmp_path / "hangs", tmp_path / "started"
+    test = f"import os\ndef test(): os.system('test -e {hangs} && touch {started} && sleep 600')\n"
+    project.package(UNIT, {"tests/test_a.py": test}).nox("cpu_unit")
+    hangs.touch()
+    job = project.start("nox", "-s", "cpu_unit", "--", "--fresh")
+    eventually(started.exists)
+    job.kill()
+    job.communicate()
+    hangs.unlink()
+
+    assert reused(project, job="cpu_unit") == ""
+    assert "did not finish" in project.result("cpu_unit")["ran_again"][0]["reason"]
+
+
+def test_the_inputs_of_a_file_that_leaves_files_are_stored_once(project):
+    writer = "import os\ndef test(): os.system('date > out')\n"
+    files = {"tests/test_a.py": writer, "tests/test_b.py": PASSING, "tests/test_c.py": PASSING}
+    project.package(CASES, files).nox("cuda_2cards")
+
+    (record,) = project.root.glob(".cardrun/store/passes/*/*/[0-9]*.json")
+
+    assert record.read_text().count('"file:tests/test_a.py"') == 2

@@ -4,7 +4,7 @@ import pytest
 
 from cardrun.config.job_settings import JobSettings
 from cardrun.job.passes.source import Source
-from cardrun.job.passes.stamp import describe_packages
+from cardrun.job.passes.stamp import describe_packages, describe_wheels
 
 
 @pytest.fixture
@@ -46,3 +46,15 @@ def test_what_setup_adds_counts_except_for_logs_and_the_links_to_the_wheel(proje
     source = Source({}, [], []).with_additions(copy, names, copy.parent / "site")
 
     assert source.common.keys() == {"driver.txt", "models"}
+
+
+def test_the_order_of_a_wheels_requirements_counts_only_for_tests_that_read_them(project):
+    def describe(*names):
+        text = "".join(f"Requires-Dist: {name}\n" for name in names)
+        wheel = SimpleNamespace(name="a", version="1", files={"a-1.dist-info/METADATA": 0})
+        return describe_wheels([wheel], project.write({"a-1.dist-info/METADATA": text}).root)
+
+    files, metadata = describe("six", "idna")
+    other_files, other_metadata = describe("idna", "six")
+
+    assert files == other_files and metadata != other_metadata

@@ -3,10 +3,12 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
+from cardrun.base.watcher import watching
 from cardrun.job.execute.workdir import make_workdir
 from cardrun.job.passes.notes import NoteReader
 from cardrun.job.passes.variables import RUN_PREFIXES
@@ -17,6 +19,8 @@ FILES = {
     "tests/test_a.py": "",
     "tests/test_b.py": "",
     "tests/helper.py": "",
+    "show.sh": "cat docs/a.md; echo $GITHUB_RUN_ID",
+    "tests/settings.py": "import os; {k.lower(): v for k, v in os.environ.items()}['github_run_id']",
 }
 START = """
 import os, pathlib, subprocess, sys
@@ -44,7 +48,7 @@ def usage_of(project, tmp_path, inputs_of):
     project.write({"../site/pkg-1.dist-info/METADATA": "Name: pkg\nVersion: 1\n\ntext"})
     watch = {
         "notes_folder": str(tmp_path / "notes"),
-        "folders": [str(copy)],
+        "kept": [],
         "skipped": [],
         "variables": list(RUN_PREFIXES),
     }
@@ -53,9 +57,13 @@ def usage_of(project, tmp_path, inputs_of):
     def run(code, **env):
         program = START.format(watch=watch) + code
         env = {"PATH": "/usr/bin:/bin", "GITHUB_RUN_ID": "1", **env}
-        subprocess.run([sys.executable, "-c", program], cwd=copy, env=env, check=True)
-        reader = NoteReader(inputs_of(FILES), copy, copy, Path(sys.prefix), [])
-        return reader.read(tmp_path / "notes/process")
+        reader = NoteReader(inputs_of(FILES), copy, Path(sys.prefix), time.time_ns())
+        with watching(copy, Path.read_bytes) as seen:
+            subprocess.run([sys.executable, "-c", program], cwd=copy, env=env, check=True)
+        usage = reader.read(tmp_path / "notes/process")
+        if usage:
+            usage.inputs |= reader.inputs_of_all(seen, [usage])
+        return usage
 
     return run
 
@@ -89,6 +97,15 @@ def usage_of(project, tmp_path, inputs_of):
         ("os.getenvb(b'GITHUB_RUN_ID')", NEW_RUN),
         ("os.environ.copy(); 'GITHUB_RUN_ID' in os.environ", NEW_RUN),
         ("os.system('true $GITHUB_RUN_ID')", NEW_RUN),
+        ("subprocess.run(['sh', 'show.sh'])", NEW_RUN),
+        ("subprocess.run(['sh', 'show.sh'])", EDIT_DOC),
+        ("os.system('test -e docs')", NO_DOCS),
+        ("import settings", NEW_RUN),
+        ("import ctypes; ctypes.CDLL(None).open(b'docs/a.md', 0)", EDIT_DOC),
+        ("import ctypes; ctypes.CDLL(None).open(b'tests/test_b.py', 0)", EDIT_TEST),
+        ("import sqlite3; sqlite3.connect('file:docs/a.md?mode=ro', uri=True)", EDIT_DOC),
+        ("[entry.stat() for entry in os.scandir('docs')]", EDIT_DOC),
+        ("list(pathlib.Path().glob('*/test_c.py'))", NEW_TEST),
         ("metadata.version('pkg')", NEW_VERSION),
         ("metadata.metadata('pkg')", NEW_README),
     ],
@@ -132,14 +149,47 @@ def test_a_module_counts_even_if_only_its_bytecode_is_opened(usage_of, tmp_path,
 
 
 def test_a_folder_that_was_searched_before_the_watch_began_counts(usage_of):
-    assert "search:docs" in usage_of("pass", PYTHONPATH="docs").inputs
+    assert "list:docs" in usage_of("pass", PYTHONPATH="docs").inputs
 
 
-def test_writes_and_vain_searches_are_noted(usage_of):
-    usage = usage_of("open('out.txt', 'w').close(); os.path.exists('/no/such/model')")
+def test_writes_are_noted(usage_of):
+    assert usage_of("open('out.txt', 'w').close()").written == {"out.txt"}
 
-    assert usage.written == {"out.txt"}
-    assert usage.missing == {"/no/such/model"}
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open('../models/a/config').read()",
+        "os.path.exists('../models/a/new')",
+        "list(pathlib.Path('../models').glob('*/new'))",
+        "os.listdir('../models/a')",
+        "os.symlink(os.path.abspath('../models/a'), 'link'); open('link/config').read()",
+    ],
+)
+def test_what_python_looks_at_outside_the_source_counts(project, usage_of, inputs_of, code):
+    project.write({"../models/a/config": "1"})
+    before = usage_of(code).outside
+    assert not inputs_of(FILES).changed(before)
+
+    project.write({"../models/a/config": "2", "../models/a/new": ""})
+
+    assert inputs_of(FILES).changed(before)
+
+
+def test_an_outside_file_that_the_process_has_written_does_not_count(usage_of):
+    usage = usage_of("open('../cache', 'w').close(); open('../cache').read()")
+
+    assert not [name for name in usage.outside if name.endswith("/cache")]
+
+
+def test_a_file_of_the_checkout_is_looked_up_in_the_next_runs_checkout(
+    project, usage_of, inputs_of
+):
+    project.write({"../checkout/data": "1", "../same/data": "1", "../other/data": "2"})
+    before = usage_of("open('../checkout/data').read()").outside
+
+    assert not inputs_of(FILES, checkout="same").changed(before)
+    assert inputs_of(FILES, checkout="other").changed(before)
 
 
 def test_the_watched_functions_behave_as_before(usage_of):
@@ -166,6 +216,6 @@ def test_a_working_folder_of_the_process_stands_for_the_copy(project, tmp_path, 
     notes = [json.dumps(["read", f"{workdir}/{name}"]) for name in ("README.md", "docs/a.md")]
     (tmp_path / "notes").write_text("\n".join(notes))
 
-    usage = NoteReader(inputs_of(FILES), copy, copy, Path(sys.prefix), []).read(tmp_path / "notes")
+    usage = NoteReader(inputs_of(FILES), copy, Path(sys.prefix), 0).read(tmp_path / "notes")
 
     assert usage.inputs == {"file:README.md", "file:docs/a.md"}

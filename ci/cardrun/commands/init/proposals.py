@@ -39,7 +39,7 @@ def dependency_lines(dependencies: Sequence[str]) -> list[str]:
 def no_rebuild_lines(
     files: Sequence[str], main: ProjectPackage, others: Sequence[ProjectPackage]
 ) -> list[str]:
-    """The setting `no-rebuild`, if the main wheel's build compiles something."""
+    """A comment, if the main wheel's build compiles something. Only the user can promise this."""
     prefix = "" if main.folder == "." else f"{main.folder}/"
     has_build_code = any(prefix + name in files for name in _NATIVE_BUILD_FILES)
     if not has_build_code and not _NATIVE_BUILD_TOOL.search(str(main.pyproject)):
@@ -55,7 +55,10 @@ def no_rebuild_lines(
     top_folders = {file.partition("/")[0] for file in files if "/" in file}
     folders = [f"{name}/**" for name in _TEST_AND_DOC_FOLDERS if name in top_folders]
     patterns = ["*.py", *folders, "*.md", "*.rst"]
-    return [f"no-rebuild = {as_toml(patterns)}"]
+    return [
+        "# If no compiler or script of the build reads these files, their edits need no build:",
+        f"# no-rebuild = {as_toml(patterns)}",
+    ]
 
 
 def vendor_python_lines(

@@ -4,14 +4,13 @@ import json
 import os
 import re
 import shlex
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cardrun.base.errors import Unavailable
-from cardrun.base.files import make_empty, remove
+from cardrun.base.files import make_empty
 from cardrun.guest.protocol import (
     FAILURE_MARK,
     LOGS_VARIABLE,
@@ -39,6 +38,7 @@ from cardrun.model.results import Outcome, TestResult
 from cardrun.process.container import Container
 from cardrun.process.orders import LimitPerTest
 from cardrun.process.run import Process, ProcessResult, Shell
+from cardrun.process.temporary import temporary_folder
 from cardrun.process.terminal import TerminalServer
 from cardrun.suite.arguments import (
     PytestArguments,
@@ -178,8 +178,7 @@ class Launcher:
 
         with ExitStack() as cleanup:
             ports, ports_lock = cleanup.enter_context(lease_ports(self.ledger, self.owner))
-            temporary = self._make_temporary_folder()
-            cleanup.callback(remove, Path(temporary))
+            temporary = cleanup.enter_context(temporary_folder(self.shell))
 
             logs = make_empty(_extra_logs_folder(replace(self.shell, log=log).draft))
             env = self._variables(cards) | {
@@ -260,12 +259,6 @@ class Launcher:
             "folder": str(running),
             "events_file": str(folder / EVENTS_FILE),
         }
-
-    def _make_temporary_folder(self) -> str:
-        """It is outside the checkout, because a Unix socket's path may have only 107 bytes."""
-        # An image's TMPDIR need not exist on the host.
-        parent = None if self.shell.container else self.shell.env.get("TMPDIR")
-        return tempfile.mkdtemp(prefix="cardrun-", dir=parent)
 
     def _variables(self, cards: Sequence[Card]) -> dict[str, str]:
         inherited = {

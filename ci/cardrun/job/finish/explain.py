@@ -47,6 +47,8 @@ def describe_failures(failures: Sequence[TestResult], reached: Reached) -> str:
         hint = _hint(test, product_modules)
         if hint and hint not in lines:
             lines.append(hint)
+    if reached.installation and (cache := reached.installation.file_times.cache):
+        lines.append(f"If a damaged entry of 'caches' may be the cause, remove {cache}.")
     return "\n".join(lines)
 
 

@@ -46,6 +46,7 @@ def conclude(
 
     job = reached.job
     manifest = reached.tree.manifest if reached.tree else None
+    installation = reached.installation
     restored = reached.restored or Restored()
     partial = reached.is_partial(findings)
     deselected = {test for outcome in findings.outcomes for test in outcome.deselected}
@@ -81,7 +82,10 @@ def conclude(
         spans=findings.spans,
         suggested_memory=findings.suggested_memory,
         benchmarks=(reached.benchmarks or Benchmarks()) if job.kind is JobKind.BENCH else None,
-        overlay=reached.installation.overlay if reached.installation else None,
+        overlay=installation.overlay if installation else None,
+        reasons=[secrets.masked(text) for text in installation.reasons] if installation else [],
+        frameworks=installation.frameworks if installation else {},
+        build_frameworks=installation.wheels[-1].frameworks if installation else {},
         rerun=reached.rerun,
         reused=restored.files,
         reused_from=restored.origins,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cardrun.base.hashing import digest
-from cardrun.job.passes.inputs import InputValues, Kind, describe_inputs
+from cardrun.job.passes.inputs import InputValues, describe_inputs
 from cardrun.job.passes.records import Entry
 from cardrun.job.passes.storing import StoredRun
 from cardrun.suite.schedule.batches import OTHER_FILES, Batch
@@ -72,12 +72,10 @@ def choose(
 
 def refuse_passes_without(writer: Batch, leftover: str, choices: Sequence[Choice]) -> str | None:
     """Refuse the passes of runs in which `writer` left nothing. If there are any, say why."""
-    # A pass has the inputs of each writer of its run.
-    files = {Kind.FILE.of(piece.file) for piece in writer.pieces}
-
+    files = {piece.file for piece in writer.pieces}
     reason = None
     for choice in choices:
-        if choice.entry and not files <= choice.entry.inputs.keys():
+        if choice.run and not files.issubset(choice.run.record.writers):
             reason = _NEW_WRITER.format(writer.name, leftover)
             choice.refuse(reason)
     return reason
@@ -97,7 +95,8 @@ def run_writers_too(choices: Sequence[Choice]) -> None:
 
 
 def _decides(choice: Choice, key: str, entry: Entry, run: StoredRun, inputs: InputValues) -> bool:
-    if changed := inputs.changed(entry.inputs):
+    used = entry.inputs if entry.obstacle else entry.inputs | run.record.shared
+    if changed := inputs.changed(used):
         choice.reason = choice.reason or f"Changed since it last ran: {describe_inputs(changed)}."
         return False
 

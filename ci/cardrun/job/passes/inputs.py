@@ -6,15 +6,17 @@ An input's name is its kind, a colon and a subject, such as "file:docs/usage.md"
 import enum
 import os
 import posixpath
-import socket
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import filterfalse
 
 from cardrun.base.files import is_within, parent_folders
 from cardrun.base.hashing import digest
 from cardrun.base.text import first_few
+from cardrun.envs.watching.outside import Outside
+from cardrun.envs.watching.variables import is_named
 from cardrun.job.passes.source import TEST_FILE, Source
 from cardrun.job.passes.stamp import Metadata
 
@@ -23,21 +25,18 @@ class Kind(enum.Enum):
     """The value is what messages call an input of this kind."""
 
     FILE = "{}"
+    # pytest lists the folders of tests, so test files are left out here.
     LIST = "the list of files in {}"
     TREE = "a file below {}"
     MODULE = "a module named {}"
-    # A new module in a folder that Python searches may take the place of any other.
-    SEARCH = "the list of modules in {}"
-    # A program that cannot be watched may have read any test file.
-    PROGRAM = "a test file (the program {} may read any)"
+    # A program that takes no notes may have read any test file, or asked whether a file exists.
+    PROGRAM = "a test file or the list of files (the program {} may look at any)"
     # The files that only pytest can tell to be tests, such as doctests.
     UNROUTED = "the list of files in which pytest may find tests"
     VARIABLE = "the variable {}"
     VERSION = "the version of {}"
     DESCRIPTION = "the long description of {}"
-    # These two count for a process with a skipped test.
-    HOST = "the host (a skip may depend on it)"
-    OUTSIDE = "{} (a skip may depend on it)"
+    OUTSIDE = "the {}"
 
     def of(self, subject: str = "") -> str:
         return f"{self.name.lower()}:{subject}"
@@ -64,7 +63,9 @@ class InputValues:
     """The values that the inputs have in this run, before its first test."""
 
     source: Source
-    env: Mapping[str, str]
+    outside: Outside
+    # The variables that differ from run to run. The others are in the stamp.
+    run_variables: Mapping[str, str]
     metadata: Mapping[str, Metadata]
     # The job's paths, and the files and folders below them that routing has placed.
     paths: Sequence[str]
@@ -91,40 +92,28 @@ class InputValues:
             case Kind.FILE:
                 return source.files.get(subject) or self.is_folder(subject)
             case Kind.LIST:
-                return sorted(self._children.get(subject, ()))
+                return sorted(filterfalse(TEST_FILE.fullmatch, self._children.get(subject, ())))
             case Kind.TREE:
                 return self._contents(file for file in source.optional if is_within(file, subject))
             case Kind.MODULE:
                 return sorted(self._modules.get(subject, ()))
-            case Kind.SEARCH:
-                return self._modules_in(subject)
             case Kind.PROGRAM:
-                return self._contents(source.test_files)
+                return [self._contents(source.test_files), sorted(source.optional)]
             case Kind.UNROUTED:
                 return self._unrouted_files()
             case Kind.VARIABLE:
-                return self.env.get(subject)
+                variables = self.run_variables.items()
+                return {name: value for name, value in variables if is_named(name, [subject])}
             case Kind.VERSION if subject in self.metadata:
                 return self.metadata[subject].version
             case Kind.DESCRIPTION if subject in self.metadata:
                 return self.metadata[subject].description
-            case Kind.HOST:
-                return socket.gethostname()
             case Kind.OUTSIDE:
-                return os.path.exists(subject)
+                return self.outside.value(subject)
         return os.urandom(8).hex()  # What we do not know never matches.
 
     def _contents(self, files: Iterable[str]) -> dict[str, str]:
         return {file: self.source.files[file] for file in files}
-
-    def _modules_in(self, folder: str) -> list[str]:
-        """Those named like tests are left out. Each counts for a process that imports its name."""
-        modules = []
-        for name in sorted(self._children.get(folder, ())):
-            is_module = name.endswith((".py", ".pyc", ".so"))
-            if is_module and not TEST_FILE.fullmatch(name):
-                modules.append(name)
-        return modules
 
     def _unrouted_files(self) -> list[str]:
         assigned = set(self.assigned_paths)

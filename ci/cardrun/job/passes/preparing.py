@@ -1,6 +1,7 @@
 """Getting ready to reuse and to store passes: their stamp, and what the processes are to note."""
 
 import socket
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,8 +9,11 @@ from uv import find_uv_bin
 
 from cardrun.base.files import make_empty
 from cardrun.base.tree import Snapshot
+from cardrun.envs.watching.hook import inherited_folders
+from cardrun.envs.watching.outside import outside_of
 from cardrun.guest.protocol import Watch
 from cardrun.hardware.cards import Card
+from cardrun.job.measure import Measured
 from cardrun.job.passes.inputs import InputValues
 from cardrun.job.passes.notes import NoteReader
 from cardrun.job.passes.recording import PassRecorder
@@ -28,6 +32,7 @@ from cardrun.model.jobs import Job
 from cardrun.model.results import ReusedFrom, shard_name
 from cardrun.model.stamp import Stamp
 from cardrun.process.run import Shell
+from cardrun.process.temporary import temporary_prefix
 from cardrun.source.files import outside_link_targets
 from cardrun.source.tree import SourceTree
 from cardrun.stage.context import Context
@@ -54,7 +59,7 @@ def make_recorder(
         source = source.with_additions(tree.folder, files_before, venv.site_packages)
 
     links = [file for file, value in tree.fingerprints.items() if value.startswith("l")]
-    outside = {
+    link_targets = {
         path: status
         for path, status in outside_link_targets(tree.folder, links).items()
         if not Path(path).is_relative_to(venv.folder)
@@ -70,12 +75,16 @@ def make_recorder(
     visibility = job.backend.vendor.variables
     wheel_files, metadata = describe_wheels(installation.wheels, venv.site_packages)
     python_path = shell.env.get("PYTHONPATH", "")
+    counted = counted_variables(env, job.settings, visibility, context.host.environ)
+    run_variables = {
+        name: env[name] for name in env.keys() - counted if name.startswith(RUN_PREFIXES)
+    }
     stamp = Stamp(
         {
-            "the source": source.common | outside,
+            "the source": source.common | link_targets,
             "the wheel": wheel_files,
             "packages": describe_packages(venv, installation.wheels, tree.folder, python_path),
-            "variables": counted_variables(env, job.settings, visibility, context.host.environ),
+            "variables": counted,
             "settings": describe_settings(job),
             "the system": describe_system(job, venv, cards),
         }
@@ -84,8 +93,9 @@ def make_recorder(
     records = Records(context.access, tree.folder.with_name("record.json"))
     name = shard_name(job.name, plan.shard)
     store = PassStore(context.stores, records, job.name, name, stamp.key)
-    inputs = InputValues(source, env, metadata, plan.paths, plan.assigned_paths)
-    notes = NoteReader(inputs, tree.folder, checkout, venv.folder, [state.root, state.kept_root])
+    outside = outside_of(shell, state, checkout, venv.folder)
+    inputs = InputValues(source, outside, run_variables, metadata, plan.paths, plan.assigned_paths)
+    notes = NoteReader(inputs, tree.folder, venv.folder, time.time_ns())
     origin = ReusedFrom(
         run=ci.id,
         commit=tree.manifest.commit,
@@ -97,10 +107,13 @@ def make_recorder(
     return PassRecorder(store, stamp, notes, files_before, options, origin)
 
 
-def what_to_watch(recorder: PassRecorder, coverage_folder: Path) -> Watch:
+def what_to_watch(recorder: PassRecorder, measured: Measured, shell: Shell) -> Watch:
+    venv, shipped = measured.installation.venv, measured.installation.shipped
+    installed = {name.partition("/")[0] for name in shipped.origins}
+    kept = [recorder.notes.copy, *[venv.site_packages / name for name in sorted(installed)]]
     return {
         "notes_folder": str(make_empty(recorder.notes_folder)),
-        "folders": [str(recorder.notes.copy.parent), str(recorder.notes.checkout)],
-        "skipped": [str(coverage_folder)],
+        "skipped": [f"{measured.folder}/", temporary_prefix(shell), *inherited_folders(venv)],
+        "kept": [f"{path}/" for path in kept],
         "variables": list(RUN_PREFIXES),
     }

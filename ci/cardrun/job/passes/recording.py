@@ -1,14 +1,17 @@
 """Storing how a job's batches have ended, so that later runs can reuse the passes."""
 
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cardrun.base.errors import Cancelled, CardrunError
 from cardrun.base.files import parent_folders
 from cardrun.base.tree import Snapshot, changed_names
+from cardrun.base.watcher import Seen
 from cardrun.coverage_data.data import read_journals
+from cardrun.envs.watching.hook import watching_shell
 from cardrun.job.findings import BatchOutcome, Findings
 from cardrun.job.measure import Measured
 from cardrun.job.passes.choosing import batch_id, piece_names
@@ -17,15 +20,18 @@ from cardrun.job.passes.notes import NoteReader, Observed
 from cardrun.job.passes.records import Coverage, Entry, Pass, RunRecord
 from cardrun.job.passes.storing import PassStore
 from cardrun.job.source_copy import take_snapshot
-from cardrun.model.results import Outcome, Reason, ReusedFrom, TestResult
+from cardrun.model.results import Outcome, Reason, ReusedFrom
 from cardrun.model.stamp import Stamp
 from cardrun.process.cancel import time_limit_after_cancel
+from cardrun.process.run import Shell
 from cardrun.suite.schedule.batches import Batch
 
 _SECONDS_IF_CANCELLED = 1.5
 _FAILED = "A test of its process failed last time."
 _FLAKY = "A test of its process was flaky last time."
 _QUARANTINED = "A test of its process failed in quarantine last time."
+_SKIPPED = "A test of its process skipped itself last time, and the cause may be gone."
+_UNFINISHED = "Its process did not finish last time."
 _UNWATCHED = "A process could not be watched last time, so what it read is unknown."
 _CHECKOUT_IMPORTED = "The job imported the checkout in place of the wheel last time."
 
@@ -48,10 +54,6 @@ class _Ran:
         if self.batch.runs_other_files:
             inputs.add(Kind.UNROUTED.of())
 
-        # cardrun's own skips have a reason, and follow from the source and the settings.
-        if any(test.has_skipped_itself for test in self.outcome.tests):
-            inputs.add(Kind.HOST.of())
-            inputs.update(Kind.OUTSIDE.of(path) for path in usage.missing)
         return inputs
 
 
@@ -65,10 +67,28 @@ class PassRecorder:
     options: Sequence[str]
     # This run.
     origin: ReusedFrom
+    # What the watcher has seen. It is empty unless the tests have started.
+    _seen: list[Seen] = field(default_factory=list)
 
     @property
     def notes_folder(self) -> Path:
         return self.notes.copy.with_name("notes")
+
+    @contextmanager
+    def watching(
+        self, batches: Sequence[Batch], shell: Shell, findings: Findings
+    ) -> Iterator[None]:
+        """The batches run in this block. If the job is killed, their earlier passes are void."""
+        entries = []
+        for batch in batches:
+            files = [Kind.FILE.of(piece.file) for piece in batch.pieces]
+            entries.append(self._entry(batch, self.notes.inputs.values(files), _UNFINISHED))
+        with _noting_failure(findings):
+            self.store.add(RunRecord(self.origin, entries), [])
+
+        with watching_shell(self.notes.copy, shell) as seen:
+            self._seen.append(seen)
+            yield
 
     def record(
         self,
@@ -79,16 +99,13 @@ class PassRecorder:
         is_whole: bool,
     ) -> None:
         """`error` is what ended the job early, if anything did. A job does not fail for this."""
-        if not findings.spans:
+        if not self._seen:
             return
 
         # The batches that a cancelled job has finished are as good as any.
         is_sound = error is None or isinstance(error, Cancelled)
-        try:
-            with time_limit_after_cancel(_SECONDS_IF_CANCELLED):
-                self._record(findings, measured, with_passes=is_sound and is_whole)
-        except (CardrunError, OSError) as store_error:
-            findings.note(f"The job's passes are not stored. {store_error}")
+        with _noting_failure(findings), time_limit_after_cancel(_SECONDS_IF_CANCELLED):
+            self._record(findings, measured, with_passes=is_sound and is_whole)
 
     def leftovers(self, findings: Findings) -> list[tuple[Batch, str]]:
         """Each batch that may have left a file which matters to another, with one such file."""
@@ -107,35 +124,37 @@ class PassRecorder:
 
     def _record(self, findings: Findings, measured: Measured | None, *, with_passes: bool) -> None:
         batches = self._batches(findings)
-        writers = self._writers(batches)
-        # Any batch may have needed what those have left, so it depends on all that they do.
-        shared_inputs = {name for ran in batches if ran.owner in writers for name in ran.inputs}
+        inputs = self.notes.inputs
+        leftovers = self._writers(batches)
+        usages = [ran.usage for ran in batches if ran.usage]
+        shared = inputs.values(self.notes.inputs_of_all(self._seen[0], usages))
         job_obstacle = self._job_obstacle(findings)
 
         entries = []
         passes = []
+        writers = []
         for ran in batches:
-            is_whole = ran.outcome.has_run_all and ran.outcome.spans[-1].passed
-            obstacle = _obstacle(ran.outcome.tests)
-            if is_whole and not obstacle:
-                obstacle = job_obstacle if ran.usage else _UNWATCHED
-
-            if obstacle:
+            values = inputs.values(ran.inputs) | (ran.usage.outside if ran.usage else {})
+            if ran.owner in leftovers:
+                # Any batch may have needed what it has left, and so depends on all that it does.
+                shared |= values
+                writers += [piece.file for piece in ran.batch.pieces]
+            if obstacle := _obstacle(ran) or job_obstacle:
                 # A failure may read things that a pass does not, and must count all the same.
-                entries.append(self._entry(ran.batch, only_files(ran.inputs), obstacle))
-            elif with_passes and is_whole:
-                entry = self._entry(ran.batch, ran.inputs | shared_inputs, "")
-                entries.append(replace(entry, leftover=writers.get(ran.owner)))
+                files = inputs.values(only_files(ran.inputs))
+                entries.append(self._entry(ran.batch, files, obstacle))
+            elif with_passes:
+                entry = self._entry(ran.batch, values, "")
+                entries.append(replace(entry, leftover=leftovers.get(ran.owner)))
                 passes.append((entries[-1], ran))
 
-        if entries:
-            # One at a time, since each has the coverage of a whole process.
-            contents = ((entry, _pass_of(ran, measured)) for entry, ran in passes)
-            self.store.add(RunRecord(replace(self.origin, finished=time.time()), entries), contents)
-            self.store.set_last_stamp(self.stamp.record)
+        # One at a time, since each has the coverage of a whole process.
+        contents = ((entry, _pass_of(ran, measured)) for entry, ran in passes)
+        origin = replace(self.origin, finished=time.time())
+        self.store.add(RunRecord(origin, entries, shared, writers), contents)
+        self.store.set_last_stamp(self.stamp.record)
 
-    def _entry(self, batch: Batch, inputs: Iterable[str], obstacle: str) -> Entry:
-        values = self.notes.inputs.values(inputs)
+    def _entry(self, batch: Batch, values: dict[str, str], obstacle: str) -> Entry:
         return Entry(batch_id(batch, self.options), piece_names(batch), values, obstacle)
 
     def _job_obstacle(self, findings: Findings) -> str:
@@ -182,7 +201,16 @@ def _pass_of(ran: _Ran, measured: Measured | None) -> Pass:
     )
 
 
-def _obstacle(tests: Sequence[TestResult]) -> str:
+@contextmanager
+def _noting_failure(findings: Findings) -> Iterator[None]:
+    try:
+        yield
+    except (CardrunError, OSError) as error:
+        findings.note(f"The job's passes are not stored. {error}")
+
+
+def _obstacle(ran: _Ran) -> str:
+    tests = ran.outcome.tests
     if any(test.outcome is Outcome.FAILED for test in tests):
         return _FAILED
     if any(test.reason is Reason.QUARANTINED for test in tests):
@@ -191,4 +219,11 @@ def _obstacle(tests: Sequence[TestResult]) -> str:
     attempts = [attempt for test in tests for attempt in test.attempts]
 
     outcomes = {test.outcome for test in tests} | {attempt.outcome for attempt in attempts}
-    return _FLAKY if outcomes & {Outcome.FAILED, Outcome.FLAKY} else ""
+    if outcomes & {Outcome.FAILED, Outcome.FLAKY}:
+        return _FLAKY
+    if not ran.outcome.has_run_all or not ran.outcome.spans[-1].passed:
+        return _UNFINISHED
+    # cardrun's own skips have a reason, and follow from the source and the settings.
+    if any(test.has_skipped_itself for test in tests):
+        return _SKIPPED
+    return "" if ran.usage else _UNWATCHED

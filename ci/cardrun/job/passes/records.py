@@ -29,6 +29,10 @@ class RunRecord:
 
     origin: ReusedFrom
     entries: list[Entry]
+    # The inputs that count for each of its passes.
+    shared: dict[str, str] = field(default_factory=dict)
+    # The test files that may have left something in the copy of the source.
+    writers: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

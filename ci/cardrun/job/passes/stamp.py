@@ -92,9 +92,10 @@ def describe_wheels(
             plain_name = _VERSIONED_FOLDER.sub(r"\g<name>\g<kind>", name)
 
             if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
-                headers, _, description = path.read_text(errors="replace").partition("\n\n")
-                files[plain_name] = re.sub(r"(?m)^Version: .*", "", headers)
-                metadata[wheel.name] = Metadata(wheel.version, digest(description))
+                text = re.sub(r"(?m)^Version: .*\n", "", path.read_text(errors="replace"), count=1)
+                # A build may list the requirements in the order of a set.
+                files[plain_name] = sorted(text.partition("\n\n")[0].splitlines())
+                metadata[wheel.name] = Metadata(wheel.version, digest(text))
             elif not re.fullmatch(r"[^/]+\.dist-info/RECORD", name):
                 files[plain_name] = _describe_file(path) or checksum
     return files, metadata
@@ -121,7 +122,7 @@ def describe_packages(
     folders += [copy / entry for entry in python_path.split(os.pathsep) if entry]
     for folder in folders:
         if folder and not folder.is_relative_to(copy):
-            packages[str(folder)] = fingerprint(folder, copy)
+            packages[str(folder)] = fingerprint(folder)
 
     if venv.settings.setup:
         changed = changed_since_install(venv)

@@ -6,7 +6,7 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cardrun.base.errors import Unavailable
@@ -38,6 +38,8 @@ class PassStore:
     name: str
     # The key of its stamp.
     key: str
+    # The name of this run's files. These names sort by time.
+    run: str = field(default_factory=lambda: f"{time.time_ns():020}-{uuid.uuid4().hex[:8]}")
 
     def runs(self) -> Iterator[StoredRun]:
         """The newest first. A record that cannot be read raises, since it may hold a failure."""
@@ -60,13 +62,14 @@ class PassStore:
             raise Unavailable(f"{run.passes_url} is damaged.") from error
 
     def add(self, record: RunRecord, passes: Iterable[tuple[Entry, Pass]]) -> None:
+        """Store this run's record, in place of any that it has stored before."""
         with zipfile.ZipFile(self._zip_file, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
             for entry, content in passes:
                 archive.writestr(f"{entry.batch}.json", dumps(content))
             has_passes = bool(archive.namelist())
 
-        # The names sort by time. The record comes last, so whoever finds it also finds its passes.
-        name = f"{self._prefix}/{time.time_ns():020}-{uuid.uuid4().hex[:8]}"
+        # The record comes last, so whoever finds it also finds its passes.
+        name = f"{self._prefix}/{self.run}"
         if has_passes:
             self.stores.own.put(f"{name}.zip", self._zip_file)
         self.records.put(self.stores.own, f"{name}.json", record)

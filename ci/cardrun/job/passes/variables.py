@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection, Mapping
 
 from cardrun.config.job_settings import JobSettings
+from cardrun.envs.watching.variables import OF_THE_SESSION, is_named
 from cardrun.hardware.vendor import CARD_VARIABLES
 
 # CI services, Slurm and cardrun give these new values in every run. Each counts only for a process
-# that asks for it by name.
+# that asks for it by name, or reads a file that names it.
 RUN_PREFIXES = (
     "ACTIONS_",
     "AGENT_",
@@ -40,14 +41,12 @@ _SERVICE_MARKERS = {
     "AGENT_": "TF_BUILD",
     "BUILD_": "TF_BUILD",
     "CI_": "GITLAB_CI",
+    "RUNNER_": "GITHUB_ACTIONS",
     "SYSTEM_": "TF_BUILD",
 }
+_RUN_WORD = re.compile(rf"(?i)\b(?:{'|'.join(RUN_PREFIXES)})\w*")
 _NEVER_COUNTED = re.compile(
-    rf""" _ | PWD | OLDPWD | SHLVL | HOSTNAME | TMPDIR | NOX_CURRENT_SESSION    # The shell.
-        | TERM | TERM_\w+ | COLORTERM | COLUMNS | LINES | LS_COLORS | GPG_TTY   # The terminal.
-        | TMUX(_PANE)? | STY | WINDOW(ID)? | VSCODE_\w+
-        | SSH_\w+ | XDG_SESSION_\w+ | DBUS_\w+                                  # The login.
-        | INVOCATION_ID | JOURNAL_STREAM | SYSTEMD_EXEC_PID                     # systemd.
+    rf""" {OF_THE_SESSION}
         | AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)                   # These rotate.
         | (UV|PIP)_CACHE_DIR
         | PYTEST_(XDIST_\w+|CURRENT_TEST) | COVERAGE_(PROCESS_\w+|FILE)         # Tests lack these.
@@ -87,6 +86,16 @@ def counted_variables(
         if name not in replaced and (name in named or not varies):
             variables[name] = value
     return variables
+
+
+def run_variables_in(text: str, variables: Collection[str]) -> set[str]:
+    """The words by which this text may ask for a run's variable. `variables` are this run's."""
+    words = set()
+    for word in set(_RUN_WORD.findall(text)):
+        # Libraries for settings take a name in small letters too.
+        if word.isupper() or any(is_named(name, [word.upper()]) for name in variables):
+            words.add(word.upper())
+    return words
 
 
 def _run_prefixes(host_environ: Mapping[str, str]) -> tuple[str, ...]:

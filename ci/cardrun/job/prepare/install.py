@@ -1,8 +1,9 @@
 """Installing the wheels and the tests' requirements into a job's environment."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -13,8 +14,9 @@ from cardrun.base.files import make_empty
 from cardrun.base.text import first_few, redact, suggest
 from cardrun.envs.file_times import FileTimes
 from cardrun.envs.origins import read_origins
-from cardrun.envs.requirements import Requirements, prepare_requirements
-from cardrun.envs.reuse import EnvironmentReuse
+from cardrun.envs.requirements import OLDEST_COVERAGE, prepare_requirements
+from cardrun.envs.resolving import IndexPolicy, Resolver, list_packages
+from cardrun.envs.reuse import Environment
 from cardrun.envs.vendor.stand_ins import hide_old_copy, stand_in_for_pip
 from cardrun.envs.venv import Venv
 from cardrun.guest.protocol import JOB_FILE
@@ -28,18 +30,19 @@ from cardrun.store.download import Downloader
 from cardrun.suite.discover.discovery import PytestSettings
 from cardrun.wheels.artifacts import unpack_artifacts
 from cardrun.wheels.handover import BuildOutput
+from cardrun.wheels.installed import InstalledWheel
 from cardrun.wheels.kept import fetch_wheel
 from cardrun.wheels.mapping.links import link_to_wheel, remove_unshipped_data
-from cardrun.wheels.mapping.matching import hash_source_file
 from cardrun.wheels.mapping.shipped import Shipped, combined, match_wheel
+from cardrun.wheels.mapping.wheel_map import hash_source_file
 from cardrun.wheels.wheel import Wheel
-from cardrun.wheels.wheel_set import ProjectWheel, WheelSet, install_if_changed
+from cardrun.wheels.wheel_set import ProjectWheel, WheelSet
 
 # This folder, beside the copy of the source, stays from one run to the next.
 WHEELS_FOLDER = "wheel"
 
 _PYTEST = "pytest>=7"
-_COVERAGE = "coverage[toml]>=7.11.3"
+_COVERAGE = f"coverage[toml]>={OLDEST_COVERAGE}"
 _PYTEST_BENCHMARK = "pytest-benchmark>=4"
 
 
@@ -52,7 +55,11 @@ class Installation:
     warnings: list[str]
     file_times: FileTimes
     overlay: OverlayNote | None = None
+    # The main wheel is the last.
     wheels: Sequence[Wheel] = ()
+    frameworks: dict[str, str] = field(default_factory=dict)
+    # Why each wheel was built and the environment changed, or that they were reused.
+    reasons: Sequence[str] = ()
 
     def editable_folders(self) -> list[str]:
         """The folders of the other packages that are installed as editable."""
@@ -69,6 +76,7 @@ class Installer:
     downloader: Downloader
     console: Console
     file_times: FileTimes
+    policy: IndexPolicy
 
     def install(
         self, build: BuildOutput, pytest_settings: PytestSettings, *, fresh: bool
@@ -81,7 +89,9 @@ class Installer:
         # A job that was killed leaves this file, which would make the installers save coverage.
         (self.venv.folder / JOB_FILE).unlink(missing_ok=True)
         self._check_settings(wheels.main.wheel)
-        self._prepare_environment(wheels, fresh=fresh)
+        warnings: list[str | None] = []
+        environment = self._resolve(wheels, warnings.append)
+        reason = self._prepare_environment(environment, wheels, fresh=fresh)
 
         parts = [self._match(item, pytest_settings, source_hashes) for item in wheels.all]
         shipped = combined(parts)
@@ -104,12 +114,22 @@ class Installer:
             if part.inner_tests or item.wheel.is_pytest_plugin:
                 remove_unshipped_data(part, item.source.files, tree.folder)
 
-        warnings = [ignored_files_warning(item.source, item.wheel.files) for item in wheels.all]
+        for item, part in zip(wheels.all, parts, strict=True):
+            warnings.append(ignored_files_warning(item.source, item.wheel.files, part.packages))
+        warnings.append(self._compare_frameworks(environment.frameworks, wheels.frameworks))
         warnings.append(self.venv.replacement_warning())
         given = [text for text in warnings if text]
         installed = [item.wheel for item in wheels.all]
         return Installation(
-            self.venv, shipped, source_hashes, given, self.file_times, note, installed
+            venv=self.venv,
+            shipped=shipped,
+            source_hashes=source_hashes,
+            warnings=given,
+            file_times=self.file_times,
+            overlay=note,
+            wheels=installed,
+            frameworks=environment.frameworks,
+            reasons=[*build.reasons, reason],
         )
 
     @property
@@ -162,46 +182,70 @@ class Installer:
             if not (self.tree.folder / file).is_file():
                 raise UsageError(f"'requirements' names {file}, which the source lacks.")
 
-    def _prepare_environment(self, wheels: WheelSet, *, fresh: bool) -> None:
-        """Reuse the job's environment if all that went into it is unchanged, or make it anew."""
+    def _resolve(self, wheels: WheelSet, warn: Callable[[str], None]) -> Environment:
         settings = self.job.settings
-        source = self.tree.folder
-        venv = self.venv
-
         requirements = prepare_requirements(
+            self._dependencies(),
             settings.requirements,
-            source,
-            settings.build_dir,
+            self.tree.folder,
             self.shell.env,
             self._scratch / "requirements",
-            further_folders=[item.folder for item in wheels.further],
+            wheel_folders=[item.folder for item in wheels.all],
         )
-        extras = [_in_brackets(requirements.further_extras[item.folder]) for item in wheels.further]
-        extras.append(_in_brackets([*settings.extras, *requirements.extras]))
+        requirements.extras[wheels.main.folder] += settings.extras
 
-        wanted = [f"--requirement={file}" for file in requirements.files]
-        wanted += [*wheels.requirements(), *extras, *self._dependencies()]
-        # A changed wheel is installed without its requirements, so a conflict would go unnoticed.
-        wanted += wheels.unmet([*wanted, *requirements.pins])
-        names = [item.wheel.name for item in wheels.all]
-        reuse = EnvironmentReuse(venv, self.shell, wanted, tree=self.tree, wheel_names=names)
+        lines = []
+        paths = wheels.paths_for_resolving(make_empty(self._scratch / "stand-in"))
+        for item, path in zip(wheels.all, paths, strict=True):
+            extras = _in_brackets(requirements.extras[item.folder])
+            lines.append(f"{item.wheel.name}{extras} @ {path.as_uri()}")
+        requirements.all_lines.extend(wheels.requirements())
 
+        resolver = Resolver(self.venv, self.shell, requirements.adding(*lines))
+        preferred = [f"{name}=={version}" for name, version in wheels.frameworks.items()]
+        listed = list_packages(resolver, preferred, self.policy, warn)
+        return Environment(resolver, listed, self.tree, [item.wheel.name for item in wheels.all])
+
+    def _prepare_environment(
+        self, environment: Environment, wheels: WheelSet, *, fresh: bool
+    ) -> str:
+        """Change what differs from the last run. Return a sentence that says what that was."""
+        venv = self.venv
         files = {name for item in wheels.all for name in item.wheel.files}
-        obstacle = "" if fresh else reuse.obstacle(replaceable=files)
-        if obstacle is None:
-            self.console.say(f"Reusing the environment {venv.folder}.")
-        else:
-            self.console.say(f"Creating the environment {venv.folder}. {obstacle}".rstrip())
-            venv.create(self.shell)
-            self._install_requirements(wheels, extras, requirements)
+        upkeep = environment.upkeep(fresh=fresh, replaceable=files)
+        reason = upkeep.message(venv) if upkeep else f"Reusing the environment {venv.folder}."
+        self.console.say(reason)
 
-        changed = [
-            install_if_changed(item, venv, self.shell, self.file_times) for item in wheels.all
-        ]
-        if any(changed):
+        installed = [InstalledWheel(item, venv) for item in wheels.all]
+        with ExitStack() as stack:
+            for wheel in installed:
+                may_keep = upkeep.changed is not None if upkeep else not wheel.is_in_place()
+                if may_keep:
+                    stack.enter_context(wheel.keeping_bytecode())
+
+            if upkeep:
+                environment.apply(upkeep, environment.resolver)
+            changed = [wheel.update(self.shell, self.file_times) for wheel in installed]
+
+        if upkeep or any(changed):
             stand_in_for_pip(venv)
-            hide_old_copy(venv, self.shell, names)
-            reuse.save()
+            hide_old_copy(venv, self.shell, list(environment.wheel_names))
+            environment.save()
+        return reason
+
+    def _compare_frameworks(
+        self, tested: Mapping[str, str], built: Mapping[str, str]
+    ) -> str | None:
+        if tested:
+            versions = ", ".join(f"{name} {version}" for name, version in tested.items())
+            self.console.say(f"Frameworks: {versions}.")
+
+        differences = [
+            f"built with {name} {built[name]} and is tested with {tested[name]}"
+            for name in sorted(built.keys() & tested.keys())
+            if built[name] != tested[name]
+        ]
+        return f"The wheel was {'; '.join(differences)}." if differences else None
 
     def _dependencies(self) -> list[str]:
         dependencies = [*self.job.settings.dependencies, _PYTEST, _COVERAGE]
@@ -210,31 +254,6 @@ class Installer:
         if self.job.runs_benchmarks:
             dependencies.append(_PYTEST_BENCHMARK)
         return dependencies
-
-    def _install_requirements(
-        self, wheels: WheelSet, extras: Sequence[str], requirements: Requirements
-    ) -> None:
-        venv = self.venv
-        paths = wheels.paths_for_resolving(make_empty(self._scratch / "stand-in"))
-
-        # The files come first and alone, since one with hashes would demand them of everything.
-        if requirements.files:
-            if wheels.further:
-                # A file may name one of them, which must then not come from an index.
-                venv.install_locally(self.shell, "--no-deps", *paths[:-1])
-            venv.install(self.shell, *[f"--requirement={file}" for file in requirements.files])
-
-        arguments = [f"{path}{extra}" for path, extra in zip(paths, extras, strict=True)]
-        arguments += self._dependencies()
-
-        pins = venv.binding_pins(requirements.pins)
-        if pins:
-            pins_file = wheels.main.wheel.path.with_name("pins.txt")
-            pins_file.write_text("\n".join(pins))
-            # uv ignores its variable once the option is given.
-            constraints = [pins_file.as_uri(), *self.shell.env.get("UV_CONSTRAINT", "").split()]
-            arguments = [f"--constraint={file}" for file in constraints] + arguments
-        venv.install(self.shell, *arguments)
 
     def _check_ships_modules(self, wheel: Wheel, shipped: Shipped) -> None:
         if self.job.paths and not shipped.top_level_names:
@@ -267,7 +286,7 @@ def _hash_python_files(tree: SourceTree) -> dict[str, str]:
     for file in tree.files:
         if not file.endswith((".py", ".pyw", ".pyx")):
             continue
-        if checksum := hash_source_file(f"{tree.folder}/{file}"):
+        if checksum := hash_source_file(tree.folder, file):
             hashes[file] = checksum
     return hashes
 

@@ -28,6 +28,7 @@ from cardrun.job.prepare.plan import Plan
 from cardrun.job.prepare.setup import run_setup
 from cardrun.model.jobs import Job, Pipeline
 from cardrun.process.run import Shell
+from cardrun.process.temporary import remove_abandoned, temporary_prefix
 from cardrun.source.mirror import Mirror
 from cardrun.source.tree import SourceTree
 from cardrun.stage.checkout import checkout
@@ -38,8 +39,7 @@ from cardrun.suite.arguments import PytestArguments
 from cardrun.suite.discover.discovery import PytestSettings
 from cardrun.wheels.build.folder import folders_built_in
 from cardrun.wheels.handover import BuildOutput, given_build
-from cardrun.wheels.session import obtain_wheel, rebuild_damaged
-from cardrun.wheels.stamp import build_file_texts
+from cardrun.wheels.session import index_policy, obtain_wheel, rebuild_damaged
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class Workspace:
     lock: int
     logs: Path
     findings: Findings
+    is_narrowed: bool = False
 
     @property
     def folder(self) -> Path:
@@ -169,6 +170,7 @@ class Workspace:
         )
         runtime = runtime.in_copy(context.settings.project, tree.folder)
         shell = runtime.shell(tree.folder, self.logs / "install.log", self.lock)
+        remove_abandoned(Path(temporary_prefix(shell)).parent)
         return Installer(
             self.job,
             tree,
@@ -177,6 +179,7 @@ class Workspace:
             context.downloader,
             context.console,
             FileTimes(runtime.cache),
+            index_policy(context, fresh=self.options.fresh, is_narrowed=self.is_narrowed),
         )
 
     def _seeing_builds(self, shell: Shell) -> Shell:
@@ -196,22 +199,6 @@ class Workspace:
                 tree,
                 self.context.downloader,
             )
-        if warning := shared_build_warning(self.pipeline, tree):
-            self.context.console.warn(warning)
-        return obtain_wheel(self.context, self.pipeline, tree, fresh=options.fresh)
-
-
-def shared_build_warning(pipeline: Pipeline, tree: SourceTree) -> str | None:
-    """A shared build has the first backend's name, which may not be what the project expects."""
-    shared = pipeline.shared_build
-    if shared.name == pipeline.build.name:
-        return None
-    if not any("CARDRUN_BACKEND" in text for text in build_file_texts(shared.settings, tree)):
-        return None
-
-    name = pipeline.backend.name
-    return (
-        f"{name} shares {shared.name}, whose build reads CARDRUN_BACKEND={shared.backend.name}. "
-        f"For a build of its own, give backends.{name} a variable in 'env'. If one build is right, "
-        "let it read CARDRUN_VENDOR."
-    )
+        return obtain_wheel(
+            self.context, self.pipeline, tree, fresh=options.fresh, is_narrowed=self.is_narrowed
+        )

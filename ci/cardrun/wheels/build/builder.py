@@ -1,7 +1,10 @@
 """Running one build: laying out its source, filling its environment, and finding its wheel."""
 
+import os
 import re
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,16 +13,15 @@ from cardrun.base.errors import BuildFailed, Unavailable, UsageError
 from cardrun.base.files import make_empty
 from cardrun.base.text import first_few, plural
 from cardrun.config.job_settings import JobSettings
-from cardrun.envs.file_times import FileTimes
-from cardrun.envs.reuse import prepare_build_environment
 from cardrun.envs.runtime import Runtime
+from cardrun.process.temporary import temporary_folder
 from cardrun.source.restore import Repositories, remove_unnoticed, restore_repositories
 from cardrun.source.tree import SourceTree, copy_files
-from cardrun.wheels.build.backend import build_requirements, build_with_backend, build_with_command
+from cardrun.wheels.build.backend import build_with_backend, build_with_command
 from cardrun.wheels.build.folder import BuildFolder
+from cardrun.wheels.build.observing import Observation, observing
+from cardrun.wheels.build.packages import BuildPackages
 
-# What a `build` command finds in its environment.
-_TOOLS_FOR_COMMAND = ("pip", "setuptools", "wheel", "build")
 # setuptools would put these leftovers of an earlier build into the wheel.
 _BUILD_LEFTOVER = re.compile(r"(.*/)?build/(lib|lib\.[^/]+|bdist\.[^/]+|temp\.[^/]+)/")
 
@@ -28,8 +30,18 @@ _BUILD_LEFTOVER = re.compile(r"(.*/)?build/(lib|lib\.[^/]+|bdist\.[^/]+|temp\.[^
 class BuildSource:
     """The copy of the source in which a build runs."""
 
+    project: Path
+    files: Sequence[str]
     build_dir: Path
     repositories: Repositories | None
+
+
+@dataclass(frozen=True)
+class Built:
+    wheel: Path
+    observation: Observation
+    # What the backend has asked for, beyond `build-system.requires`.
+    requirements: list[str]
 
 
 def runtime_in(folder: BuildFolder, runtime: Runtime) -> Runtime:
@@ -54,13 +66,9 @@ class Builder:
     settings: JobSettings
     runtime: Runtime
     pyproject: Mapping[str, Any]
+    packages: BuildPackages
     # Where the source is built. It is the same for every build, since compiler caches go by path.
     folder: Path
-
-    @property
-    def requirements(self) -> list[str]:
-        tools = _TOOLS_FOR_COMMAND if self.settings.build else build_requirements(self.pyproject)
-        return [*tools, *self.settings.build_dependencies]
 
     def lay_out(
         self, tree: SourceTree, environ: Mapping[str, str], *, visible: Sequence[str]
@@ -77,15 +85,15 @@ class Builder:
 
             # An archive's repository is made from its files, so at first it needs all of them.
             copy_files(tree.folder, tree.files, project)
-            FileTimes(self.runtime.cache).date_source(tree, project)
+            self._give_new_times(project, tree.files)
             repositories = restore_repositories(self.folder, tree, environ)
             if unseen := set(tree.files).difference(visible):
                 remove_unnoticed(project, unseen, tree.manifest.submodules, environ)
         else:
             project = self.folder
-            files = [file for file in visible if not _BUILD_LEFTOVER.match(file)]
-            copy_files(tree.folder, files, project)
-            FileTimes(self.runtime.cache).date_source(tree, project)
+            visible = [file for file in visible if not _BUILD_LEFTOVER.match(file)]
+            copy_files(tree.folder, visible, project)
+            self._give_new_times(project, visible)
             repositories = None
 
         build_dir = project / self.settings.build_dir
@@ -95,18 +103,27 @@ class Builder:
                 "The build would change the files there. Name a folder inside the project."
             )
 
-        return BuildSource(build_dir, repositories)
+        return BuildSource(project, visible, build_dir, repositories)
 
-    def build(
-        self,
-        source: BuildSource,
-        log: Path,
-        locks: Sequence[int],
-        wheels: Sequence[Path],
-        *,
-        fresh: bool,
-    ) -> Path:
-        """Build in the copy that `lay_out` gave, with these wheels installed. Return the wheel."""
+    def _give_new_times(self, project: Path, files: Sequence[str]) -> None:
+        """As in a checkout. Otherwise make, with a kept folder, would never open unchanged files.
+
+        They are a second old, since git opens each file that is as new as its index.
+        """
+        with suppress(FileNotFoundError):
+            time.sleep(min(1.0, max(0.0, self._end_mark.stat().st_mtime + 1 - time.time())))
+
+        moment = time.time_ns() - 1_000_000_000
+        for file in files:
+            os.utime(f"{project}/{file}", ns=(moment, moment), follow_symlinks=False)
+
+    @property
+    def _end_mark(self) -> Path:
+        """Its time is that of the last build's end."""
+        return self.folder.with_name("ended")
+
+    def build(self, source: BuildSource, log: Path, locks: Sequence[int], *, fresh: bool) -> Built:
+        """Build in the copy that `lay_out` gave."""
         build_dir = source.build_dir
         command = self.settings.build
         if not command and not self.pyproject and not (build_dir / "setup.py").is_file():
@@ -119,8 +136,7 @@ class Builder:
         if shell.container and source.repositories:
             container = shell.container.mounting(*source.repositories.borrowed, read_only=True)
             shell = replace(shell, container=container)
-        requirements = [*self.requirements, *[str(wheel) for wheel in wheels]]
-        prepare_build_environment(self.runtime.venv, shell, requirements, fresh=fresh)
+        self.packages.install(shell, [], fresh=fresh)
 
         dist = build_dir / "dist"
         if dist.is_symlink():
@@ -129,17 +145,30 @@ class Builder:
         for old_wheel in dist.glob("*.whl"):
             old_wheel.unlink()
 
+        venv = self.runtime.venv
+        requirements = []
         try:
-            if command:
-                build_with_command(shell, command)
-            else:
-                build_with_backend(shell, self.runtime.venv, self.pyproject)
+            with (
+                temporary_folder(shell) as temporary,
+                observing(self.folder, source.project, source.files, venv, shell) as observation,
+            ):
+                shell = replace(shell, env={**shell.env, "TMPDIR": temporary}, temporary=temporary)
+                if command:
+                    build_with_command(shell, venv, command)
+                else:
+                    requirements = build_with_backend(
+                        shell, venv, self.pyproject, self.packages.install
+                    )
         except BuildFailed:
             _check_history(source.repositories, log)
             raise
+        finally:
+            self._end_mark.touch()
 
+        if command:
+            observation.notes.commands.append(["sh", "-c", command])
         _check_history(source.repositories, log)
-        return _only_wheel(dist, log)
+        return Built(_only_wheel(dist, log), observation, requirements)
 
 
 def _check_history(repositories: Repositories | None, log: Path) -> None:

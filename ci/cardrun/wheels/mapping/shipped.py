@@ -8,13 +8,13 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from cardrun.base.files import is_within, parent_folders
 from cardrun.suite.discover.discovery import TEST_FOLDERS, PytestSettings, is_test_inside_package
-from cardrun.wheels.mapping.matching import OriginMatcher, place_in_project
 from cardrun.wheels.mapping.sibling_origins import SiblingOrigins, match_siblings
+from cardrun.wheels.mapping.wheel_map import WheelMap, hash_source_file, place_in_project
 
 # Wheels ship these by accident. They are never the code under test.
 _NOT_PACKAGES = ("tests", "test", "conftest")
@@ -88,16 +88,15 @@ def match_wheel(
 ) -> Shipped:
     """`names` are installed in `site_packages`, and `files` are in `project`."""
     code = [name for name in names if name.endswith((".py", ".so")) and _top_level_name(name)]
-    modules = [name for name in code if name.endswith(".py")]
-    matcher = OriginMatcher(site_packages, project, files, source_hashes)
-
-    packages = matcher.find_packages(modules)
-    origins = matcher.find_origins(modules, packages)
+    wheel_map = WheelMap(
+        code, partial(hash_source_file, site_packages), project, files, source_hashes
+    )
+    packages, origins = wheel_map.packages, wheel_map.origins
 
     generated = []
     rewritten = []
     for name, file in origins.items():
-        if matcher.is_identical(name, file):
+        if wheel_map.is_identical(name, file):
             continue
         if _VERSION_FILE.fullmatch(file):
             generated.append(file)

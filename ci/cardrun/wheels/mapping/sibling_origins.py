@@ -4,12 +4,13 @@ A sibling is another package of the project, which a requirement has installed f
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from cardrun.base.files import is_within
 from cardrun.envs.origins import read_origins, recorded_files
 from cardrun.source.link_targets import real_path
-from cardrun.wheels.mapping.matching import OriginMatcher, place_in_project
+from cardrun.wheels.mapping.wheel_map import WheelMap, hash_source_file
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,16 @@ def match_siblings(site_packages: Path, project: Path, files: list[str]) -> Sibl
 
         own_files = [file for file in files if is_within(file, folder)]
         names = [str(file) for file in recorded_files(origin.dist_info)]
-        modules = [name for name in names if name.endswith(".py")]
-
-        matcher = OriginMatcher(site_packages, project, own_files)
-        packages = matcher.find_packages(modules)
-        origins = matcher.find_origins(modules, packages)
+        wheel_map = WheelMap(names, partial(hash_source_file, site_packages), project, own_files)
 
         siblings.folders.append(folder)
         for name in names:
-            file = origins.get(name) or place_in_project(name, packages)
+            file = wheel_map.file_for(name)
             if not file or not (project / file).is_file():
                 continue
 
             # The lines of a module that its build has rewritten are not the source's.
-            if not name.endswith(".py") or matcher.is_identical(name, file):
+            if not name.endswith(".py") or wheel_map.is_identical(name, file):
                 siblings.files[name] = real_path(project, file)
 
     return siblings

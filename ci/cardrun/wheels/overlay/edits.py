@@ -14,9 +14,8 @@ from typing import BinaryIO, cast
 
 from cardrun.base.errors import Unavailable
 from cardrun.base.files import atomic_write
-from cardrun.model.codec import dumps
 from cardrun.model.manifests import Edits, OverlayNote
-from cardrun.wheels.wheel import dist_info_of, installed_name
+from cardrun.wheels.wheel import add_note, dist_info_of, installed_name
 
 _BLOCK_SIZE = 1 << 20
 
@@ -30,10 +29,12 @@ class Overlay:
     # The id and the commit of the earlier build.
     wheel_id: str
     commit: str | None
+    # False if only files have changed that the build never looked at.
+    is_noted: bool
 
     @property
-    def note(self) -> OverlayNote:
-        return OverlayNote(self.commit, len(self.edits.files))
+    def note(self) -> OverlayNote | None:
+        return OverlayNote(self.commit, len(self.edits.files)) if self.is_noted else None
 
     def contents(self) -> dict[str, bytes]:
         """The members that differ from the base's, apart from RECORD."""
@@ -62,8 +63,9 @@ def write_overlaid_wheel(base_file: Path, overlay: Overlay, target: Path) -> Non
             else:
                 _copy_member(raw, member, end, wheel)
 
-        # The note goes wherever the wheel goes, and is not among its files.
-        wheel.comment = " ".join(dumps(overlay.note).split()).encode()
+        wheel.comment = base.comment
+        if overlay.note:
+            add_note(wheel, overlay.note)
 
 
 def _copy_member(raw: BinaryIO, member: zipfile.ZipInfo, end: int, wheel: zipfile.ZipFile) -> None:

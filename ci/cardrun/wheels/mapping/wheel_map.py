@@ -1,39 +1,44 @@
-"""Matching installed files to the project's, by name and content.
+"""Which of the project's files each file of a wheel came from, to judge by names and contents.
 
 Thousands of files may share a name such as __init__.py, so no step compares all such pairs.
 """
 
+import hashlib
 import os
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from cardrun.base.hashing import source_hash
 from cardrun.source.link_targets import link_targets, real_path
 
 _EMPTY = source_hash(b"")
+_EMPTY_SHA256 = hashlib.sha256().hexdigest()
 # How many identical files vote for their folders, and how many folders are then compared in full.
 _MAX_CANDIDATES = 16
 
 
-class OriginMatcher:
-    """A "name" is a path in site-packages, and a "file" is a path in the project."""
+class WheelMap:
+    """A "name" is a path in site-packages, and a "file" is a path in the project.
+
+    Its entries are likely, which is enough for coverage. `certain_copies` has those without doubt.
+    """
 
     def __init__(
         self,
-        site_packages: Path,
+        names: Sequence[str],
+        hash_name: Callable[[str], str | None],
         project: Path,
         files: Sequence[str],
         source_hashes: Mapping[str, str] | None = None,
     ) -> None:
-        """`source_hashes` are those of the files that are hashed already."""
-        self._site_packages = site_packages
+        """`hash_name` gives a name's source hash. `source_hashes` are those of some files."""
+        self._hash_name = cache(hash_name)
         self._project = project
         self._files = set(files)
-        self._hashes: dict[str, str | None] = {
-            f"{project}/{file}": value for file, value in (source_hashes or {}).items()
-        }
+        self._hashes: dict[str, str | None] = dict(source_hashes or {})
         self._files_by_content: dict[str, dict[str | None, list[str]]] = {}
 
         modules = sorted((file for file in files if file.endswith(".py")), key=_likeliest_first)
@@ -49,8 +54,41 @@ class OriginMatcher:
                 if start < len(parts) - 1:
                     self._folders_named[part].add("/".join(parts[: start + 1]))
 
-    def find_packages(self, modules: Sequence[str]) -> dict[str, str]:
-        """For each folder or module at the top of `modules`, the one that it came from."""
+        installed = [name for name in names if name.endswith(".py")]
+        # For each folder or module at the wheel's top, the one that it came from.
+        self.packages = self._find_packages(installed)
+        # For each of its Python files, the file that it came from.
+        self.origins = self._find_origins(installed)
+
+    def file_for(self, name: str) -> str | None:
+        """Where a file of the wheel is, or would be, in the project."""
+        return self.origins.get(name) or place_in_project(name, self.packages)
+
+    def certain_copies(
+        self, members: Mapping[str, str], fingerprints: Mapping[str, str]
+    ) -> dict[str, str]:
+        """The name of each file's only copy. `members` has the SHA-256 of all names.
+
+        Files with the same content count only if each of them has a copy, and no other copy exists.
+        """
+
+        def content(path: str, checksum: str) -> str:
+            return posixpath.basename(path) if checksum == _EMPTY_SHA256 else checksum
+
+        names, files = defaultdict(list), defaultdict(list)
+        for name, checksum in members.items():
+            names[content(name, checksum)].append(name)
+        for file in sorted(self._files):
+            files[content(file, fingerprints[file][1:])].append(file)
+
+        copies: dict[str, str] = {}
+        for key, alike in files.items():
+            places = [self.file_for(name) or "" for name in names[key]]
+            if sorted(places) == alike:
+                copies.update(zip(places, names[key], strict=True))
+        return copies
+
+    def _find_packages(self, modules: Sequence[str]) -> dict[str, str]:
         inner_paths = defaultdict(list)
         for name in modules:
             entry, _, inner_path = name.partition("/")
@@ -66,16 +104,16 @@ class OriginMatcher:
                 packages[entry] = place
         return packages
 
-    def find_origins(self, modules: Sequence[str], packages: dict[str, str]) -> dict[str, str]:
+    def _find_origins(self, modules: Sequence[str]) -> dict[str, str]:
         origins = {}
         for name in modules:
-            file = self._file_at(place_in_project(name, packages)) or self._only_copy(name)
+            file = self._file_at(place_in_project(name, self.packages)) or self._only_copy(name)
             if file:
                 origins[name] = file
         return origins
 
     def is_identical(self, name: str, file: str) -> bool:
-        return self._hash(self._site_packages, name) == self._hash(self._project, file)
+        return self._hash_name(name) == self._hash_file(file)
 
     def _file_at(self, path: str | None) -> str | None:
         if path is None or path in self._files:
@@ -131,33 +169,33 @@ class OriginMatcher:
                 continue
 
             same_name += 1
-            content = self._hash(self._site_packages, f"{entry}/{inner_path}")
-            if content != _EMPTY and content == self._hash(self._project, file):
+            content = self._hash_name(f"{entry}/{inner_path}")
+            if content != _EMPTY and content == self._hash_file(file):
                 same_content += 1
         return same_name, same_content
 
     def _copies(self, name: str, ending: str) -> list[str]:
         """The files with this ending and the same content. Empty files are all alike, so none."""
-        content = self._hash(self._site_packages, name)
+        content = self._hash_name(name)
         if content == _EMPTY:
             return []
 
         if ending not in self._files_by_content:
             by_content = defaultdict(list)
             for file in self._files_ending_in[ending]:
-                by_content[self._hash(self._project, file)].append(file)
+                by_content[self._hash_file(file)].append(file)
             self._files_by_content[ending] = by_content
         return self._files_by_content[ending].get(content, [])
 
-    def _hash(self, folder: Path, name: str) -> str | None:
-        path = f"{folder}/{name}"
-        if path not in self._hashes:
-            self._hashes[path] = hash_source_file(path)
-        return self._hashes[path]
+    def _hash_file(self, file: str) -> str | None:
+        if file not in self._hashes:
+            self._hashes[file] = hash_source_file(self._project, file)
+        return self._hashes[file]
 
 
-def hash_source_file(path: str) -> str | None:
+def hash_source_file(folder: Path, name: str) -> str | None:
     """This runs for thousands of files, so it makes no Path and no buffer."""
+    path = f"{folder}/{name}"
     if not os.path.isfile(path):
         return None
     with open(path, "rb", buffering=0) as file:

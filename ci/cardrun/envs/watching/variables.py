@@ -1,0 +1,25 @@
+"""Which variables a program may have read, to judge by the text of the files that it has read.
+
+The hook sees only what Python asks for by name. It does not see a shell, or a copy of os.environ.
+"""
+
+import re
+from collections.abc import Collection
+
+_MIN_PART_LENGTH = 3
+# Variables of the shell, the terminal and the login. They differ from one start to the next.
+OF_THE_SESSION = r""" _ | PWD | OLDPWD | SHLVL | HOSTNAME | TMPDIR | NOX_CURRENT_SESSION
+    | TERM | TERM_\w+ | COLORTERM | COLUMNS | LINES | LS_COLORS | GPG_TTY
+    | TMUX(_PANE)? | STY | WINDOW(ID)? | VSCODE_\w+
+    | SSH_\w+ | XDG_SESSION_\w+ | DBUS_\w+ | INVOCATION_ID | JOURNAL_STREAM | SYSTEMD_EXEC_PID
+"""
+
+
+def is_named(variable: str, words: Collection[str]) -> bool:
+    """A word such as USE_ or _FLAGS stands for all names that start or end with it."""
+    parts = []
+    for underscore in re.finditer("_", variable):
+        parts += [variable[: underscore.end()], variable[underscore.start() :]]
+    return variable in words or any(
+        part in words for part in parts if len(part) >= _MIN_PART_LENGTH
+    )
