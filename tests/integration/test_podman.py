@@ -276,6 +276,22 @@ def other_user(project, tmp_path, _image):
     return {"PATH": path, "CARDRUN_LOCK_DIR": tmp_path / "locks"}
 
 
+def test_builds_and_tests_are_watched_in_the_image_for_another_user(project, other_user):
+    test = "import os, pkg\ndef test(): assert os.system('read a < docs/a; test $a = 1') == pkg.A\n"
+    settings = "unit = ['tests']\nreuse-passes = true\nno-retest = ['docs/**']"
+    files = {"tests/test_a.py": test, "src/pkg/__init__.py": "A = 0", "docs/a": "1", "docs/b": ""}
+    project.package(IN_IMAGE + settings, files).nox("cpu_unit", **other_user)
+
+    unread = project.write({"docs/b": "new"}).nox("cpu_unit", **other_user)
+    assert "Building" not in unread.text and project.result("cpu_unit")["reused"]
+
+    project.write({"docs/a": "2"}).nox("cpu_unit", code=FAILED, **other_user)
+    assert (
+        "Building"
+        not in project.write({"src/pkg/__init__.py": "A = 256"}).nox("cpu_unit", **other_user).text
+    )
+
+
 def test_an_image_that_assumes_root_serves_another_user(project, other_user):
     test = """
         import os, pathlib, pwd
