@@ -331,3 +331,12 @@ def test_a_failed_build_is_the_fault_of_whoever_its_output_names(site, message, 
 
     with pytest.raises(error):
         build_with_command(site.shell, site.venv, "cat output; exit 1")
+
+
+def test_uv_may_be_set_to_work_offline(site):
+    site.release(1)
+    site.write({"source/uv.toml": "offline = true"})
+
+    site.prepare("lib")
+
+    assert site.installed() == "VALUE = 1"

@@ -317,14 +317,18 @@ def test_an_image_that_assumes_root_serves_another_user(project, other_user):
 def test_processes_in_a_container_are_watched_for_the_reuse_of_passes(project):
     reader = """
         import subprocess, sys
-        def test(): subprocess.run([sys.executable, "-c", "open('a.md')"], env={}, check=True)
+        def test(): subprocess.run([sys.executable, "-c", "import tests.test_c"], env={}, check=True)
     """
     project.package(
         IN_IMAGE + "cases = ['tests']\nreuse-passes = true\nno-retest = ['*.md']\n",
-        {"a.md": "", "tests/test_a.py": "import pkg\ndef test(): pass", "tests/test_b.py": reader},
+        {
+            "tests/test_c.py": "",
+            "tests/test_a.py": "import pkg\ndef test(): pass",
+            "tests/test_b.py": reader,
+        },
     )
     project.nox("cpu_1card")
 
-    project.write({"a.md": "new"}).nox("cpu_1card", CARDRUN_PULL_REQUEST=7)
+    project.write({"tests/test_c.py": "A = 1"}).nox("cpu_1card", CARDRUN_PULL_REQUEST=7)
 
     assert project.result("cpu_1card")["reused"] == ["tests/test_a.py"]

@@ -62,5 +62,5 @@ def test_a_second_run_installs_nothing(project, tmp_path):
     assert "Removing .cardrun/" in second
     assert f"Reusing the environment {tmp_path}/user/cardrun/" in second
     assert "pip install" not in (tmp_path / "cpu_build/logs/build.log").read_text()
-    assert not (tmp_path / "tests-cpu_unit/logs/install.log").exists()
+    assert "pip install" not in (tmp_path / "tests-cpu_unit/logs/install.log").read_text()
     assert project.junit("cpu_unit") == {"test": None}

@@ -160,5 +160,5 @@ def test_a_cpp_edit_rebuilds(edited, new_project):
 
     ran = project.nox("cuda_unit", code=FAILED, **edited.env)
 
-    assert "A build is needed" in ran.text
+    assert "files that it read (csrc/" in ran.text
     assert "the-edit.h" in project.read(".cardrun/jobs/cuda_build/logs/build.log")

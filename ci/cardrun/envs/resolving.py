@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -21,8 +22,6 @@ from cardrun.process.run import Shell
 
 # At a desk, an index that takes longer than this is passed over.
 _PATIENCE_SECONDS = 10.0
-# Unlike pip, uv would trust its copy of an index's page for ten minutes.
-_REFRESH = "--refresh"
 _PIN = r"(?P<name>[\w.-]+)(?:==(?P<version>\S+)| @ (?P<url>.+))"
 _COMPILED = re.compile(rf"(?m)^{_PIN}$(?:\n +# from (?P<index>.+))?")
 _WOULD_INSTALL = re.compile(rf"(?m)^ \+ {_PIN}$")
@@ -162,15 +161,19 @@ class Resolver:
         answer = self.venv.lists / "resolved.txt"
         answer.unlink(missing_ok=True)  # uv would prefer the versions in it.
 
-        options = (*_COMPILE_OPTIONS, _REFRESH, *options, f"--output-file={answer}")
-        self.venv.pip(shell, "compile", self.venv.interpreter.executable, *options, file)
+        options = (*_COMPILE_OPTIONS, *options, f"--output-file={answer}", str(file))
+        _refreshing(
+            partial(self.venv.pip, shell, "compile", self.venv.interpreter.executable, *options)
+        )
         text = answer.read_text(encoding="utf-8")
         return _read_pins(_COMPILED, text), [line[0] for line in _UNNAMED.finditer(text)]
 
     def _dry_run(self, constraints: Sequence[str]) -> dict[str, ListedPackage]:
         shell, file = self.write(constraints)
         lines = self.requirements.all_lines
-        output = self.venv.install(shell, "-r", file, _REFRESH, lines=lines, dry_run=True)
+        output = _refreshing(
+            partial(self.venv.install, shell, "-r", file, lines=lines, dry_run=True)
+        )
         return _read_pins(_WOULD_INSTALL, _FROM_URL.sub(r" @ \1", output))
 
 
@@ -211,6 +214,16 @@ def list_packages(
 
     file.write_text(dumps(listed))
     return listed
+
+
+def _refreshing(run_uv: Callable[..., str]) -> str:
+    """Unlike pip, uv would trust its copy of an index's page for ten minutes."""
+    try:
+        return run_uv("--refresh")
+    except InstallFailed as error:
+        if "`--refresh`" not in str(error):
+            raise
+        return run_uv()  # It is set to work offline.
 
 
 def _request_id(resolver: Resolver, preferred: Sequence[str]) -> str:
