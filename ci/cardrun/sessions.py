@@ -226,7 +226,7 @@ class _Sessions:
             try:
                 with results_for_upload(context, name, options.shard, is_test=is_test):
                     stage(context, options)
-            except Failed:
+            except CardrunError:
                 prune_if_due(context)
                 raise
             prune_if_due(context)

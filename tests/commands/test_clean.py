@@ -151,3 +151,12 @@ def test_sessions_remove_what_can_be_made_again_once_it_has_had_its_time(used):
         *("store/durations/real", "store/baselines/real", "store/runs/someone/else"),
         *("store/pr/7", "store/pr/8/history/2026-01"),
     }
+
+
+def test_what_a_session_has_just_fetched_stays(project):
+    url = project.package("").nox("archive").value("archive_url")
+    make_old(project.root / ".cardrun")
+
+    project.nox("fetch", "--archive-url", url)
+
+    project.nox("fetch", "--archive-url", url)

@@ -340,3 +340,12 @@ def test_uv_may_be_set_to_work_offline(site):
     site.prepare("lib")
 
     assert site.installed() == "VALUE = 1"
+
+
+def test_an_option_of_the_installer_may_stand_among_the_packages(site):
+    site.release(1)
+    site.release(2)
+
+    site.prepare("--resolution=lowest", "--no-build-isolation", "lib")
+
+    assert site.installed() == "VALUE = 1"

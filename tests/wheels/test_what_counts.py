@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import subprocess
 import time
 
 import pytest
+from uv import find_uv_bin
 
 from throwaway import PYPROJECT, Project, mock_program
 
@@ -150,3 +152,51 @@ def test_a_new_build_keeps_the_bytecode_of_the_modules_that_stay(project):
     ran = project.write({"src/pkg/new.py": "", "tests/test_a.py": test}).nox("cpu_unit")
 
     assert "Building" in ran.text
+
+
+SDK = {
+    "../sdk/include/a.h": "1",
+    "../sdk/lib/pkgconfig/a.pc": "",
+    "../sdk/env.sh": "echo $SDK_MODE",
+    "../real/compiler": "1",
+}
+
+
+def test_what_a_toolchain_finds_by_itself_counts(project, tmp_path):
+    path = mock_program(tmp_path / "bin", "gcc", f"exec {tmp_path}/real/compiler")
+    script = f". {tmp_path}/sdk/env.sh; true ${{HOME}}/include"
+    project.package("", NATIVE | SDK | {"compile.sh": script})
+    env = {
+        "PATH": path,
+        "PKG_CONFIG_PATH": tmp_path / "sdk/lib/pkgconfig",
+        "HOME": tmp_path / "home",
+    }
+    env["UV_CACHE_DIR"] = subprocess.check_output(
+        [find_uv_bin(), "cache", "dir"], text=True
+    ).strip()
+    why_built(project, **env)
+
+    project.write({"../sdk/include/a.h": "2", "../real/compiler": "2", "../home/include/b.h": ""})
+    reason = why_built(project, SDK_MODE=1, **env)
+
+    assert all(name in reason for name in ("sdk/include", "real/compiler", "~/include", "SDK_MODE"))
+
+
+def test_a_size_a_link_and_a_folder_that_python_has_asked_about_count(project, tmp_path):
+    code = f"""
+    import os
+    os.path.getsize("notes"), os.path.exists("unread"), os.path.realpath("{tmp_path}/latest")
+    os.makedirs("{tmp_path}/parts", exist_ok=True), os.listdir("{tmp_path}/parts")
+    from flit_core.buildapi import build_wheel
+    """
+    files = {"backend.py": code, "notes": "", "unread": "", "../parts/a": "", "../v2/a": ""}
+    (tmp_path / "latest").symlink_to("parts")
+    why_built(project.package("", NATIVE | files))
+
+    (tmp_path / "latest").unlink()
+    (tmp_path / "latest").symlink_to("v2")
+    reason = why_built(project.write({"notes": "1", "unread": "1", "../parts/b": ""}))
+
+    assert all(
+        name in reason for name in ("read (notes)", "/latest", f"listing of {tmp_path}/parts")
+    )

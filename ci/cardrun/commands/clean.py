@@ -46,6 +46,7 @@ class _Pruned:
     folders: list[str] = field(default_factory=list)
     size: int = 0
     in_use: list[str] = field(default_factory=list)
+    foreign: list[str] = field(default_factory=list)
 
 
 def clean(context: Context, days: str, *, dry_run: bool) -> None:
@@ -59,6 +60,8 @@ def clean(context: Context, days: str, *, dry_run: bool) -> None:
         console.say(folder)
     if pruned.in_use:
         console.say(f"In use: {first_few(pruned.in_use)}")
+    if pruned.foreign:
+        console.warn(f"Only another user may remove {first_few(pruned.foreign)}.")
     verb = "Would remove" if dry_run else "Removed"
     folders = plural(len(pruned.folders), "folder")
     console.say(f"{verb} {folders}, {pruned.size / _BYTES_PER_MIB:.1f} MiB.")
@@ -68,29 +71,26 @@ def prune_if_due(context: Context) -> None:
     """Once a day, remove what is old and can be made again. A session does not fail for this."""
     age = context.settings.top.keep_days * _SECONDS_PER_DAY
     with suppress(OSError, CardrunError):
-        if _is_due(context.state.kept_root, age):
-            items = _on_this_host(context)
-            _prune([item for item in items if item.can_be_made_again], age, dry_run=False)
-
-        store = _folder_store(context)
-        if store and _is_due(store.folder, age):
+        items = (item for item in _on_this_host(context) if item.can_be_made_again)
+        _prune_daily(context.state.kept_root, items, age)
+        if store := _folder_store(context):
             patterns = [*REMADE, *[f"{PULL_REQUESTS}/*/{pattern}" for pattern in REMADE]]
-            _prune(_in_store(context, patterns), age, dry_run=False)
+            _prune_daily(store.folder, _in_store(context, patterns), age)
 
 
-def _is_due(folder: Path, age: float) -> bool:
+def _prune_daily(folder: Path, items: Iterable[_Prunable], age: float) -> None:
     if not any(folder.glob("*")):
-        return False
+        return
     # What is there when pruning begins gets the whole time too, since nobody expects it to go.
     first, last = folder / ".cardrun-pruning-since", folder / ".cardrun-pruned"
     if not first.exists():
         first.touch()
     if _age(first) < age or _age(last) < _SECONDS_PER_DAY:
-        return False
+        return
 
-    last.unlink(missing_ok=True)  # Another user may own it.
-    last.touch()
-    return True
+    if not _prune(items, age, dry_run=False).in_use:
+        last.unlink(missing_ok=True)  # Another user may own it.
+        last.touch()
 
 
 def _age(file: Path) -> float:
@@ -120,7 +120,7 @@ def _prune(items: Iterable[_Prunable], age: float, *, dry_run: bool) -> _Pruned:
                     remove(item.path)
                     _remove_empty_parents(item.path, item.top)
             except PermissionError:
-                pruned.in_use.append(f"{item.path} (by another user)")
+                pruned.foreign.append(str(item.path))
                 continue
 
             pruned.size += sum(status.st_size for status in statuses)

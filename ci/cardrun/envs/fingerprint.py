@@ -63,7 +63,8 @@ def files_at(path: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _is_no_source(folder: str) -> bool:
-    return os.path.exists(f"{folder}/pyvenv.cfg") or not os.access(folder, os.R_OK)
+    has_packages = folder.endswith(("/site-packages", "/dist-packages", "/node_modules"))
+    return has_packages or os.path.exists(f"{folder}/pyvenv.cfg") or not os.access(folder, os.R_OK)
 
 
 def _content_hash(file: Path) -> str | None:

@@ -14,6 +14,13 @@ from cardrun.base.files import make_empty, read_text
 
 _NESTED_FILE = re.compile(r"(?P<option>-[rc]|--requirements?|--constraints?)[\s=]*(?P<value>.+)")
 _FIND_LINKS = re.compile(r"(?P<option>-f|--find-links)[\s=]*(?P<value>.+)")
+_FILE_OPTION = re.compile(
+    r"--(editable|requirement|constraint|find-links|(extra-)?index-url|no-index|(no|only)-binary)"
+)
+_OPTIONS_WITH_VALUES = (
+    *("-e", "-r", "-c", "-f", "-i", "--editable", "--requirement", "--constraint"),
+    *("--find-links", "--index-url", "--extra-index-url", "--no-binary", "--only-binary"),
+)
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _REMOTE = re.compile(r"(?!file:)[a-z][a-z0-9+]*://", re.IGNORECASE)
@@ -44,6 +51,8 @@ class Requirements:
     closed_files: list[Path] = field(default_factory=list)
     # The extras that are asked of each of the project's wheels, by its folder.
     extras: dict[Path, list[str]] = field(default_factory=dict)
+    # The options that uv takes only on its command line, such as --no-build-isolation.
+    options: list[str] = field(default_factory=list)
 
     @property
     def names_indexes(self) -> bool:
@@ -71,7 +80,7 @@ def prepare_requirements(
     make_empty(scratch)
 
     for number, file in enumerate(files):
-        lines_by_file = _read_with_nested(source / file, environ)
+        lines_by_file = read_with_nested(source / file, environ)
         lines = [line for its_lines in lines_by_file.values() for line in its_lines]
         requirements.all_lines.extend(expand_variables(line, environ) for line in lines)
 
@@ -92,8 +101,11 @@ def prepare_requirements(
         requirements.lines.append(f"-r {copy.as_uri()}")
 
     for line in _as_lines(packages):
-        requirements.lines.append(_moved(line, source, {}, environ))
-        requirements.all_lines.append(line)
+        if line.startswith("--") and not _FILE_OPTION.match(line):
+            requirements.options.append(line)
+        else:
+            requirements.lines.append(_moved(line, source, {}, environ))
+            requirements.all_lines.append(line)
     return requirements
 
 
@@ -101,7 +113,7 @@ def _as_lines(words: Sequence[str]) -> list[str]:
     """Put an option such as -e on one line with its value."""
     lines: list[str] = []
     for word in words:
-        if lines and lines[-1] in ("-e", "-r", "-c", "-f", "--find-links", "--extra-index-url"):
+        if lines and lines[-1] in _OPTIONS_WITH_VALUES:
             lines[-1] += f" {word}"
         else:
             lines.append(word)
@@ -166,7 +178,7 @@ def local_path(location: str, base: Path) -> Path | None:
     return Path("/", os.path.normpath(base / os.path.expanduser(location)).lstrip("/"))
 
 
-def _read_with_nested(top_file: Path, environ: Mapping[str, str]) -> dict[Path, list[str]]:
+def read_with_nested(top_file: Path, environ: Mapping[str, str]) -> dict[Path, list[str]]:
     """The lines of a file, and of those that it names with -r or -c."""
     lines_by_file = {top_file: read_lines(top_file)}
 

@@ -1,6 +1,7 @@
 """Asking uv which packages a new environment would get, and from where."""
 
 import re
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ from cardrun.envs.venv import Venv
 from cardrun.model.codec import dumps, loads
 from cardrun.process.run import Shell
 
-# At a desk, an index that takes longer than this is passed over.
+# At a desk, an index is passed over after this long, and twice the time that it took before.
 _PATIENCE_SECONDS = 10.0
 _PIN = r"(?P<name>[\w.-]+)(?:==(?P<version>\S+)| @ (?P<url>.+))"
 _COMPILED = re.compile(rf"(?m)^{_PIN}$(?:\n +# from (?P<index>.+))?")
@@ -53,6 +54,8 @@ class PackageList:
     constraints: list[str] = field(default_factory=list)
     # The lines by which local packages were asked for, such as "-e ./lib".
     paths: list[str] = field(default_factory=list)
+    # How long it took to resolve.
+    seconds: float = 0.0
 
     @property
     def pins(self) -> list[str]:
@@ -64,6 +67,8 @@ class Resolver:
     venv: Venv
     shell: Shell
     requirements: Requirements
+    # Unlike pip, uv would trust its copy of an index's page for ten minutes.
+    refresh: Sequence[str] = ("--refresh",)
 
     def write(self, constraints: Sequence[str]) -> tuple[Shell, Path]:
         """Write the requirements into one file. Return it, with the shell in which uv reads it."""
@@ -96,9 +101,8 @@ class Resolver:
         # A file's index beats that of a variable in pip, and not in uv.
         env = {name: value for name, value in self.shell.env.items() if name != "PIP_INDEX_URL"}
         env.pop("UV_DEFAULT_INDEX", None)
-        alone = Resolver(
-            self.venv, replace(self.shell, env=env), replace(self.requirements, lines=lines)
-        )
+        requirements = replace(self.requirements, lines=lines)
+        alone = replace(self, shell=replace(self.shell, env=env), requirements=requirements)
         return alone._resolve([]).pins
 
     def _resolve_with_indexes_first(self, constraints: list[str]) -> PackageList:
@@ -162,18 +166,24 @@ class Resolver:
         answer.unlink(missing_ok=True)  # uv would prefer the versions in it.
 
         options = (*_COMPILE_OPTIONS, *options, f"--output-file={answer}", str(file))
-        _refreshing(
+        self._ask(
             partial(self.venv.pip, shell, "compile", self.venv.interpreter.executable, *options)
         )
         text = answer.read_text(encoding="utf-8")
         return _read_pins(_COMPILED, text), [line[0] for line in _UNNAMED.finditer(text)]
 
+    def _ask(self, run_uv: Callable[..., str]) -> str:
+        try:
+            return run_uv(*self.requirements.options, *self.refresh)
+        except InstallFailed as error:
+            if "`--refresh" not in str(error):
+                raise
+            return run_uv(*self.requirements.options)  # It is set to work offline.
+
     def _dry_run(self, constraints: Sequence[str]) -> dict[str, ListedPackage]:
         shell, file = self.write(constraints)
         lines = self.requirements.all_lines
-        output = _refreshing(
-            partial(self.venv.install, shell, "-r", file, lines=lines, dry_run=True)
-        )
+        output = self._ask(partial(self.venv.install, shell, "-r", file, lines=lines, dry_run=True))
         return _read_pins(_WOULD_INSTALL, _FROM_URL.sub(r" @ \1", output))
 
 
@@ -191,39 +201,36 @@ def list_packages(
     resolver: Resolver, preferred: Sequence[str], policy: IndexPolicy, warn: Callable[[str], None]
 ) -> PackageList:
     file = resolver.venv.lists / f"{_request_id(resolver, preferred)}.json"
-    kept = None
-    if policy.prefers_kept or policy.falls_back:
-        with suppress(OSError, Unavailable):
-            kept = loads(PackageList, file.read_bytes(), file.name)
-
+    try:
+        kept = loads(PackageList, file.read_bytes(), file.name)
+    except (OSError, Unavailable):
+        kept = None
     if kept and policy.prefers_kept:
         return kept
+
     if kept:
+        # Refreshing a local package would run its build again.
+        remote = [name for name, item in kept.packages.items() if item.version]
+        resolver = replace(resolver, refresh=[f"--refresh-package={name}" for name in remote])
+    if kept and policy.falls_back:
         env = {"UV_HTTP_RETRIES": "0", **resolver.shell.env}
-        shell = replace(resolver.shell, env=env, timeout=_PATIENCE_SECONDS)
-        try:
-            listed = replace(resolver, shell=shell).resolve(preferred)
-        except Unavailable:
-            warn(
-                "The package index is away or slow, so the packages are those of the last run. "
-                "--fresh waits for it."
-            )
-            return kept
-    else:
-        listed = resolver.resolve(preferred)
+        timeout = _PATIENCE_SECONDS + 2 * kept.seconds
+        resolver = replace(resolver, shell=replace(resolver.shell, env=env, timeout=timeout))
 
-    file.write_text(dumps(listed))
-    return listed
-
-
-def _refreshing(run_uv: Callable[..., str]) -> str:
-    """Unlike pip, uv would trust its copy of an index's page for ten minutes."""
+    started = time.monotonic()
     try:
-        return run_uv("--refresh")
-    except InstallFailed as error:
-        if "`--refresh`" not in str(error):
+        listed = resolver.resolve(preferred)
+    except Unavailable:
+        if not kept or not policy.falls_back:
             raise
-        return run_uv()  # It is set to work offline.
+        warn(
+            "The package index is away or slow, so the packages are those of the last run. "
+            "--fresh waits for it."
+        )
+        return kept
+
+    file.write_text(dumps(replace(listed, seconds=time.monotonic() - started)))
+    return listed
 
 
 def _request_id(resolver: Resolver, preferred: Sequence[str]) -> str:
@@ -236,7 +243,9 @@ def _request_id(resolver: Resolver, preferred: Sequence[str]) -> str:
         settings.append(read_toml(shell.cwd / "pyproject.toml").get("tool", {}).get("uv"))
 
     lines = sorted(resolver.requirements.all_lines)
-    return digest(lines, preferred, variables, settings, resolver.venv.identity)
+    return digest(
+        lines, resolver.requirements.options, preferred, variables, settings, resolver.venv.identity
+    )
 
 
 def _read_pins(pattern: re.Pattern[str], text: str) -> dict[str, ListedPackage]:

@@ -146,6 +146,7 @@ class Environment:
         options = [
             f"--{verb}-package={name}" for name in names for verb in ("reinstall", "upgrade")
         ]
+        options += resolver.requirements.options
         lines = resolver.requirements.all_lines
         self.venv.install(shell, "--exact", "-r", file, *options, lines=lines)
 

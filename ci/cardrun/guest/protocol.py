@@ -83,12 +83,14 @@ class Watch(TypedDict):
 
 # The first word of a note. A path follows, or the name of a module or a variable.
 # After the path of "read" and "write" comes the installed package whose code did that, if any.
+# "size" is a "stat" whose caller has learnt more than that the file exists.
 # "search" is for a folder in which Python has looked for modules.
 # "headers" and "metadata" say how much of a package's METADATA was used. "program" is followed by
 # the working folder, PATH and the command.
 NoteKind = Literal[
     "start",
     "read",
+    "size",
     "write",
     "stat",
     "list",

@@ -98,6 +98,7 @@ class _Watcher:
         self._close = os.close
         self._getcwd = os.getcwd
         self._readlink = os.readlink
+        self._access = os.access
         self._normpath = os.path.normpath
         self._environ = os.environ
         self._encode = json.JSONEncoder().encode
@@ -113,7 +114,7 @@ class _Watcher:
             "os.link": self._on_link,
             "os.rename": self._on_rename,
             "os.remove": self._on_change,
-            "os.mkdir": self._on_change,
+            "os.mkdir": self._on_mkdir,
             "os.system": self._on_system,
             "os.exec": self._on_exec,
             "os.posix_spawn": self._on_exec,
@@ -157,7 +158,7 @@ class _Watcher:
         with suppress(OSError, TypeError, ValueError):
             path = self._absolute(args[0] if args else kwargs.get("path"))
             if self._is_watched(path) and not self._is_routine():
-                self.note("stat", path)
+                self.note("size" if _wants_size(original) else "stat", path, _calling_package())
         return original(*args, **kwargs)
 
     def _on_import(self, module: str, *_: object) -> None:
@@ -217,6 +218,10 @@ class _Watcher:
 
     def _on_change(self, file: object, *_: object) -> None:
         self.note_path("write", file)
+
+    def _on_mkdir(self, folder: Any, *_: object) -> None:
+        if not self._access(folder, os.F_OK):
+            self.note_path("write", folder)
 
     def _on_system(self, command: object) -> None:
         self._on_popen("/bin/sh", ["/bin/sh", "-c", command], None, None)
@@ -279,6 +284,17 @@ def _calling_package() -> str:
 def _works_for_its_caller(module: str) -> bool:
     is_ours = module.startswith((f"{__package__}.", "_pytest._py."))
     return is_ours or module.partition(".")[0] in _PATH_MODULES
+
+
+def _wants_size(function: Callable[..., Any]) -> bool:
+    """Whether the caller gets a file's whole status, and not only whether it exists."""
+    name = function.__name__
+    for module, code in _callers():
+        if not _works_for_its_caller(module):
+            break
+        if module.partition(".")[0] in _PATH_MODULES:
+            name = code.co_name
+    return name in ("stat", "lstat", "getsize")
 
 
 def _wants_only_headers() -> bool:

@@ -6,6 +6,7 @@ reader never finds a file without its mark.
 """
 
 import glob
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -60,3 +61,10 @@ def is_all_stored(folder: Path) -> bool:
 
 def _marks(path: Path) -> list[Path]:
     return list(path.parent.glob(f".{glob.escape(path.name)}.sha256-*"))
+
+
+def reset_age(path: Path) -> None:
+    """Pruning keeps the folder of a stored file that was used lately."""
+    if _marks(path):
+        with suppress(OSError):
+            os.utime(path.parent)

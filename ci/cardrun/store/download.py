@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 from cardrun.base.console import Console, ShowProgress
 from cardrun.base.errors import Damaged, Unavailable
 from cardrun.base.text import redact
-from cardrun.store.checksums import is_damaged
+from cardrun.store.checksums import is_damaged, reset_age
 from cardrun.store.remote import ATTEMPTS, BYTES_PER_MIB, Access, Body, TransientError
 
 # The pause between attempts starts at this many seconds, and doubles each time.
@@ -63,6 +63,7 @@ def fetch(
     """Download to `to` and return it. A local file or folder is returned as it is, uncopied."""
     if path := local_path(url):
         _check_local_file(path, url)
+        reset_age(path)
         return path.absolute()
 
     open_url = _opener_for(url)

@@ -11,7 +11,7 @@ from cardrun.model.builds import BuildRecord, Reads
 from cardrun.model.keys import wheel_prefix
 from cardrun.source.tree import SourceTree
 from cardrun.wheels.build.builder import Built
-from cardrun.wheels.build.observing import folders_named, words_in
+from cardrun.wheels.build.toolchain import folders_named, outside_scripts, words_in
 from cardrun.wheels.overlay.source_use import describe_use, open_wheel, text_for_build
 from cardrun.wheels.stamp import OUTSIDE_FILES, Stamper
 from cardrun.wheels.wheel import installed_name
@@ -42,10 +42,14 @@ def record_build(
     outside = stamper.outside.values_after(observation.notes.looks, observation.started_ns)
     folders = {}
     if observation.programs:
+        search_path = stamper.search_path
+        scripts = outside_scripts(texts, observation.programs, search_path, stamper.outside)
+        words |= words_in(scripts)
         variables = stamper.variables(words, has_programs=True)
         variables.pop("PYTHONPATH", None)  # The hook sees what is imported.
         values = [part for value in variables.values() for part in value.split(os.pathsep)]
-        folders = folders_named([*texts, *values], stamper.outside, observation.started_ns)
+        named = [*texts, *scripts, *values]
+        folders = folders_named(named, search_path, stamper.outside, observation.started_ns)
 
     reads = Reads(
         requirements=built.requirements,

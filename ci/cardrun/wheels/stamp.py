@@ -129,9 +129,16 @@ class Stamper:
             "refs and settings": replace(history, tags={}, dirty=[], staged=[]),
             "submodules": manifest.submodules,
         }
+        edited = {}
         if reads.git_index:
-            state["which files are edited"] = [history.dirty, history.staged]
-        return Stamp({"git": state})
+            state["staged changes"] = history.staged
+            edited = dict.fromkeys(history.dirty, True)
+        return Stamp({"git": state, "the edited files that git has told it of": edited})
+
+    @property
+    def search_path(self) -> str:
+        environ = {**self.runtime.inherited, **self.runtime.venv.settings.env}
+        return environ.get("PATH", os.defpath)
 
     @property
     def _links(self) -> list[str]:
@@ -145,13 +152,12 @@ class Stamper:
     def _programs(self) -> dict[str, object]:
         """Those on PATH, and the lists of packages that they may have come with."""
         container = self.runtime.container
-        environ = {**self.runtime.inherited, **self.runtime.venv.settings.env}
         programs: dict[str, object] = {}
         if not container:
             lists = filter(os.path.exists, _PACKAGE_LISTS)
             programs["the package list"] = [fingerprint(Path(file)) for file in lists]
 
-        entries = filter(os.path.isabs, environ.get("PATH", os.defpath).split(os.pathsep))
+        entries = filter(os.path.isabs, self.search_path.split(os.pathsep))
         for folder in filter(None, [on_host(Path(entry), container) for entry in entries]):
             # A runner installs cardrun anew for each job, so the times there say nothing.
             if sys.prefix != sys.base_prefix and folder == Path(sys.prefix, "bin"):
@@ -159,5 +165,7 @@ class Stamper:
                 programs["the packages beside cardrun"] = sorted(path.name for path in installed)
             elif os.access(folder, os.R_OK):
                 for name, status in walk(folder, skip_folder=lambda _: True, follow_links=True):
-                    programs.setdefault(name, [status.st_size, status.st_mtime_ns])
+                    # A wrapper such as ccache starts the next program of its name.
+                    if not name.endswith("/"):
+                        programs[name] = [programs.get(name), status.st_size, status.st_mtime_ns]
         return programs

@@ -1,10 +1,8 @@
 """The builds in the store: finding one whose wheel serves, and adding one."""
 
 import os
-import posixpath
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from cardrun.model.builds import BuildRecord
 from cardrun.model.keys import build_record_key
 from cardrun.model.manifests import name_of_build
 from cardrun.services.detect import CiRun
+from cardrun.store.checksums import reset_age
 from cardrun.store.download import local_path
 from cardrun.store.records import Records
 from cardrun.store.stores import Store, Stores
@@ -71,7 +70,7 @@ class StoredBuilds:
     def find(self, no_rebuild: Sequence[str], *, fresh: bool) -> Match | str:
         """The newest build that serves, or else a sentence that says why none does."""
         nearest: tuple[BuildRecord, SourceChanges] | None = None
-        for store, key, record in self._records():
+        for store, record in self._records():
             is_too_old = fresh or (self.run.is_scheduled and record.run != self.run.id)
             if is_too_old and record.prefix not in _built:
                 continue
@@ -79,7 +78,6 @@ class StoredBuilds:
             changes = source_changes(record, self.stamper.tree, no_rebuild)
             if not changes.count and not self._obstacles(record, changes, no_rebuild):
                 if wheel := _wheel_in(store, record.prefix):
-                    _reset_age(store, posixpath.dirname(key))
                     has_other_git = self.stamper.git(record.reads).key != record.git.key
                     return Match(wheel, record, changes, has_other_git)
             elif nearest is None or changes.count < nearest[1].count:
@@ -111,7 +109,7 @@ class StoredBuilds:
         _built.add(record.prefix)
         return StoredWheel(store, record.prefix, files[-1].name)
 
-    def _records(self) -> Iterator[tuple[Store, str, BuildRecord]]:
+    def _records(self) -> Iterator[tuple[Store, BuildRecord]]:
         """Those of this very source come first. One that cannot be read costs only a build."""
         content_id = self.stamper.tree.manifest.content_id
         found = []
@@ -125,7 +123,7 @@ class StoredBuilds:
                 record = self.records.get(BuildRecord, store, key)
             except Unavailable:
                 continue
-            yield store, key, record
+            yield store, record
 
     def _obstacles(
         self, record: BuildRecord, changes: SourceChanges, no_rebuild: Sequence[str]
@@ -156,12 +154,6 @@ def _wheel_in(store: Store, prefix: str) -> StoredWheel | None:
     wheel_keys = [key for key in store.keys(prefix) if key.endswith(".whl")]
     if not wheel_keys:
         return None
-    _reset_age(store, prefix)
+    if file := local_path(store.url(wheel_keys[0])):
+        reset_age(file)
     return StoredWheel(store, prefix, os.path.basename(wheel_keys[0]))
-
-
-def _reset_age(store: Store, prefix: str) -> None:
-    """Pruning keeps what was used lately."""
-    if folder := local_path(store.url(prefix)):
-        with suppress(OSError):
-            os.utime(folder)

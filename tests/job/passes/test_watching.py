@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from cardrun.base.watcher import watching
+from cardrun.envs.watching.variables import RUN_PREFIXES
 from cardrun.job.execute.workdir import make_workdir
 from cardrun.job.passes.notes import NoteReader
-from cardrun.job.passes.variables import RUN_PREFIXES
 
 FILES = {
     "docs/a.md": "a",

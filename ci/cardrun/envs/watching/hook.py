@@ -24,7 +24,7 @@ _SCRIPT_HEAD_BYTES = 1024
 class Look:
     """One note about a path."""
 
-    # "read", "write", "stat", "list", "search", "headers" or "metadata".
+    # "read", "write", "stat", "size", "list", "search", "headers" or "metadata".
     kind: str
     path: str
     # The installed package whose code did it. Empty for any other code.

@@ -4,6 +4,7 @@ Each has a name such as "content of ~/models/config.json", under which a later r
 """
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -21,8 +22,18 @@ from cardrun.state.folder import StateFolder
 CONTENT = "content"
 _STATUS = "presence"
 _LISTING = "listing"
-_ASPECT_OF_LOOK = {"read": CONTENT, "stat": _STATUS, "list": _LISTING, "search": _LISTING}
-_NEVER_COUNTED = ("/proc/", "/sys/", "/dev/")
+_ASPECT_OF_LOOK = {
+    "read": CONTENT,
+    "stat": _STATUS,
+    "size": _STATUS,
+    "list": _LISTING,
+    "search": _LISTING,
+}
+# Beside the kernel's files: the host's name and network, and the installers' caches.
+_NEVER_COUNTED = re.compile(
+    r"/(proc|sys|dev)/.* | /etc/((mtab|hosts|hostname|resolv\.conf)/)? | .*/\.cache/(pip|uv)/.*",
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ class Outside:
         """An image's own files are covered by its id. A folder above ours is no input."""
         on_this_host = on_host(Path(path), self.container)
         folder = f"{on_this_host}/".replace("//", "/")
-        if on_this_host is None or path == self.home or folder.startswith(_NEVER_COUNTED):
+        if on_this_host is None or path == self.home or _NEVER_COUNTED.fullmatch(folder):
             return False
         return not any(folder.startswith(own) or own.startswith(folder) for own in self.own)
 
@@ -116,4 +127,5 @@ def outside_of(shell: Shell, state: StateFolder, checkout: Path, *own_folders: P
 def _status(path: Path) -> object:
     if not os.path.exists(path):
         return None
-    return "folder" if path.is_dir() else [path.stat().st_size, os.access(path, os.X_OK)]
+    link = os.readlink(path) if path.is_symlink() else None
+    return [link, "folder" if path.is_dir() else [path.stat().st_size, os.access(path, os.X_OK)]]

@@ -11,6 +11,7 @@ from cardrun.base.files import make_empty
 from cardrun.base.tree import Snapshot
 from cardrun.envs.watching.hook import inherited_folders
 from cardrun.envs.watching.outside import outside_of
+from cardrun.envs.watching.variables import RUN_PREFIXES
 from cardrun.guest.protocol import Watch
 from cardrun.hardware.cards import Card
 from cardrun.job.measure import Measured
@@ -25,7 +26,7 @@ from cardrun.job.passes.stamp import (
     describe_wheels,
 )
 from cardrun.job.passes.storing import PassStore
-from cardrun.job.passes.variables import RUN_PREFIXES, counted_variables, without_places
+from cardrun.job.passes.variables import counted_variables, without_places
 from cardrun.job.prepare.install import Installation
 from cardrun.job.prepare.plan import Plan
 from cardrun.model.jobs import Job

@@ -4,37 +4,9 @@ import re
 from collections.abc import Collection, Mapping
 
 from cardrun.config.job_settings import JobSettings
-from cardrun.envs.watching.variables import OF_THE_SESSION, is_named
+from cardrun.envs.watching.variables import OF_THE_SESSION, RUN_PREFIXES, is_named
 from cardrun.hardware.vendor import CARD_VARIABLES
 
-# CI services, Slurm and cardrun give these new values in every run. Each counts only for a process
-# that asks for it by name, or reads a file that names it.
-RUN_PREFIXES = (
-    "ACTIONS_",
-    "AGENT_",
-    "AZURE_HTTP_USER_AGENT",
-    "BUILD_",
-    "BUILDKITE",
-    "CARDRUN_",
-    "CI_",
-    "COMMON_TESTRESULTSDIRECTORY",
-    "GITHUB_",
-    "GITLAB_",
-    "MSDEPLOY_HTTP_USER_AGENT",
-    "PIPELINE_REPOSITORY_",
-    "PIPELINE_WORKSPACE",
-    "RESOURCES_TRIGGERING",
-    "RUNNER_",
-    "SBATCH_",
-    "SLURM",
-    "SRUN_",
-    "SYSTEM_",
-    "TASK_DISPLAYNAME",
-    "TF_BUILD",
-    "TRACEPARENT",
-    "TRACESTATE",
-    "VSTS_",
-)
 # These prefixes are common words, as in BUILD_TYPE or SYSTEM_PROMPT. Each is taken for a service's
 # only where the variable that marks the service is set.
 _SERVICE_MARKERS = {

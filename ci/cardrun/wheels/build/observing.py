@@ -1,19 +1,16 @@
-"""Watching a build, and telling what it has looked at outside its source."""
+"""Watching a build."""
 
 import json
-import os
 import posixpath
-import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cardrun.base.files import make_empty
 from cardrun.base.tree import change_times, changed_names
-from cardrun.envs.fingerprint import files_at
 from cardrun.envs.venv import Venv
 from cardrun.envs.watching.hook import (
     Notes,
@@ -22,27 +19,18 @@ from cardrun.envs.watching.hook import (
     read_notes,
     watching_shell,
 )
-from cardrun.envs.watching.outside import CONTENT, Outside
 from cardrun.guest.protocol import NO_OWNER, WATCH_FILE, Watch
 from cardrun.process.run import Shell
 
-# The names of variables are in capitals, or else they follow one of these signs.
-_WORD = re.compile(r"\b_?[A-Z][A-Z0-9_]*\b|(?<=[${\"'])\w+|(?<=\$\()\w+")
-# CMake looks for such a package where NAME_DIR and NAME_ROOT say.
-_CMAKE_PACKAGE = re.compile(r"(?i)find_package\s*\(\s*(\w+)")
-_ABSOLUTE_PATH = re.compile(r"(?:(?<![\w./}>)*$~-])|(?<=-[IL]))(?:/[\w.+@-]+){2,}")
-# The host's package list stands for these.
-_SYSTEM_FOLDER = re.compile(
-    r"/usr/(local|s?bin|include|share|lib\w*(/[\w-]+-gnu)?)|/lib\w*/[\w-]+-gnu"
-)
-# Compilers look here unasked.
-_DEFAULT_FOLDERS = ("/usr/local/include",)
+# With these, git reads what no watcher sees.
+_GIT_DOWNLOADS = frozenset({"clone", "fetch", "pull", "ls-remote", "update"})
 
 
 @dataclass
 class Observation:
     """It is complete after the block of `observing`. Names start at the project's top."""
 
+    top: Path
     project: Path
     started_ns: int
     opens: Counter[str] = field(default_factory=Counter)
@@ -55,7 +43,15 @@ class Observation:
 
     @property
     def programs(self) -> list[str]:
-        return sorted({posixpath.basename(words[0]) for words in self.notes.commands} - {"git"})
+        """Those that it has started, except git if that only asks the project's repository."""
+        names = set()
+        for program, *arguments in self.notes.commands:
+            paths = [word for word in arguments if word.startswith("/")]
+            is_local = all(Path(path).is_relative_to(self.top) for path in paths)
+            name = posixpath.basename(program)
+            if name != "git" or not is_local or _GIT_DOWNLOADS.intersection(arguments):
+                names.add(name)
+        return sorted(names)
 
 
 @contextmanager
@@ -63,7 +59,7 @@ def observing(
     top: Path, project: Path, files: Sequence[str], venv: Venv, shell: Shell
 ) -> Iterator[Observation]:
     """`top` holds the repository, and `project` has the `files`. Also use `hooked`."""
-    observation = Observation(project, time.time_ns())
+    observation = Observation(top, project, time.time_ns())
     times_before = change_times(project, files)
     notes_folder = make_empty(_notes_folder(venv))
     with watching_shell(top, shell) as seen:
@@ -101,34 +97,3 @@ def hooked(venv: Venv) -> Iterator[None]:
 
 def _notes_folder(venv: Venv) -> Path:
     return venv.folder.with_name("notes")
-
-
-def words_in(texts: Iterable[str]) -> set[str]:
-    """The words by which a program that reads these texts may ask for a variable."""
-    words = set()
-    for text in texts:
-        words.update(_WORD.findall(text))
-        for package in _CMAKE_PACKAGE.findall(text):
-            words.update([f"{package}_DIR", f"{package}_ROOT", f"{package.upper()}_ROOT"])
-    return words
-
-
-def folders_named(texts: Iterable[str], outside: Outside, started_ns: int) -> dict[str, list[str]]:
-    """The outside paths in these texts, each with the names at its top that the build wrote."""
-    paths = {*_DEFAULT_FOLDERS}
-    for text in texts:
-        paths.update(map(os.path.normpath, _ABSOLUTE_PATH.findall(text)))
-        if text.startswith("/") and os.path.exists(text):
-            paths.add(os.path.normpath(text))  # Such a path may be short, or have any character.
-
-    folders = {}
-    for path in sorted(paths):
-        name = outside.name(CONTENT, path)
-        on_host = outside.on_host(name)
-        # What starts in no folder of this host is no path, and may be a secret.
-        if not on_host or not os.path.exists(Path(*on_host.parts[:2])):
-            continue
-        if outside.counts(path) and not _SYSTEM_FOLDER.fullmatch(path):
-            new = [file for file, status in files_at(on_host) if status.st_ctime_ns >= started_ns]
-            folders[name] = sorted({file.partition("/")[0] for file in new})
-    return folders

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from cardrun.config.job_settings import JobSettings
-from cardrun.envs.requirements import prepare_requirements, read_lines
+from cardrun.envs.requirements import prepare_requirements, read_with_nested
 from cardrun.envs.resolving import IndexPolicy, Resolver, list_packages
 from cardrun.envs.reuse import Environment
 from cardrun.envs.vendor.frameworks import is_shared
@@ -75,10 +76,13 @@ def wanted_by_tests(
     settings: JobSettings, tree: SourceTree, pyproject: Mapping[str, Any]
 ) -> list[str]:
     """The tests' constraints on the frameworks, as far as they are known before the build."""
-    lines = [*settings.dependencies, *pyproject.get("project", {}).get("dependencies", [])]
+    project = pyproject.get("project", {})
+    lines = [*settings.dependencies, *project.get("dependencies", [])]
+    for extra in settings.extras:
+        lines += project.get("optional-dependencies", {}).get(extra, [])
     for file in settings.requirements:
         if (tree.folder / file).is_file():
-            lines += read_lines(tree.folder / file)
+            lines += chain.from_iterable(read_with_nested(tree.folder / file, {}).values())
 
     constraints = []
     for line in lines:

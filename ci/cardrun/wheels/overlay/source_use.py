@@ -52,6 +52,12 @@ def describe_use(
     # Stubs that the project has written itself are no product of the build.
     made = members.keys() - copies.values()
     doubted = _doubted(observation, copies, wheel_map, made, artifacts)
+    measured = tree.fingerprints.keys() & {
+        look.path.removeprefix(f"{observation.project}/")
+        for look in observation.notes.looks
+        if look.kind == "size" and not look.package
+    }
+    doubted |= measured
     copies = {file: members[name] for file, name in copies.items() if file not in doubted}
 
     files = dict(tree.fingerprints)
@@ -60,7 +66,7 @@ def describe_use(
         if not is_copied and file not in packed:
             files[file] = fingerprint_for_build(tree, file)
 
-    read = sorted({*opened, *observation.touched} - copies.keys())
+    read = sorted({*opened, *observation.touched, *measured} - copies.keys())
     untracked = tree.manifest.untracked if "index" in observation.git_files else []
     return SourceUse(files, untracked, copies, read, sorted(observation.listed)), wheel_map
 
