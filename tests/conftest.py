@@ -9,7 +9,7 @@ import pytest
 from forking import fork_server
 from throwaway import ROOT, Project, web_server
 
-_OUTSIDE = r"(AWS|CARDRUN|GITHUB|COVERAGE|SLURM|CI|SYSTEM|BUILD)_\w+|\w+_VISIBLE_DEVICES|TF_BUILD|GITLAB_CI|BUILDKITE\w*"
+_OUTSIDE = r"(AWS|CARDRUN|GITHUB|COVERAGE|SLURM|CI|SYSTEM|BUILD)_\w+|\w+_VISIBLE_DEVICES|CI|TF_BUILD|GITLAB_CI|BUILDKITE\w*"
 _COLD_FOLDERS = (ROOT / "tests/integration", ROOT / "tests/release")
 
 

@@ -17,374 +17,504 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false, fetch-depth: 0, submodules: recursive}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - run: exec .cardrun/ci/bin/nox -s archive
-    - if: always()
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Run archive
+      run: exec .cardrun/ci/bin/nox -s archive
+    - name: Upload archive
       uses: actions/upload-artifact@v6
       with: {name: archive, path: .cardrun/jobs/archive, overwrite: true, include-hidden-files: true}
+      if: always()
 
   xpu_build:
     needs: [archive]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - run: exec .cardrun/ci/bin/nox -s xpu_build -- --archive-url .cardrun/in/archive/source.tar.gz
-    - if: always()
+    - name: Run xpu_build
+      run: exec .cardrun/ci/bin/nox -s xpu_build -- --archive-url .cardrun/in/archive/source.tar.gz
+    - name: Upload xpu_build
       uses: actions/upload-artifact@v6
       with: {name: xpu_build, path: .cardrun/jobs/xpu_build, overwrite: true, include-hidden-files: true}
-    - if: failure()
+      if: always()
+    - name: Upload tests-xpu_build
       uses: actions/upload-artifact@v6
       with: {name: tests-xpu_build, path: .cardrun/jobs/xpu_build, overwrite: true, include-hidden-files: true}
+      if: failure()
 
   xpu_unit:
     needs: [archive, xpu_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download xpu_build
+      uses: actions/download-artifact@v7
       with: {name: xpu_build, path: .cardrun/in/xpu_build}
-    - run: exec .cardrun/ci/bin/nox -s xpu_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
-    - if: always()
+    - name: Run xpu_unit
+      run: exec .cardrun/ci/bin/nox -s xpu_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
+    - name: Upload tests-xpu_unit
       uses: actions/upload-artifact@v6
       with: {name: tests-xpu_unit, path: .cardrun/jobs/xpu_unit, overwrite: true, include-hidden-files: true}
+      if: always()
 
   xpu_4cards:
     needs: [archive, xpu_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download xpu_build
+      uses: actions/download-artifact@v7
       with: {name: xpu_build, path: .cardrun/in/xpu_build}
-    - run: exec .cardrun/ci/bin/nox -s xpu_4cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
-    - if: always()
+    - name: Run xpu_4cards
+      run: exec .cardrun/ci/bin/nox -s xpu_4cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
+    - name: Upload tests-xpu_4cards
       uses: actions/upload-artifact@v6
       with: {name: tests-xpu_4cards, path: .cardrun/jobs/xpu_4cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   xpu_8cards:
     needs: [archive, xpu_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download xpu_build
+      uses: actions/download-artifact@v7
       with: {name: xpu_build, path: .cardrun/in/xpu_build}
-    - run: exec .cardrun/ci/bin/nox -s xpu_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
-    - if: always()
+    - name: Run xpu_8cards
+      run: exec .cardrun/ci/bin/nox -s xpu_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
+    - name: Upload tests-xpu_8cards
       uses: actions/upload-artifact@v6
       with: {name: tests-xpu_8cards, path: .cardrun/jobs/xpu_8cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   xpu_bench:
     needs: [archive, xpu_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download xpu_build
+      uses: actions/download-artifact@v7
       with: {name: xpu_build, path: .cardrun/in/xpu_build}
-    - run: exec .cardrun/ci/bin/nox -s xpu_bench -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
-    - if: always()
+    - name: Run xpu_bench
+      run: exec .cardrun/ci/bin/nox -s xpu_bench -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
+    - name: Upload tests-xpu_bench
       uses: actions/upload-artifact@v6
       with: {name: tests-xpu_bench, path: .cardrun/jobs/xpu_bench, overwrite: true, include-hidden-files: true}
+      if: always()
 
   cuda_build:
     needs: [archive]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - run: exec .cardrun/ci/bin/nox -s cuda_build -- --archive-url .cardrun/in/archive/source.tar.gz
-    - if: always()
+    - name: Run cuda_build
+      run: exec .cardrun/ci/bin/nox -s cuda_build -- --archive-url .cardrun/in/archive/source.tar.gz
+    - name: Upload cuda_build
       uses: actions/upload-artifact@v6
       with: {name: cuda_build, path: .cardrun/jobs/cuda_build, overwrite: true, include-hidden-files: true}
-    - if: failure()
+      if: always()
+    - name: Upload tests-cuda_build
       uses: actions/upload-artifact@v6
       with: {name: tests-cuda_build, path: .cardrun/jobs/cuda_build, overwrite: true, include-hidden-files: true}
+      if: failure()
 
   cuda_unit:
     needs: [archive, cuda_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download cuda_build
+      uses: actions/download-artifact@v7
       with: {name: cuda_build, path: .cardrun/in/cuda_build}
-    - run: exec .cardrun/ci/bin/nox -s cuda_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
-    - if: always()
+    - name: Run cuda_unit
+      run: exec .cardrun/ci/bin/nox -s cuda_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
+    - name: Upload tests-cuda_unit
       uses: actions/upload-artifact@v6
       with: {name: tests-cuda_unit, path: .cardrun/jobs/cuda_unit, overwrite: true, include-hidden-files: true}
+      if: always()
 
   cuda_1card:
     needs: [archive, cuda_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download cuda_build
+      uses: actions/download-artifact@v7
       with: {name: cuda_build, path: .cardrun/in/cuda_build}
-    - run: exec .cardrun/ci/bin/nox -s cuda_1card -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
-    - if: always()
+    - name: Run cuda_1card
+      run: exec .cardrun/ci/bin/nox -s cuda_1card -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
+    - name: Upload tests-cuda_1card
       uses: actions/upload-artifact@v6
       with: {name: tests-cuda_1card, path: .cardrun/jobs/cuda_1card, overwrite: true, include-hidden-files: true}
+      if: always()
 
   cuda_2cards:
     needs: [archive, cuda_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download cuda_build
+      uses: actions/download-artifact@v7
       with: {name: cuda_build, path: .cardrun/in/cuda_build}
-    - run: exec .cardrun/ci/bin/nox -s cuda_2cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
-    - if: always()
+    - name: Run cuda_2cards
+      run: exec .cardrun/ci/bin/nox -s cuda_2cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
+    - name: Upload tests-cuda_2cards
       uses: actions/upload-artifact@v6
       with: {name: tests-cuda_2cards, path: .cardrun/jobs/cuda_2cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   cuda_4cards:
     needs: [archive, cuda_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download cuda_build
+      uses: actions/download-artifact@v7
       with: {name: cuda_build, path: .cardrun/in/cuda_build}
-    - run: exec .cardrun/ci/bin/nox -s cuda_4cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
-    - if: always()
+    - name: Run cuda_4cards
+      run: exec .cardrun/ci/bin/nox -s cuda_4cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
+    - name: Upload tests-cuda_4cards
       uses: actions/upload-artifact@v6
       with: {name: tests-cuda_4cards, path: .cardrun/jobs/cuda_4cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   cuda_8cards:
     needs: [archive, cuda_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download cuda_build
+      uses: actions/download-artifact@v7
       with: {name: cuda_build, path: .cardrun/in/cuda_build}
-    - run: exec .cardrun/ci/bin/nox -s cuda_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
-    - if: always()
+    - name: Run cuda_8cards
+      run: exec .cardrun/ci/bin/nox -s cuda_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
+    - name: Upload tests-cuda_8cards
       uses: actions/upload-artifact@v6
       with: {name: tests-cuda_8cards, path: .cardrun/jobs/cuda_8cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   cuda_bench:
     needs: [archive, cuda_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download cuda_build
+      uses: actions/download-artifact@v7
       with: {name: cuda_build, path: .cardrun/in/cuda_build}
-    - run: exec .cardrun/ci/bin/nox -s cuda_bench -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
-    - if: always()
+    - name: Run cuda_bench
+      run: exec .cardrun/ci/bin/nox -s cuda_bench -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/cuda_build
+    - name: Upload tests-cuda_bench
       uses: actions/upload-artifact@v6
       with: {name: tests-cuda_bench, path: .cardrun/jobs/cuda_bench, overwrite: true, include-hidden-files: true}
+      if: always()
 
   rocm_build:
     needs: [archive]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - run: exec .cardrun/ci/bin/nox -s rocm_build -- --archive-url .cardrun/in/archive/source.tar.gz
-    - if: always()
+    - name: Run rocm_build
+      run: exec .cardrun/ci/bin/nox -s rocm_build -- --archive-url .cardrun/in/archive/source.tar.gz
+    - name: Upload rocm_build
       uses: actions/upload-artifact@v6
       with: {name: rocm_build, path: .cardrun/jobs/rocm_build, overwrite: true, include-hidden-files: true}
-    - if: failure()
+      if: always()
+    - name: Upload tests-rocm_build
       uses: actions/upload-artifact@v6
       with: {name: tests-rocm_build, path: .cardrun/jobs/rocm_build, overwrite: true, include-hidden-files: true}
+      if: failure()
 
   rocm_unit:
     needs: [archive, rocm_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: .cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s rocm_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run rocm_unit
+      run: exec .cardrun/ci/bin/nox -s rocm_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-rocm_unit
       uses: actions/upload-artifact@v6
       with: {name: tests-rocm_unit, path: .cardrun/jobs/rocm_unit, overwrite: true, include-hidden-files: true}
+      if: always()
 
   rocm_2cards:
     needs: [archive, rocm_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: .cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s rocm_2cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run rocm_2cards
+      run: exec .cardrun/ci/bin/nox -s rocm_2cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-rocm_2cards
       uses: actions/upload-artifact@v6
       with: {name: tests-rocm_2cards, path: .cardrun/jobs/rocm_2cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   rocm_8cards:
     needs: [archive, rocm_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: .cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s rocm_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run rocm_8cards
+      run: exec .cardrun/ci/bin/nox -s rocm_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-rocm_8cards
       uses: actions/upload-artifact@v6
       with: {name: tests-rocm_8cards, path: .cardrun/jobs/rocm_8cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   rocm_bench:
     needs: [archive, rocm_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: .cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s rocm_bench -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run rocm_bench
+      run: exec .cardrun/ci/bin/nox -s rocm_bench -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-rocm_bench
       uses: actions/upload-artifact@v6
       with: {name: tests-rocm_bench, path: .cardrun/jobs/rocm_bench, overwrite: true, include-hidden-files: true}
+      if: always()
 
   migraphx_build:
     needs: [archive]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - run: exec .cardrun/ci/bin/nox -s migraphx_build -- --archive-url .cardrun/in/archive/source.tar.gz
-    - if: always()
+    - name: Run migraphx_build
+      run: exec .cardrun/ci/bin/nox -s migraphx_build -- --archive-url .cardrun/in/archive/source.tar.gz
+    - name: Upload migraphx_build
       uses: actions/upload-artifact@v6
       with: {name: migraphx_build, path: .cardrun/jobs/migraphx_build, overwrite: true, include-hidden-files: true}
-    - if: failure()
+      if: always()
+    - name: Upload tests-migraphx_build
       uses: actions/upload-artifact@v6
       with: {name: tests-migraphx_build, path: .cardrun/jobs/migraphx_build, overwrite: true, include-hidden-files: true}
+      if: failure()
 
   migraphx_unit:
     needs: [archive, migraphx_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download migraphx_build
+      uses: actions/download-artifact@v7
       with: {name: migraphx_build, path: .cardrun/in/migraphx_build}
-    - run: exec .cardrun/ci/bin/nox -s migraphx_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/migraphx_build
-    - if: always()
+    - name: Run migraphx_unit
+      run: exec .cardrun/ci/bin/nox -s migraphx_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/migraphx_build
+    - name: Upload tests-migraphx_unit
       uses: actions/upload-artifact@v6
       with: {name: tests-migraphx_unit, path: .cardrun/jobs/migraphx_unit, overwrite: true, include-hidden-files: true}
+      if: always()
 
   migraphx_8cards:
     needs: [archive, migraphx_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download migraphx_build
+      uses: actions/download-artifact@v7
       with: {name: migraphx_build, path: .cardrun/in/migraphx_build}
-    - run: exec .cardrun/ci/bin/nox -s migraphx_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/migraphx_build
-    - if: always()
+    - name: Run migraphx_8cards
+      run: exec .cardrun/ci/bin/nox -s migraphx_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/migraphx_build
+    - name: Upload tests-migraphx_8cards
       uses: actions/upload-artifact@v6
       with: {name: tests-migraphx_8cards, path: .cardrun/jobs/migraphx_8cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   migraphx_bench:
     needs: [archive, migraphx_build]
     runs-on: ubuntu-latest
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download migraphx_build
+      uses: actions/download-artifact@v7
       with: {name: migraphx_build, path: .cardrun/in/migraphx_build}
-    - run: exec .cardrun/ci/bin/nox -s migraphx_bench -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/migraphx_build
-    - if: always()
+    - name: Run migraphx_bench
+      run: exec .cardrun/ci/bin/nox -s migraphx_bench -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/migraphx_build
+    - name: Upload tests-migraphx_bench
       uses: actions/upload-artifact@v6
       with: {name: tests-migraphx_bench, path: .cardrun/jobs/migraphx_bench, overwrite: true, include-hidden-files: true}
+      if: always()
 
   coverage_report:
     needs: [archive, xpu_unit, xpu_4cards, xpu_8cards, xpu_bench, cuda_unit, cuda_1card, cuda_2cards, cuda_4cards, cuda_8cards, cuda_bench, rocm_unit, rocm_2cards, rocm_8cards, rocm_bench, migraphx_unit, migraphx_8cards, migraphx_bench]
@@ -392,17 +522,23 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install .
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: .cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download tests-*
+      uses: actions/download-artifact@v7
       with: {pattern: tests-*, path: .cardrun/in/tests}
-    - run: exec .cardrun/ci/bin/nox -s coverage_report -- --backend xpu --backend cuda --backend rocm --backend migraphx --archive-url .cardrun/in/archive/source.tar.gz --url .cardrun/in/tests
-    - if: always()
+    - name: Run coverage_report
+      run: exec .cardrun/ci/bin/nox -s coverage_report -- --backend xpu --backend cuda --backend rocm --backend migraphx --archive-url .cardrun/in/archive/source.tar.gz --url .cardrun/in/tests
+    - name: Upload coverage_report
       uses: actions/upload-artifact@v6
       with: {name: coverage_report, path: .cardrun/report, overwrite: true, include-hidden-files: true}
+      if: always()
 
   status:
     name: ${{ github.event.action != 'closed' && 'status' || 'closed' }}
@@ -411,5 +547,6 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 5
     steps:
-    - if: contains(needs.*.result, 'failure') || contains(needs.*.result, 'cancelled') || needs.archive.result != needs.coverage_report.result
+    - name: Fail if a job did
+      if: contains(needs.*.result, 'failure') || contains(needs.*.result, 'cancelled') || needs.archive.result != needs.coverage_report.result
       run: exit 1

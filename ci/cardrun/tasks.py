@@ -20,7 +20,8 @@ from invoke.tasks import Task
 from cardrun import __version__
 from cardrun.base.console import Console
 from cardrun.base.errors import UsageError
-from cardrun.commands.cli.entry import run_command
+from cardrun.base.text import suggest
+from cardrun.commands.cli.entry import report_error, run_command
 from cardrun.commands.cli.task_arguments import (
     count_missing_values,
     has_positional_argument,
@@ -235,7 +236,7 @@ def apply_updates(_: Invocation, job: str, debug: bool = False) -> None:
 
 @_task(positional=["job"], job=_JOB, file="Only this test file, or those in this folder.")
 def why(_: Invocation, job: str, file: str | None = None, debug: bool = False) -> None:
-    """Say which files a job's last run has reused, and why it ran the others."""
+    """Say why a job's last run has built, installed and run what it did."""
     from cardrun.commands.why import why
 
     _run(lambda context: why(context, job, file), debug=debug)
@@ -344,6 +345,28 @@ def schema(_: Invocation, debug: bool = False) -> None:
 class _Program(Program):
     """invoke's program, with cardrun's help and cardrun's meaning of --debug."""
 
+    def run(self, argv: list[str] | None = None, exit: bool = True) -> None:
+        program, *words = argv or sys.argv
+        position = 1 if words[:1] == ["--debug"] else 0
+        task = "".join(words[position : position + 1])
+        # invoke's parser takes neither several names nor the words after `--`.
+        if task == "run":
+            from cardrun.commands.run import run
+
+            if position:
+                os.environ["CARDRUN_DEBUG"] = "1"
+            sys.exit(run(words[position + 1 :]))
+
+        if task and not task.startswith("-"):
+            words[position] = task.replace("_", "-")
+            if words[position] not in namespace.task_names:
+                hint = suggest(task, ["run", *namespace.task_names])
+                error = UsageError(
+                    f"There is no task '{task}'. {hint} For a job: cardrun run {task}"
+                )
+                sys.exit(report_error(error, debug=False))
+        super().run([program, *words], exit)
+
     def parse_core_args(self) -> None:
         super().parse_core_args()
 
@@ -372,7 +395,8 @@ class _Program(Program):
     def print_help(self) -> None:
         print(f"Usage: {self.binary} [--debug] TASK [options]\n\nTasks:\n")
         tasks = sorted(self.collection.tasks.items())
-        self.print_columns([(name, task.__doc__) for name, task in tasks])
+        rows = [(name, task.__doc__) for name, task in tasks]
+        self.print_columns([("run", "Run jobs or tags. `cardrun run --help` lists them."), *rows])
 
         print("Options:\n")
         self.print_columns(list(_COMMON_OPTIONS.items()))

@@ -30,31 +30,41 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false, fetch-depth: 0, submodules: recursive}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - run: exec .cardrun/ci/bin/nox -s archive
-    - if: always()
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Run archive
+      run: exec .cardrun/ci/bin/nox -s archive
+    - name: Upload archive
       uses: actions/upload-artifact@v6
       with: {name: archive, path: examples/amd-github/.cardrun/jobs/archive, overwrite: true, include-hidden-files: true}
+      if: always()
 
   rocm_build:
     needs: [archive]
     runs-on: self-hosted
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: examples/amd-github/.cardrun/in/archive}
-    - run: exec .cardrun/ci/bin/nox -s rocm_build -- --archive-url .cardrun/in/archive/source.tar.gz
-    - if: always()
+    - name: Run rocm_build
+      run: exec .cardrun/ci/bin/nox -s rocm_build -- --archive-url .cardrun/in/archive/source.tar.gz
+    - name: Upload rocm_build
       uses: actions/upload-artifact@v6
       with: {name: rocm_build, path: examples/amd-github/.cardrun/jobs/rocm_build, overwrite: true, include-hidden-files: true}
-    - if: failure()
+      if: always()
+    - name: Upload tests-rocm_build
       uses: actions/upload-artifact@v6
       with: {name: tests-rocm_build, path: examples/amd-github/.cardrun/jobs/rocm_build, overwrite: true, include-hidden-files: true}
+      if: failure()
 
   rocm_unit:
     needs: [archive, rocm_build]
@@ -62,17 +72,23 @@ jobs:
     runs-on: [self-hosted, mi300-1]
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: examples/amd-github/.cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: examples/amd-github/.cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s rocm_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run rocm_unit
+      run: exec .cardrun/ci/bin/nox -s rocm_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-rocm_unit
       uses: actions/upload-artifact@v6
       with: {name: tests-rocm_unit, path: examples/amd-github/.cardrun/jobs/rocm_unit, overwrite: true, include-hidden-files: true}
+      if: always()
 
   rocm_1card:
     needs: [archive, rocm_build]
@@ -83,17 +99,23 @@ jobs:
       fail-fast: false
       matrix: {shard: [1, 2]}
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: examples/amd-github/.cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: examples/amd-github/.cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s rocm_1card -- --shard ${{ matrix.shard }}/2 --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run rocm_1card
+      run: exec .cardrun/ci/bin/nox -s rocm_1card -- --shard ${{ matrix.shard }}/2 --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-rocm_1card-${{ matrix.shard }}
       uses: actions/upload-artifact@v6
       with: {name: 'tests-rocm_1card-${{ matrix.shard }}', path: examples/amd-github/.cardrun/jobs/rocm_1card, overwrite: true, include-hidden-files: true}
+      if: always()
 
   rocm_2cards:
     needs: [archive, rocm_build]
@@ -101,17 +123,23 @@ jobs:
     runs-on: [self-hosted, mi300-2]
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: examples/amd-github/.cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: examples/amd-github/.cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s rocm_2cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run rocm_2cards
+      run: exec .cardrun/ci/bin/nox -s rocm_2cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-rocm_2cards
       uses: actions/upload-artifact@v6
       with: {name: tests-rocm_2cards, path: examples/amd-github/.cardrun/jobs/rocm_2cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   rocm_4cards:
     needs: [archive, rocm_build]
@@ -119,17 +147,23 @@ jobs:
     runs-on: [self-hosted, mi300-4]
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: examples/amd-github/.cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: examples/amd-github/.cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s rocm_4cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run rocm_4cards
+      run: exec .cardrun/ci/bin/nox -s rocm_4cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-rocm_4cards
       uses: actions/upload-artifact@v6
       with: {name: tests-rocm_4cards, path: examples/amd-github/.cardrun/jobs/rocm_4cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   rocm_nightly_8cards:
     needs: [archive, rocm_build]
@@ -137,17 +171,23 @@ jobs:
     runs-on: [self-hosted, mi300-8]
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: examples/amd-github/.cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: examples/amd-github/.cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s rocm_nightly_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run rocm_nightly_8cards
+      run: exec .cardrun/ci/bin/nox -s rocm_nightly_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-rocm_nightly_8cards
       uses: actions/upload-artifact@v6
       with: {name: tests-rocm_nightly_8cards, path: examples/amd-github/.cardrun/jobs/rocm_nightly_8cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   mi355_unit:
     needs: [archive, rocm_build]
@@ -155,17 +195,23 @@ jobs:
     runs-on: [self-hosted, mi355-1]
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: examples/amd-github/.cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: examples/amd-github/.cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s mi355_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run mi355_unit
+      run: exec .cardrun/ci/bin/nox -s mi355_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-mi355_unit
       uses: actions/upload-artifact@v6
       with: {name: tests-mi355_unit, path: examples/amd-github/.cardrun/jobs/mi355_unit, overwrite: true, include-hidden-files: true}
+      if: always()
 
   mi355_4cards:
     needs: [archive, rocm_build]
@@ -173,17 +219,23 @@ jobs:
     runs-on: [self-hosted, mi355-4]
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: examples/amd-github/.cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: examples/amd-github/.cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s mi355_4cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run mi355_4cards
+      run: exec .cardrun/ci/bin/nox -s mi355_4cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-mi355_4cards
       uses: actions/upload-artifact@v6
       with: {name: tests-mi355_4cards, path: examples/amd-github/.cardrun/jobs/mi355_4cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   mi355_nightly_8cards:
     needs: [archive, rocm_build]
@@ -191,17 +243,23 @@ jobs:
     runs-on: [self-hosted, mi355-8]
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: examples/amd-github/.cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download rocm_build
+      uses: actions/download-artifact@v7
       with: {name: rocm_build, path: examples/amd-github/.cardrun/in/rocm_build}
-    - run: exec .cardrun/ci/bin/nox -s mi355_nightly_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
-    - if: always()
+    - name: Run mi355_nightly_8cards
+      run: exec .cardrun/ci/bin/nox -s mi355_nightly_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/rocm_build
+    - name: Upload tests-mi355_nightly_8cards
       uses: actions/upload-artifact@v6
       with: {name: tests-mi355_nightly_8cards, path: examples/amd-github/.cardrun/jobs/mi355_nightly_8cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   coverage_report:
     needs: [archive, rocm_unit, rocm_1card, rocm_2cards, rocm_4cards, rocm_nightly_8cards, mi355_unit, mi355_4cards, mi355_nightly_8cards]
@@ -209,19 +267,25 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
-    - uses: actions/download-artifact@v7
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
       with: {name: archive, path: examples/amd-github/.cardrun/in/archive}
-    - uses: actions/download-artifact@v7
+    - name: Download tests-*
+      uses: actions/download-artifact@v7
       with: {pattern: tests-*, path: examples/amd-github/.cardrun/in/tests}
-    - run: exec .cardrun/ci/bin/nox -s coverage_report -- --backend rocm --backend mi355 --suite "$CARDRUN_SUITES" --archive-url .cardrun/in/archive/source.tar.gz --url .cardrun/in/tests
+    - name: Run coverage_report
+      run: exec .cardrun/ci/bin/nox -s coverage_report -- --backend rocm --backend mi355 --suite "$CARDRUN_SUITES" --archive-url .cardrun/in/archive/source.tar.gz --url .cardrun/in/tests
       env:
         CARDRUN_SUITES: ${{ github.event_name == 'pull_request' && 'ordinary' || github.event_name == 'push' && 'ordinary' || github.event_name == 'schedule' && 'ordinary nightly' || inputs.suites }}
-    - if: always()
+    - name: Upload coverage_report
       uses: actions/upload-artifact@v6
       with: {name: coverage_report, path: examples/amd-github/.cardrun/report, overwrite: true, include-hidden-files: true}
+      if: always()
 
   status-mi355-rocm:
     name: ${{ github.event.pull_request.draft && 'draft' || github.event.action != 'closed' && 'status-mi355-rocm' || 'closed' }}
@@ -230,9 +294,11 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 5
     steps:
-    - if: github.event.pull_request.draft
+    - name: Note a draft
+      if: github.event.pull_request.draft
       run: echo "::warning::The pull request is a draft, which skipped every job."
       working-directory: .
-    - if: contains(needs.*.result, 'failure') || contains(needs.*.result, 'cancelled') || needs.archive.result != needs.coverage_report.result
+    - name: Fail if a job did
+      if: contains(needs.*.result, 'failure') || contains(needs.*.result, 'cancelled') || needs.archive.result != needs.coverage_report.result
       run: exit 1
       working-directory: .

@@ -21,6 +21,7 @@ jobs:
   timeoutInMinutes: '30'
   steps:
   - checkout: self
+    displayName: Check out
     clean: 'true'
     fetchDepth: '0'
     submodules: recursive
@@ -32,8 +33,10 @@ jobs:
     displayName: archive
     workingDirectory: examples/migraphx-azure
   - publish: examples/migraphx-azure/.cardrun/jobs/archive
+    displayName: Upload the results
     artifact: archive
   - publish: examples/migraphx-azure/.cardrun/jobs/archive
+    displayName: Upload the results
     artifact: archive-$(System.JobAttempt)
     condition: failed()
 
@@ -43,12 +46,14 @@ jobs:
   timeoutInMinutes: '120'
   steps:
   - checkout: self
+    displayName: Check out
     clean: 'true'
     fetchDepth: '1'
   - bash: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
     displayName: Install cardrun
     workingDirectory: examples/migraphx-azure
   - task: DownloadPipelineArtifact@2
+    displayName: Download archive
     inputs:
       artifactName: archive
       targetPath: $(System.DefaultWorkingDirectory)/examples/migraphx-azure/.cardrun/in/archive
@@ -62,8 +67,10 @@ jobs:
     displayName: migraphx_build
     workingDirectory: examples/migraphx-azure
   - publish: examples/migraphx-azure/.cardrun/jobs/migraphx_build
+    displayName: Upload the results
     artifact: migraphx_build
   - publish: examples/migraphx-azure/.cardrun/jobs/migraphx_build
+    displayName: Upload the results
     artifact: tests-migraphx_build-$(System.JobAttempt)
     condition: failed()
 
@@ -73,16 +80,19 @@ jobs:
   timeoutInMinutes: '120'
   steps:
   - checkout: self
+    displayName: Check out
     clean: 'true'
     fetchDepth: '1'
   - bash: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
     displayName: Install cardrun
     workingDirectory: examples/migraphx-azure
   - task: DownloadPipelineArtifact@2
+    displayName: Download archive
     inputs:
       artifactName: archive
       targetPath: $(System.DefaultWorkingDirectory)/examples/migraphx-azure/.cardrun/in/archive
   - task: DownloadPipelineArtifact@2
+    displayName: Download migraphx_build
     inputs:
       artifactName: migraphx_build
       targetPath: $(System.DefaultWorkingDirectory)/examples/migraphx-azure/.cardrun/in/migraphx_build
@@ -91,6 +101,7 @@ jobs:
     displayName: migraphx_unit
     workingDirectory: examples/migraphx-azure
   - publish: examples/migraphx-azure/.cardrun/jobs/migraphx_unit
+    displayName: Upload the results
     artifact: tests-migraphx_unit-$(System.JobAttempt)
     condition: always()
 
@@ -100,16 +111,19 @@ jobs:
   timeoutInMinutes: '120'
   steps:
   - checkout: self
+    displayName: Check out
     clean: 'true'
     fetchDepth: '1'
   - bash: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
     displayName: Install cardrun
     workingDirectory: examples/migraphx-azure
   - task: DownloadPipelineArtifact@2
+    displayName: Download archive
     inputs:
       artifactName: archive
       targetPath: $(System.DefaultWorkingDirectory)/examples/migraphx-azure/.cardrun/in/archive
   - task: DownloadPipelineArtifact@2
+    displayName: Download migraphx_build
     inputs:
       artifactName: migraphx_build
       targetPath: $(System.DefaultWorkingDirectory)/examples/migraphx-azure/.cardrun/in/migraphx_build
@@ -118,6 +132,7 @@ jobs:
     displayName: migraphx_bench
     workingDirectory: examples/migraphx-azure
   - publish: examples/migraphx-azure/.cardrun/jobs/migraphx_bench
+    displayName: Upload the results
     artifact: tests-migraphx_bench-$(System.JobAttempt)
     condition: always()
 
@@ -128,16 +143,19 @@ jobs:
   timeoutInMinutes: '30'
   steps:
   - checkout: self
+    displayName: Check out
     clean: 'true'
     fetchDepth: '1'
   - bash: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
     displayName: Install cardrun
     workingDirectory: examples/migraphx-azure
   - task: DownloadPipelineArtifact@2
+    displayName: Download archive
     inputs:
       artifactName: archive
       targetPath: $(System.DefaultWorkingDirectory)/examples/migraphx-azure/.cardrun/in/archive
   - task: DownloadPipelineArtifact@2
+    displayName: Download tests
     inputs:
       itemPattern: tests-*/**
       targetPath: $(System.DefaultWorkingDirectory)/examples/migraphx-azure/.cardrun/in/tests
@@ -146,6 +164,7 @@ jobs:
     displayName: coverage_report
     workingDirectory: examples/migraphx-azure
   - publish: examples/migraphx-azure/.cardrun/report
+    displayName: Upload the results
     artifact: coverage_report-$(System.JobAttempt)
     condition: always()
 
@@ -163,4 +182,5 @@ jobs:
   steps:
   - checkout: none
   - bash: exit 1
+    displayName: Fail if a job did
     condition: or(in(variables.result_archive, 'Failed', 'Canceled'), in(variables.result_migraphx_build, 'Failed', 'Canceled'), in(variables.result_migraphx_unit, 'Failed', 'Canceled'), in(variables.result_migraphx_bench, 'Failed', 'Canceled'), in(variables.result_coverage_report, 'Failed', 'Canceled'), ne(variables.result_archive, variables.result_coverage_report))

@@ -4,52 +4,80 @@ name: xpu
   pull_request:
     branches: [main, release/**]
     types: [opened, synchronize, reopened, closed, unlabeled]
-  workflow_dispatch: {}
+  push:
+    tags: [v*]
+  workflow_dispatch:
+    inputs:
+      FRAMEWORK: {type: string, default: six}
+      TINYSERVE_VERSION: {type: string, default: ''}
+  workflow_call:
+    inputs:
+      FRAMEWORK: {type: string, default: six}
+      TINYSERVE_VERSION: {type: string, default: ''}
 permissions: {contents: read}
 concurrency:
-  group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}
+  group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}-xpu-${{ inputs.FRAMEWORK }}-${{ inputs.TINYSERVE_VERSION }}
   cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 env:
   CARDRUN_SIMULATE: '0'
   CARDRUN_IMAGE: registry.example/xpu:ci
-  CARDRUN_STORE: s3://ci-bucket/tinyserve
-  AWS_ENDPOINT_URL: https://s3.example
+  FRAMEWORK: ${{ inputs.FRAMEWORK || 'six' }}
+  TINYSERVE_VERSION: ${{ inputs.TINYSERVE_VERSION || '' }}
 defaults: {run: {working-directory: examples/xpu-github}}
 jobs:
   archive:
     if: ${{ github.event.action != 'closed' && !contains(github.event.pull_request.labels.*.name, 'skip-ci') }}
     runs-on: ubuntu-latest
     timeout-minutes: 30
-    outputs: {archive_url: '${{ steps.nox.outputs.archive_url }}'}
+    outputs: {call: '${{ steps.call.outputs.id }}'}
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false, fetch-depth: 0, submodules: recursive}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install '../..[s3]'
-    - id: nox
+    - name: Name this call
+      id: call
+      run: echo "id=$(echo "$INPUTS" | sha256sum | cut -c1-8)" >> "$GITHUB_OUTPUT"
+      env: {INPUTS: 'xpu ${{ toJSON(inputs) }}'}
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Run archive
       run: exec .cardrun/ci/bin/nox -s archive
       env:
-        AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-        AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+        CARDRUN_RUN: ${{ github.run_id }}-${{ steps.call.outputs.id }}
+    - name: Upload archive
+      uses: actions/upload-artifact@v6
+      with: {name: 'archive-${{ steps.call.outputs.id }}', path: examples/xpu-github/.cardrun/jobs/archive, overwrite: true, include-hidden-files: true}
+      if: always()
 
   xpu_build:
     needs: [archive]
     if: ${{ !contains(github.event.pull_request.labels.*.name, 'skip-ci:xpu_build') }}
     runs-on: [self-hosted, xpu-build]
     timeout-minutes: 120
-    outputs: {wheel_url: '${{ steps.nox.outputs.wheel_url }}'}
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install '../..[s3]'
-    - id: nox
-      run: exec .cardrun/ci/bin/nox -s xpu_build
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
+      with: {name: 'archive-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/in/archive}
+    - name: Run xpu_build
+      run: exec .cardrun/ci/bin/nox -s xpu_build -- --archive-url .cardrun/in/archive/source.tar.gz
       env:
-        CARDRUN_ARCHIVE_URL: ${{ needs.archive.outputs.archive_url }}
-        AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-        AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+        CARDRUN_RUN: ${{ github.run_id }}-${{ needs.archive.outputs.call }}
     - if: always()
+      name: Show the cards
+      run: xpu-smi || true
+    - name: Upload xpu_build
       uses: actions/upload-artifact@v6
-      with: {name: xpu_build, path: examples/xpu-github/.cardrun/jobs/xpu_build, overwrite: true, include-hidden-files: true}
+      with: {name: 'xpu_build-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/jobs/xpu_build, overwrite: true, include-hidden-files: true}
+      if: always()
+    - name: Upload tests-xpu_build
+      uses: actions/upload-artifact@v6
+      with: {name: 'tests-xpu_build-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/jobs/xpu_build, overwrite: true, include-hidden-files: true}
+      if: failure()
 
   xpu_unit:
     needs: [archive, xpu_build]
@@ -57,18 +85,28 @@ jobs:
     runs-on: [self-hosted, xpu-1]
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install '../..[s3]'
-    - run: exec .cardrun/ci/bin/nox -s xpu_unit
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
+      with: {name: 'archive-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/in/archive}
+    - name: Download xpu_build
+      uses: actions/download-artifact@v7
+      with: {name: 'xpu_build-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/in/xpu_build}
+    - name: Run xpu_unit
+      run: exec .cardrun/ci/bin/nox -s xpu_unit -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
       env:
-        CARDRUN_ARCHIVE_URL: ${{ needs.archive.outputs.archive_url }}
-        CARDRUN_WHEEL_URL: ${{ needs.xpu_build.outputs.wheel_url }}
-        AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-        AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+        CARDRUN_RUN: ${{ github.run_id }}-${{ needs.archive.outputs.call }}
     - if: always()
+      name: Show the cards
+      run: xpu-smi || true
+    - name: Upload tests-xpu_unit
       uses: actions/upload-artifact@v6
-      with: {name: tests-xpu_unit, path: examples/xpu-github/.cardrun/jobs/xpu_unit, overwrite: true, include-hidden-files: true}
+      with: {name: 'tests-xpu_unit-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/jobs/xpu_unit, overwrite: true, include-hidden-files: true}
+      if: always()
 
   xpu_4cards:
     needs: [archive, xpu_build]
@@ -76,18 +114,28 @@ jobs:
     runs-on: [self-hosted, xpu-4]
     timeout-minutes: 60
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install '../..[s3]'
-    - run: exec .cardrun/ci/bin/nox -s xpu_4cards
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
+      with: {name: 'archive-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/in/archive}
+    - name: Download xpu_build
+      uses: actions/download-artifact@v7
+      with: {name: 'xpu_build-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/in/xpu_build}
+    - name: Run xpu_4cards
+      run: exec .cardrun/ci/bin/nox -s xpu_4cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
       env:
-        CARDRUN_ARCHIVE_URL: ${{ needs.archive.outputs.archive_url }}
-        CARDRUN_WHEEL_URL: ${{ needs.xpu_build.outputs.wheel_url }}
-        AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-        AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+        CARDRUN_RUN: ${{ github.run_id }}-${{ needs.archive.outputs.call }}
     - if: always()
+      name: Show the cards
+      run: xpu-smi || true
+    - name: Upload tests-xpu_4cards
       uses: actions/upload-artifact@v6
-      with: {name: tests-xpu_4cards, path: examples/xpu-github/.cardrun/jobs/xpu_4cards, overwrite: true, include-hidden-files: true}
+      with: {name: 'tests-xpu_4cards-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/jobs/xpu_4cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   xpu_8cards:
     needs: [archive, xpu_build]
@@ -95,18 +143,28 @@ jobs:
     runs-on: [self-hosted, xpu-8]
     timeout-minutes: 120
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install '../..[s3]'
-    - run: exec .cardrun/ci/bin/nox -s xpu_8cards
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
+      with: {name: 'archive-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/in/archive}
+    - name: Download xpu_build
+      uses: actions/download-artifact@v7
+      with: {name: 'xpu_build-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/in/xpu_build}
+    - name: Run xpu_8cards
+      run: exec .cardrun/ci/bin/nox -s xpu_8cards -- --archive-url .cardrun/in/archive/source.tar.gz --wheel-url .cardrun/in/xpu_build
       env:
-        CARDRUN_ARCHIVE_URL: ${{ needs.archive.outputs.archive_url }}
-        CARDRUN_WHEEL_URL: ${{ needs.xpu_build.outputs.wheel_url }}
-        AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-        AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+        CARDRUN_RUN: ${{ github.run_id }}-${{ needs.archive.outputs.call }}
     - if: always()
+      name: Show the cards
+      run: xpu-smi || true
+    - name: Upload tests-xpu_8cards
       uses: actions/upload-artifact@v6
-      with: {name: tests-xpu_8cards, path: examples/xpu-github/.cardrun/jobs/xpu_8cards, overwrite: true, include-hidden-files: true}
+      with: {name: 'tests-xpu_8cards-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/jobs/xpu_8cards, overwrite: true, include-hidden-files: true}
+      if: always()
 
   coverage_report:
     needs: [archive, xpu_unit, xpu_4cards, xpu_8cards]
@@ -114,17 +172,25 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-    - uses: actions/checkout@v6
+    - name: Check out
+      uses: actions/checkout@v6
       with: {persist-credentials: false}
-    - run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install '../..[s3]'
-    - run: exec .cardrun/ci/bin/nox -s coverage_report -- --backend xpu
+    - name: Install cardrun
+      run: python3 -m venv .cardrun/ci && .cardrun/ci/bin/pip install ../..
+    - name: Download archive
+      uses: actions/download-artifact@v7
+      with: {name: 'archive-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/in/archive}
+    - name: Download tests-*
+      uses: actions/download-artifact@v7
+      with: {pattern: 'tests-*-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/in/tests}
+    - name: Run coverage_report
+      run: exec .cardrun/ci/bin/nox -s coverage_report -- --backend xpu --archive-url .cardrun/in/archive/source.tar.gz --url .cardrun/in/tests
       env:
-        CARDRUN_ARCHIVE_URL: ${{ needs.archive.outputs.archive_url }}
-        AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-        AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-    - if: always()
+        CARDRUN_RUN: ${{ github.run_id }}-${{ needs.archive.outputs.call }}
+    - name: Upload coverage_report
       uses: actions/upload-artifact@v6
-      with: {name: coverage_report, path: examples/xpu-github/.cardrun/report, overwrite: true, include-hidden-files: true}
+      with: {name: 'coverage_report-${{ needs.archive.outputs.call }}', path: examples/xpu-github/.cardrun/report, overwrite: true, include-hidden-files: true}
+      if: always()
     - if: ${{ !cancelled() }}
       uses: codecov/codecov-action@v5
       with:
@@ -138,12 +204,14 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 5
     steps:
-    - run: |-
+    - name: Note skipped jobs
+      run: |-
         for skip in 'skip-ci=every job' 'skip-ci:xpu_build=xpu_build, xpu_unit, xpu_4cards, xpu_8cards' skip-ci:xpu_unit=xpu_unit skip-ci:xpu_4cards=xpu_4cards skip-ci:xpu_8cards=xpu_8cards; do
           word="${skip%=*}"; jobs="${skip#*=}"; if grep -qiF ",$word," <<< ",$WORDS,"; then echo "::warning::The label $word skipped $jobs."; fi
         done
       env: {WORDS: '${{ join(github.event.pull_request.labels.*.name, '','') }}'}
       working-directory: .
-    - if: contains(needs.*.result, 'failure') || contains(needs.*.result, 'cancelled') || needs.archive.result != needs.coverage_report.result
+    - name: Fail if a job did
+      if: contains(needs.*.result, 'failure') || contains(needs.*.result, 'cancelled') || needs.archive.result != needs.coverage_report.result
       run: exit 1
       working-directory: .

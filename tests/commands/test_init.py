@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from cardrun.base.toml import read_toml
-from throwaway import PYPROJECT, USAGE, mock_program
+from throwaway import PYPROJECT, ROOT, USAGE, mock_program
 
 pytestmark = pytest.mark.slow
 
@@ -82,7 +82,7 @@ def test_a_new_project_needs_no_edit(project):
             {
                 "unit": ["tests"],
                 "cases": ["tests/{backend}_ci/{cards}cards_cases"],
-                "backends": {"cpu": {}, "xpu": {"cards": [4, 8]}},
+                "backends": {"cpu": {}, "xpu": {"simulate": 8, "cards": [4, 8]}},
                 "jobs": {"cpu_1card": {"cases": []}},
             },
         ),
@@ -102,7 +102,8 @@ def test_a_new_project_needs_no_edit(project):
 def test_settings_follow_the_layout(project, no_cards, files, expected):
     project.write(BASE | files).run("cardrun", "init", PATH=no_cards)
 
-    assert read_toml(project.root / "cardrun.toml") == {"backends": {"cpu": {}}} | expected
+    usual = {"install": str(ROOT), "backends": {"cpu": {}}}
+    assert read_toml(project.root / "cardrun.toml") == usual | expected
 
 
 def test_the_cards_of_this_host_get_a_backend(project, tmp_path):

@@ -9,7 +9,7 @@ from cardrun.base.toml import read_toml
 from cardrun.commands.init.settings_text import settings_text
 from cardrun.config.host import read_host
 from cardrun.source.files import all_files
-from throwaway import PYPROJECT
+from throwaway import PYPROJECT, ROOT, mock_program
 
 BASE = {"pyproject.toml": PYPROJECT, "pkg/__init__.py": "", "tests/test_a.py": "def test(): 0"}
 HEAVY_TEST = {"tests/test_b.py": "import torch, torch_npu, paddle\nimport ray, yaml as y\n"}
@@ -58,7 +58,7 @@ def init(project, tmp_path_factory):
 def test_what_the_project_declares_is_taken(init, files, expected):
     _, settings = init(BASE | HEAVY_TEST | files)
 
-    assert settings == {"unit": ["tests"], "backends": {"cpu": {}}} | expected
+    assert settings == {"unit": ["tests"], "install": str(ROOT), "backends": {"cpu": {}}} | expected
 
 
 def test_an_imported_framework_is_left_to_the_user(init):
@@ -96,7 +96,7 @@ def test_the_main_package_and_the_further_wheels_are_found(init):
     text, settings = init(files)
 
     assert settings["build-dir"] == "engine"
-    assert settings["wheels"] == {name: {"build-dir": name} for name in ("base", "fast-ops")}
+    assert settings["wheels"] == {"base": {"build-dir": "base"}}
     assert "# [wheels.gateway]" in text
     assert "demo" not in text
 
@@ -134,3 +134,40 @@ def test_only_a_native_project_gets_no_rebuild_and_as_a_comment(init):
 
     assert '\n# no-rebuild = ["*.py", "tests/**", "*.md", "*.rst"]' in native
     assert "no-rebuild" not in pure
+
+
+def test_a_script_that_makes_the_wheel_is_the_build(init):
+    _, makes_wheel = init(BASE | {"build.sh": "python setup.py bdist_wheel"})
+    text, other = init(BASE | {"build.sh": "make"})
+
+    assert makes_wheel["build"] == "bash build.sh" and makes_wheel["build-dependencies"]
+    assert "build" not in other and '# build = "bash build.sh &&' in text
+
+
+@pytest.mark.parametrize(
+    ("file", "backend"),
+    [
+        ("tests/xpu_ci/4cards_cases/test_a.py", "xpu"),
+        ("tests/rocm/test_a.py", "rocm"),
+        ("csrc/a.cu", "cuda"),
+    ],
+)
+def test_the_projects_backend_comes_first_and_is_simulated_without_cards(init, file, backend):
+    _, settings = init(BASE | {file: "def test(): pass"})
+
+    assert list(settings["backends"]) == [backend, "cpu"]
+    assert settings["backends"][backend]["simulate"] == 8
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_a_required_framework_comes_from_the_python_that_has_it(project, tmp_path, is_installed):
+    project.write(
+        BASE | {"pyproject.toml": '[project]\nname = "a"\ndependencies = ["paddlepaddle-xpu"]'}
+    )
+    mock_program(tmp_path / "bin", "python3", f"echo {is_installed}")
+    host = read_host({"PATH": str(tmp_path / "bin")})
+
+    text = settings_text(project.root, all_files(project.root), None, host, Console())
+
+    assert "The project requires paddle." in text
+    assert ("\nsystem-site-packages = true" in text) == is_installed

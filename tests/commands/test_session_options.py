@@ -18,7 +18,7 @@ def parse(words, *kinds):
         ("--fail-under 90 -k a", ["TESTS", "REPORT"], []),
         ("--shard 1/2", ["BENCH"], ["--shard"]),
         ("--backend cuda", ["TESTS"], ["--backend"]),
-        ("--fersh", ["BUILD"], ["--fersh"]),
+        ("--other", ["BUILD"], ["--other"]),
     ],
 )
 def test_words_that_no_selected_session_uses_are_named(words, kinds, unused):

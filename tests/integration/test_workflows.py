@@ -1,12 +1,15 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
 import pytest
+import yaml
 
+from manual import blocks, follow_tutorial
 from programs import TINYSERVE, beside_python, output, program
-from throwaway import ROOT, Project, mock_program
+from throwaway import PYPROJECT, ROOT, Project, mock_program
 
 # The real action refuses a whole artifact for one such path. Here a missing folder fails too.
 UPLOAD = r"""
@@ -58,7 +61,10 @@ def act(project, labels=(), event="pull_request", inputs=None, action="opened"):
     project.git("switch", "--quiet", "--create", "change")
     kernel = project.root / "src/tinyserve/kernel.py"
     project.commit({kernel: kernel.read_text() + "CHANGED = 1\n"})
+    return run_act(project, labels, event, inputs, action)
 
+
+def run_act(project, labels=(), event="pull_request", inputs=None, action="opened", options=()):
     own = Project(project.root.parent / "act")
     pull = {
         "base": {"ref": "main"},
@@ -71,7 +77,7 @@ def act(project, labels=(), event="pull_request", inputs=None, action="opened"):
     if inputs:
         payload["inputs"] = inputs
     own.write({"event.json": json.dumps(payload), "artifacts/.keep": ""})
-    argv = [program("act"), event, "--json", "--eventpath", own.root / "event.json"]
+    argv = [program("act"), event, "--json", "--eventpath", own.root / "event.json", *options]
     argv += [
         "-P",
         "ubuntu-latest=-self-hosted",
@@ -289,8 +295,97 @@ def test_each_example_runs_and_has_a_valid_azure_form(tmp_path, example):
     assert project.summary["complete"] and project.summary["simulated"]
 
     settings = project.root / "cardrun.toml"
-    settings.write_text(settings.read_text().partition("[[workflow.report-steps]]")[0])
+    for_azure = settings.read_text().partition("[[workflow.report-steps]]")[0]
+    settings.write_text(re.sub(r"(?m)^(callable|after-steps) .*", "", for_azure))
     project.run("cardrun", "workflow", "azure", "--out", "fresh.yml")
     schema = ["--builtin-schema", "vendor.azure-pipelines", "--regex-variant", "nonunicode"]
     files = [project.root / "fresh.yml", *project.root.glob("azure-pipelines.yml")]
     output(beside_python("check-jsonschema"), *schema, *files)
+
+
+def test_the_tutorials_workflow_passes(project, wheel):
+    follow_tutorial(project)
+    settings = re.sub(r"(?m)^install = .*", f"install = '{wheel}'", project.read("cardrun.toml"))
+    project.write({"cardrun.toml": settings}).run("cardrun", "workflow", "github")
+    project.commit()
+    project.git("update-ref", "refs/remotes/origin/main", "main")
+    lint(project, ".github/workflows/cardrun.yml")
+
+    results, artifacts, _ = run_act(project)
+
+    assert set(results.values()) == {"success"} and {"xpu_4cards", "status"} <= results.keys()
+    assert json.loads((artifacts / "coverage_report/summary.json").read_text())["run"] == "passed"
+
+
+def test_one_job_of_a_teams_own_workflow_is_switched(project, wheel, tmp_path):
+    (_, settings), (_, job), (_, combine) = blocks("docs/switch-one-job.md")
+    assert len(job.splitlines()) <= 15
+
+    def own_job(script, **keys):
+        steps = [{"uses": "actions/checkout@v6"}, {"id": "own", "run": script}]
+        outputs = {"url": "${{ steps.own.outputs.url }}"}
+        return {"runs-on": "ubuntu-latest", "outputs": outputs, "steps": steps, **keys}
+
+    tools = os.path.dirname(sys.executable)
+    url = "${{ needs.xpu_4cards.outputs.coverage_url }}"
+    report = f"PATH={tools}:$PATH\n{combine}coverage report --fail-under=100"
+    jobs = yaml.safe_load(job) | {
+        "clone": own_job(
+            f"tar czf {tmp_path}/a.tar.gz .; echo url={tmp_path}/a.tar.gz >> $GITHUB_OUTPUT"
+        ),
+        "build": own_job(
+            f"{tools}/uv build --wheel -o {tmp_path}; echo url=$(ls {tmp_path}/*.whl) >> $GITHUB_OUTPUT"
+        ),
+        "coverage": own_job(report, needs=["xpu_4cards"], env={"COVERAGE_URL": url}),
+    }
+    workflow = {"on": "pull_request", "env": {"CARDRUN_SIMULATE": "4"}, "jobs": jobs}
+    project.commit(
+        {
+            "pyproject.toml": PYPROJECT,
+            "src/pkg/__init__.py": "A = 1\n",
+            "tests/xpu_ci/4cards_cases/test_a.py": "import pkg\ndef test(cards): assert len(cards) == 4",
+            ".coveragerc": "[run]\nrelative_files = true\n",
+            "cardrun.toml": settings.replace("/shared/ci", f"{tmp_path}/store"),
+            "requirements/ci.txt": str(wheel),
+            ".github/workflows/own.yml": yaml.safe_dump(workflow),
+        }
+    )
+
+    results, _, log = run_act(project, options=["-P", "self-hosted=-self-hosted"])
+
+    assert results == dict.fromkeys(jobs, "success")
+    assert "src/pkg/__init__.py" in log
+
+
+def test_a_caller_gives_inputs_and_waits_for_the_projects_own_job(project, no_install):
+    settings = """
+        unit = ["tests"]
+        after-steps = [{ run = "echo tidied-$VERSION" }]
+        job-keys = { if = "github.event_name != 'schedule'", env = { OWN = "1" } }
+        [workflow]
+        events = []
+        git-tags = ["v*"]
+        callable = true
+        inputs = { VERSION = "nightly" }
+        jobs.lint.steps = [{ run = "test $VERSION = 1" }]
+    """
+    test = "import os\ndef test(): assert os.environ['OWN'] == os.environ['VERSION']"
+    top = no_install.replace("workflow.python", "python").split("\n")
+    project.package(f"{top[0]}\n{settings}{top[1]}", {"tests/test_a.py": test})
+    project.run("cardrun", "workflow", "github")
+    lint(project, ".github/workflows/cardrun.yml")
+    calls = {
+        f"with_{value}": {"uses": "./.github/workflows/cardrun.yml", "with": {"VERSION": value}}
+        for value in "12"
+    }
+    calls["with_2"]["needs"] = ["with_1"]
+    project.commit(
+        {".github/workflows/caller.yml": json.dumps({"on": "pull_request", "jobs": calls})}
+    )
+
+    results, artifacts, log = run_act(project)
+
+    runs = [json.loads(file.read_text())["run"] for file in artifacts.glob("*/summary.json")]
+    assert sorted(runs) == ["failed", "passed"]
+    assert results["lint"] == results["status"] == "failure"
+    assert "tidied-1" in log and "tidied-2" in log

@@ -135,7 +135,7 @@ def test_the_reports_job_fails_if_the_session_or_a_step_does(project, generate, 
     else:
         (report,) = (step for step in document["steps"] if step["key"] == "coverage_report")
         script = report["command"].replace("$$", "$")
-    from_nox_on = script[script.index("code=0") :].replace(".cardrun/ci/bin/nox", nox)
+    from_nox_on = script[script.index("code=0") :].replace(".cardrun/ci/bin/cardrun", nox)
 
     done = subprocess.run(["bash", "-ec", from_nox_on], cwd=project.root, check=False)
 

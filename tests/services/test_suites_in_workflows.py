@@ -148,7 +148,7 @@ def test_before_steps_come_just_before_a_jobs_session(layout, service):
     jobs = service.document(layout())["jobs"]
     if service is azure:
         jobs = {job["job"]: job for job in jobs}
-    step = {"run": "echo ready"}
+    step = {"bash" if service is azure else "run": "echo ready"}
 
     for name in ("cuda_build", "cuda_unit"):
         steps = jobs[name]["steps"]

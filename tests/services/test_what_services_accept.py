@@ -85,7 +85,7 @@ def test_a_role_replaces_the_keys_for_as_long_as_the_job_may_run(generate):
         "aws-region": "eu-west-1",
         "role-duration-seconds": 5400,
     }
-    assert "nox -s cpu_unit" in nox["run"]
+    assert " cpu_unit" in nox["run"]
     assert "secrets." not in str(jobs)
     assert jobs["cpu_unit"]["permissions"] == {"contents": "read", "id-token": "write"}
     assert "permissions" not in jobs["status"]

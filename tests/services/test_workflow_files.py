@@ -30,7 +30,7 @@ def generate(project, service, settings=SETTINGS, **env):
 
 
 def test_the_xpu_example_is_short():
-    assert len((ROOT / "examples/xpu-github/xpu.yml").read_text().splitlines()) <= 150
+    assert len((ROOT / "examples/xpu-github/xpu.yml").read_text().splitlines()) <= 220
 
 
 def test_a_merge_queues_branch_names_its_target_and_pull_request():
@@ -45,7 +45,7 @@ def test_a_merge_queues_branch_names_its_target_and_pull_request():
 def test_the_committed_workflows_are_fresh(project, file):
     shutil.copytree(ROOT / "examples", project.root / "examples", ignore=lambda *_: [".cardrun"])
     shutil.copytree(ROOT / ".github", project.root / ".github")
-    project.commit({"pyproject.toml": (ROOT / "pyproject.toml").read_bytes()})
+    project.commit({name: (ROOT / name).read_bytes() for name in ("pyproject.toml", "noxfile.py")})
     if file.parent.parent.name == "examples":
         project.root /= file.parent.relative_to(ROOT)
     command_in_the_first_line = shlex.split(file.read_text().split("`")[1])

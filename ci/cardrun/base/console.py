@@ -56,8 +56,11 @@ class LogDialect:
 class Console:
     """Prints for cardrun. Text from tests passes through here, and never acts as a log command."""
 
-    def __init__(self, dialect: LogDialect | None = None, *, in_ci: bool = False) -> None:
+    def __init__(
+        self, dialect: LogDialect | None = None, *, in_ci: bool = False, shows_details: bool = False
+    ) -> None:
         self._dialect = dialect
+        self.shows_details = shows_details
         self.is_terminal = not in_ci and sys.stdout.isatty()
         # The title of the group that we are in, and whether the log has it open.
         self._group_title: str | None = None
@@ -69,6 +72,11 @@ class Console:
     def say(self, text: str) -> None:
         self._open_group()
         _print(self._safe(text), sys.stdout)
+
+    def detail(self, text: str) -> None:
+        """What a CI service's log should have, and a person at a desk can do without."""
+        if self.shows_details:
+            self.say(text)
 
     def debug(self, text: str) -> None:
         self._open_group()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cardrun.base.errors import UsageError
-from cardrun.base.text import redact, suggest
+from cardrun.base.text import plural, redact, suggest
 from cardrun.config.job_settings import JobSettings
 from cardrun.config.schema import MERGED_SETTINGS, BackendSettings, Settings, suite_layer
 from cardrun.config.setting import settings_in
@@ -32,8 +32,7 @@ def config(context: Context, job_name: str | None) -> None:
 
     pipelines = job_graph(settings)
     jobs = _select_jobs(pipelines.values(), job_name)
-    context.console.say(f"Settings of {settings.file}")
-
+    rows_by_job = {}
     for job in jobs:
         rows = _job_rows(settings, job)
         rows += _section_rows(settings.top, _TOP_LEVEL, overridden=settings.overridden)
@@ -41,12 +40,20 @@ def config(context: Context, job_name: str | None) -> None:
         rows += _suite_and_wheel_rows(settings, job, pipelines[job.backend.name].wheels)
         if job_name:
             rows += _subtable_rows(settings)
-        else:
-            rows = [row for row in rows if row.source]
+        rows_by_job[job.name] = rows
 
-        cells = [(row.key, row.source or "default", _as_toml(row.value)) for row in rows]
+    keys = {row.key for rows in rows_by_job.values() for row in rows if row.source}
+    whose = job_name or plural(len(jobs), "job")
+    context.console.say(
+        f"{settings.file} gives {whose} {plural(len(keys), 'setting')}. The others are defaults."
+    )
+    for name, rows in rows_by_job.items():
+        shown = [row for row in rows if row.source]
+        if job_name:
+            shown += [row for row in rows if not row.source]
+        cells = [(row.key, row.source or "default", _as_toml(row.value)) for row in shown]
         context.console.say("")
-        context.console.table((job.name, "from", "value"), cells)
+        context.console.table((name, "from", "value"), cells)
 
 
 def _select_jobs(pipelines: Iterable[Pipeline], job_name: str | None) -> list[Job]:
@@ -72,7 +79,11 @@ def _job_rows(settings: Settings, job: Job) -> list[_SettingLine]:
             # These tables are merged, so each variable has a source of its own.
             for variable, text in value.items():
                 rows.append(
-                    _SettingLine(f"{key}.{variable}", text, sources[f"{setting.name}.{variable}"])
+                    _SettingLine(
+                        f"{key}.{variable}",
+                        text,
+                        sources.get(f"{setting.name}.{variable}", "workflow.inputs"),
+                    )
                 )
         else:
             rows.append(_SettingLine(key, value, sources.get(setting.name)))

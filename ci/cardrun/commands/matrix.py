@@ -1,7 +1,7 @@
 """Showing which tests run on which backend and job, with no cards and no imports."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -190,7 +190,21 @@ def _as_json(document: MatrixDocument) -> str:
     return "{\n" + ",\n".join(f' "{key}": {value}' for key, value in values.items()) + "\n}"
 
 
+def _summary(document: MatrixDocument) -> list[str]:
+    files = plural(len(document.files), "test file")
+    lines = [f"{files}. Tests that run nowhere: {len(document.nowhere)}."]
+    for backend in document.backends:
+        cells = [cell for row in document.files.values() for cell in row[backend]]
+        counts: Counter[str] = Counter()
+        for cell in cells:
+            counts[f"in {cell.job}" if cell.runs else cell.status.value] += len(cell.tests)
+        parts = [f"{plural(count, 'test')} {where}" for where, count in sorted(counts.items())]
+        lines.append(f"{backend}: {', '.join(parts) or 'no tests'}")
+    return lines
+
+
 def _print_table(console: Console, document: MatrixDocument) -> None:
+    console.say("\n".join([*_summary(document), ""]))
     console.table(["file", *document.backends], _table_rows(document))
 
     for title, lines in _lists_below_table(document).items():
@@ -199,6 +213,10 @@ def _print_table(console: Console, document: MatrixDocument) -> None:
 
 
 def _print_markdown(console: Console, document: MatrixDocument) -> None:
+    console.say(
+        "".join(f"{markdown_text(line)}\n\n" for line in _summary(document)).rstrip() + "\n"
+    )
+
     header = ["file", *document.backends]
     rule = ["---"] * len(header)
     for row in (header, rule, *_table_rows(document)):

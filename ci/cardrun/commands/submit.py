@@ -15,6 +15,7 @@ from cardrun.base.text import plural
 from cardrun.clusters.slurm import JobId, Slurm, resource_options
 from cardrun.clusters.slurm_jobs import SlurmJob, wait_for_jobs
 from cardrun.config.host import OUTPUT_FILE_VARIABLE
+from cardrun.config.load import has_sessions_in_noxfile
 from cardrun.config.schema import ORDINARY, Settings
 from cardrun.hardware.groups import Groups
 from cardrun.hardware.vendor import CARD_VARIABLES
@@ -29,6 +30,9 @@ from cardrun.services.detect import LOCAL_RUN
 from cardrun.stage.archive import archive
 from cardrun.stage.context import Context
 from cardrun.state.folder import StateFolder
+
+_NOX = ("-m", "nox", "--no-color", "-s")
+_RUN = ("-c", "from cardrun.tasks import program; program.run()", "run")
 
 # These variables speak of this machine or of this step of a workflow, so the jobs do not get them.
 _LOCAL_VARIABLE = re.compile(
@@ -141,10 +145,7 @@ class _Submitter:
         name = shard_name(session.name, shard)
         argv = [
             sys.executable,
-            "-m",
-            "nox",
-            "--no-color",
-            "-s",
+            *(_NOX if has_sessions_in_noxfile(self.settings.root) else _RUN),
             session.name,
             "--",
             *session.arguments,

@@ -10,6 +10,10 @@ DEFAULT_LOCK_DIR = Path("/tmp/cardrun-locks")
 # Generated workflows set these two. services/scripts.py says why.
 STAGE_VARIABLE = "CARDRUN_STAGE_RESULTS"
 OUTPUT_FILE_VARIABLE = "CARDRUN_OUTPUT_FILE"
+# The two ways to start a session.
+NOX_COMMAND = ("nox", "-s")
+RUN_COMMAND = ("cardrun", "run")
+
 _COVERAGE_URL_VARIABLE = re.compile(r"COVERAGE_.+_URL")
 
 

@@ -37,7 +37,7 @@ class JobSettings:
     )
     dependencies: tuple[str, ...] = setting((), texts, "Packages to install with the wheel.")
     requirements: tuple[str, ...] = setting(
-        (), values.paths, "Requirement files to install before the wheel."
+        (), values.paths, "Requirement files to install with the wheel."
     )
     extras: tuple[str, ...] = setting((), texts, "The wheel's extras to install.")
     env: Mapping[str, str] = setting(
@@ -54,6 +54,9 @@ class JobSettings:
     )
     setup: tuple[str, ...] = setting(
         (), values.arguments, "Shell commands to run after the install, before cards are leased."
+    )
+    prepend_path: tuple[str, ...] = setting(
+        (), texts, "Folders to put before PATH for setup and tests, from the source's top."
     )
     caches: tuple[str, ...] = setting(
         (),
@@ -157,6 +160,12 @@ class JobSettings:
     job_minutes: int = setting(120, whole(1), "The job's time limit in a workflow or on Slurm.")
     before_steps: tuple[Mapping[str, object], ...] = setting(
         (), values.steps, "Workflow steps before the job's session, in the CI service's own keys."
+    )
+    after_steps: tuple[Mapping[str, object], ...] = setting(
+        (), values.steps, "Workflow steps after the job's session. They also run after a failure."
+    )
+    job_keys: Mapping[str, object] = setting(
+        EMPTY_TABLE, values.service_keys, "The CI service's own keys, merged into the job."
     )
     gres: str = setting("gpu:{cards}", text, "The resource that the job asks Slurm for.")
     slurm_options: tuple[str, ...] = setting((), values.arguments, "More options for sbatch.")

@@ -114,6 +114,7 @@ def load_settings(
         layers=layers,
         overrides=job_overrides.values,
         overridden=job_overrides.sources | store_overrides.sources,
+        inputs={name: environ.get(name) or default for name, default in workflow.inputs.items()},
     )
     if not settings.project.is_dir():
         raise UsageError(f"{prefix}project names {settings.project}, which is not a folder.")
@@ -183,3 +184,8 @@ def _read_store_overrides(environ: Mapping[str, str], store_in_file: str | None)
 
     overrides.add_variable(settings_in(TopSettings)["store-public-url"], environ)
     return overrides
+
+
+def has_sessions_in_noxfile(root: Path) -> bool:
+    noxfile = root / "noxfile.py"
+    return noxfile.is_file() and b"cardrun" in noxfile.read_bytes()

@@ -97,8 +97,10 @@ def _check_backend_name(name: str, own_values: Mapping[str, Any], where: str) ->
 
     describes_a_vendor = "variable" in own_values and "probe" in own_values
     if name not in VENDORS and not describes_a_vendor:
+        of_maker = [vendor.name for vendor in VENDORS.values() if vendor.maker == name]
+        hint = f"Did you mean '{of_maker[0]}'?" if of_maker else suggest(name, VENDORS)
         raise UsageError(
-            f"{where} is an unknown backend. {suggest(name, VENDORS)} "
+            f"{where} is an unknown backend. {hint} "
             "Make it 'like' one of them, or to add a vendor, give it a 'variable' and a 'probe'."
         )
 

@@ -4,6 +4,7 @@ A job's own settings are in job_settings.py. A key is its field's name with dash
 write the editors' schema again: `cardrun schema > ci/cardrun/config/cardrun.schema.json`.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -19,7 +20,9 @@ _EVENTS = ("pull_request", "push", "merge_group")
 # Where suites are chosen, this word stands for the jobs that belong to none.
 ORDINARY = "ordinary"
 # The tables of these job settings are merged, and do not replace each other.
-MERGED_SETTINGS = ("env", "test_env")
+MERGED_SETTINGS = ("env", "test_env", "job_keys")
+# In these, ${NAME} stands for one of the workflow's inputs.
+_SETTINGS_WITH_INPUTS = ("dependencies", "build_dependencies", "indexes")
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,9 @@ class WheelSettings:
 
 @dataclass(frozen=True)
 class CoverageSettings:
+    rcfile: str | None = setting(
+        None, values.path, "coverage.py's settings file, for the jobs and the report alike."
+    )
     fail_under: float | None = setting(
         None, percent, "The minimum total coverage, in percent. Default: coverage.py's fail_under."
     )
@@ -123,6 +129,13 @@ class WorkflowSettings:
     )
     branches: tuple[str, ...] = setting(
         ("main",), texts, "The branches that are pushed to or merged into. They keep baselines."
+    )
+    git_tags: tuple[str, ...] = setting((), texts, 'A push of such a tag starts it, as in ["v*"].')
+    callable: bool = setting(False, flag, "Let another workflow call this one.")
+    inputs: Mapping[str, str] = setting(
+        EMPTY_TABLE,
+        values.inputs,
+        "Inputs of a call or a start by hand, with their defaults. Jobs get them as variables.",
     )
     paths: tuple[str, ...] = setting(
         (), texts, "Run only if one of these paths, from the repository's top, has changed."
@@ -158,6 +171,12 @@ class WorkflowSettings:
     )
     report_steps: tuple[Mapping[str, object], ...] = setting(
         (), values.steps, "Steps to run after the report, written with the CI service's own keys."
+    )
+
+    jobs: Mapping[str, Mapping[str, object]] = setting(
+        EMPTY_TABLE,
+        values.own_jobs,
+        "Jobs of your own, in the CI service's keys. status waits for them.",
     )
 
     def lists(self, branch: str | None) -> bool:
@@ -239,6 +258,8 @@ class Settings:
     overrides: Mapping[str, Any]
     # For each field that a variable or --set gives, the name of that variable or option.
     overridden: Mapping[str, str]
+    # The value of each of the workflow's inputs in this run.
+    inputs: Mapping[str, str]
 
     @property
     def project(self) -> Path:
@@ -281,9 +302,15 @@ class Settings:
             for name, value in layer.items():
                 merged[name] = {**merged[name], **value} if name in MERGED_SETTINGS else value
 
+        merged["env"] = {**self.inputs, **merged["env"]}
+        for name in merged.keys() & _SETTINGS_WITH_INPUTS:
+            merged[name] = tuple(filter(None, map(self._with_inputs, merged[name])))
         if merged.get("image") == "none":
             del merged["image"]
         return JobSettings(**merged)
+
+    def _with_inputs(self, text: str) -> str:
+        return re.sub(r"\$\{(\w+)\}", lambda name: self.inputs.get(name[1], name[0]), text)
 
 
 def suite_layer(suite: str) -> str:

@@ -252,11 +252,30 @@ def steps(value: object) -> tuple[Mapping[str, object], ...]:
     if not isinstance(value, list) or not all(isinstance(step, dict) and step for step in value):
         raise ValueError('a list of tables, such as [{ run = "echo done" }]')
 
+    return tuple(map(service_keys, value))
+
+
+@_value_type({"type": "object"})
+def service_keys(value: object) -> Mapping[str, object]:
+    """A part of a workflow, which cardrun copies."""
+    if not isinstance(value, dict):
+        raise ValueError('a table, such as { container = "image:1" }')
     try:
         json.dumps(value)
     except TypeError as error:
-        raise ValueError("a list of tables with dates and times in quotes") from error
-    return tuple(value)
+        raise ValueError("written with dates and times in quotes") from error
+    return value
+
+
+@_value_type({"type": "object", "additionalProperties": {"type": "object", "minProperties": 1}})
+def own_jobs(value: object) -> Mapping[str, Mapping[str, object]]:
+    if not isinstance(value, dict) or not all(
+        isinstance(job, dict) and job for job in value.values()
+    ):
+        raise ValueError("a table for each job, such as [workflow.jobs.lint]")
+    if not all(re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII) for name in value):
+        raise ValueError("a table of jobs whose names are letters, digits, - and _")
+    return {name: service_keys(job) for name, job in value.items()}
 
 
 def table_of_text(example: str) -> ValueType[Mapping[str, str]]:
@@ -297,6 +316,14 @@ def variables(value: object) -> Mapping[str, str]:
         if not isinstance(item, str) or "\0" in item:
             raise ValueError(expected)
     return MappingProxyType(value)
+
+
+@_value_type(variables.json_schema)
+def inputs(value: object) -> Mapping[str, str]:
+    checked = variables(value)
+    if not all(re.fullmatch(r"[A-Z_][A-Z0-9_]*", name) and name != "SUITES" for name in checked):
+        raise ValueError("a table whose names are variables in capitals, and not SUITES")
+    return checked
 
 
 @_value_type(variables.json_schema)

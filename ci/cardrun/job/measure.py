@@ -94,7 +94,7 @@ def describe_job(
     watch: Watch | None,
 ) -> JobDescription:
     shipped = installation.shipped
-    pytest_cov = cov_options_of([job], copy)
+    pytest_cov = cov_options_of([job], copy, job.rcfile)
     package_folders = shipped.packages.values()
 
     source_folders = [str(copy)]
@@ -157,7 +157,7 @@ def ask_plugins(measured: Measured, job: Job, shell: Shell, findings: Findings) 
     request_file = folder.with_name("plugin-request.json")
     answer_file = folder.with_name("plugin-answers.json")
     request_file.write_text(json.dumps(read_journals(folder).tracers))
-    if settings_file := cov_options_of([job], shell.cwd).config_file:
+    if settings_file := cov_options_of([job], shell.cwd, job.rcfile).config_file:
         shell = replace(shell, env={**shell.env, "COVERAGE_RCFILE": settings_file})
 
     python = measured.installation.venv.python

@@ -87,7 +87,7 @@ def rerun_command(
     if last_failed:
         arguments.append("--last-failed")
 
-    return shlex.join(_nox_words(job, arguments, environ))
+    return shlex.join(_words(job, options, arguments, environ))
 
 
 def desk_command(
@@ -102,11 +102,13 @@ def desk_command(
 
     # The command is published with the job's result.
     secrets = secrets_in(environ, settings)
-    return [secrets.masked(word) for word in _nox_words(job, arguments, environ)]
+    return [secrets.masked(word) for word in _words(job, options, arguments, environ)]
 
 
-def _nox_words(job: Job, arguments: Sequence[str], environ: Mapping[str, str]) -> list[str]:
-    words = ["nox", "-s", job.name]
+def _words(
+    job: Job, options: Options, arguments: Sequence[str], environ: Mapping[str, str]
+) -> list[str]:
+    words = [*options.command, job.name]
     if arguments:
         words += ["--", *arguments]
     if "CARDRUN_SIMULATE" in environ:

@@ -58,6 +58,7 @@ from cardrun.stage.options import Options
 from cardrun.stage.steps import Steps
 from cardrun.store.records import Records
 from cardrun.suite.arguments import PytestArguments, option_values, split_options
+from cardrun.suite.cov_options import check_rcfile
 
 
 def run_job(context: Context, pipeline: Pipeline, job: Job, options: Options) -> None:
@@ -266,6 +267,7 @@ class _JobRun:
         context, job = self.context, self.job
         content_id = tree.manifest.content_id
         self._check_usage()
+        check_rcfile(job.rcfile, tree.folder)
         if not self.arguments.may_narrow:
             check_earlier_jobs(context, job, self.options, content_id)
 

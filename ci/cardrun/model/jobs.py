@@ -81,6 +81,8 @@ class Job:
     shared_paths: tuple[str, ...] = ()
     # The names of the jobs that must have passed before it starts.
     after: tuple[str, ...] = ()
+    # The setting coverage.rcfile.
+    rcfile: str | None = None
 
     @property
     def path_patterns(self) -> tuple[str, ...]:
@@ -280,7 +282,16 @@ def _make_pipeline(settings: Settings, backend: Backend) -> Pipeline:
     def make_job(suffix: str, kind: JobKind, cards: int, suite: str | None = None) -> Job:
         name = f"{backend.name}_{suite}_{suffix}" if suite else f"{backend.name}_{suffix}"
         job_settings = settings.of(backend.name, name, suite)
-        return Job(name, kind, backend, cards, job_settings, bench.paths, suite)
+        return Job(
+            name,
+            kind,
+            backend,
+            cards,
+            job_settings,
+            bench.paths,
+            suite,
+            rcfile=settings.coverage.rcfile,
+        )
 
     def make_case_jobs(card_counts: Sequence[int], suite: str | None = None) -> tuple[Job, ...]:
         jobs = []

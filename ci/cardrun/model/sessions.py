@@ -68,6 +68,14 @@ class Session:
         return self.job.settings.before_steps if self.job else ()
 
     @property
+    def after_steps(self) -> Sequence[Mapping[str, object]]:
+        return self.job.settings.after_steps if self.job else ()
+
+    @property
+    def job_keys(self) -> Mapping[str, object]:
+        return self.job.settings.job_keys if self.job else {}
+
+    @property
     def producers(self) -> list[str]:
         """The sessions without whose outputs it cannot run."""
         return [handover.producer for handover in self.inputs]

@@ -76,7 +76,7 @@ def _check_archive_matches_checkout(project: Project, ref: str) -> None:
     if different:
         raise Unavailable(
             f"The checkout cannot tell what changed in the archive, since {first_few(different)} "
-            f"differ. Pack the archive with a base: nox -s archive -- --base {ref}"
+            f"differ. Pack the archive with a base: cardrun run archive -- --base {ref}"
         )
 
 

@@ -233,7 +233,8 @@ def _open_project(
         _, listing = list_project(folder, environ, console)
         files = listing.files
 
-    pytest_cov = cov_options_of([job for job in jobs if job.is_measured], folder)
+    measured = [job for job in jobs if job.is_measured]
+    pytest_cov = cov_options_of(measured, folder, settings.coverage.rcfile)
     config = read_coverage_config(folder, pytest_cov.config_file)
     config = replace(config, fail_under=pytest_cov.fail_under or config.fail_under)
     if pytest_cov.source and config.fail_under and gates.fail_under is None:

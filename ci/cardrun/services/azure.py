@@ -4,15 +4,17 @@ Azure reads every value as text, and its schema wants numbers and booleans writt
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cardrun.base.console import LogDialect
+from cardrun.base.errors import UsageError
 from cardrun.config.schema import WorkflowSettings
 from cardrun.model.sessions import ARCHIVE, REPORT, SELF_HOSTED, Session
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import SCHEDULE, SUITES_INPUT, SUITES_VARIABLE, Events
 from cardrun.services.layout import TESTS, Artifact, Layout
+from cardrun.services.own_keys import merged
 from cardrun.services.service import Service, WorkflowWriter
 
 # Azure has no counterpart to GitHub's "self-hosted" label, but this pool exists everywhere.
@@ -28,18 +30,28 @@ _REASONS = {
 
 
 def document(layout: Layout) -> dict[str, Any]:
+    if any("-" in name for name in layout.settings.jobs):
+        raise UsageError("On Azure, the names under workflow.jobs are letters, digits and _.")
+    if layout.settings.callable:
+        raise UsageError("On Azure, no pipeline can call another. Remove workflow.callable.")
+
     events = layout.events
     pipeline = _triggers(layout.settings, events)
 
     variables = dict(layout.settings.env)
+    parameters = []
+    for name, default in layout.settings.inputs.items():
+        parameters.append(Inline(name=name, type="string", default=default))
+        variables[name] = "${{ parameters." + name + " }}"
     if events.has_suites:
         choice = {"name": SUITES_INPUT, "displayName": events.prompt, "type": "string"}
-        pipeline["parameters"] = [{**choice, "default": " ".join(events.proposed)}]
+        parameters.append(Inline(choice, default=" ".join(events.proposed)))
         variables[SUITES_VARIABLE] = "${{ parameters." + SUITES_INPUT + " }}"
-    if variables:
-        pipeline["variables"] = variables
+    pipeline |= without_empty({"parameters": parameters, "variables": variables})
 
     jobs = [_job(layout, session) for session in layout.sessions]
+    for name, keys in layout.settings.jobs.items():
+        jobs.append(merged({"job": name, "pool": _pool(layout.sessions[0])}, keys))
     jobs.append(_status_job(layout))
     return {**pipeline, "jobs": jobs}
 
@@ -49,8 +61,12 @@ def _triggers(settings: WorkflowSettings, events: Events) -> dict[str, Any]:
     filters = without_empty({"branches": {"include": settings.branches}, "paths": paths})
 
     triggers: dict[str, Any] = {"trigger": "none", "pr": "none"}
-    if "push" in events.automatic:
+    if events.follows_branches:
         triggers["trigger"] = {"batch": "true", **filters}
+    elif settings.git_tags:
+        triggers["trigger"] = {"branches": {"exclude": ["*"]}}
+    if settings.git_tags:
+        triggers["trigger"]["tags"] = {"include": settings.git_tags}
     if "pull_request" in events.automatic:
         drafts = "false" if settings.skip_drafts else "true"
         triggers["pr"] = {"autoCancel": "true", "drafts": drafts, **filters}
@@ -78,7 +94,9 @@ def _job(layout: Layout, session: Session) -> dict[str, Any]:
         job["variables"] = _input_variables(session)
 
     job["steps"] = _steps(layout, session)
-    return without_empty(job)
+    if "condition" in session.job_keys:
+        job["condition"] = job["condition"] or "succeeded()"
+    return merged(without_empty(job), session.job_keys, "and({}, {})".format)
 
 
 def _input_variables(session: Session) -> dict[str, str]:
@@ -95,20 +113,33 @@ def _steps(layout: Layout, session: Session) -> list[Any]:
         _install_step(layout) | _step_variables(layout),
     ]
     steps += [_download_step(artifact) for artifact in layout.downloads(session)]
-    steps += session.before_steps
+    steps += _own_steps(layout, session.before_steps)
     steps.append(_nox_step(layout, session))
+    for step in _own_steps(layout, session.after_steps):
+        steps.append({**step, "condition": step.get("condition", "always()")})
     steps += _publish_steps(layout, session)
 
     if session.name == REPORT:
-        steps += layout.settings.report_steps
+        steps += _own_steps(layout, layout.settings.report_steps)
     return steps
+
+
+def _own_steps(layout: Layout, steps: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """The key `run` means a shell command on every service."""
+    own = []
+    for step in map(dict, steps):
+        if "run" in step:
+            folder = {"workingDirectory": layout.folder} if layout.is_in_subfolder else {}
+            step = {"bash": step.pop("run"), **folder, **step}
+        own.append(step)
+    return own
 
 
 def _checkout_step(layout: Layout, session: Session) -> dict[str, Any]:
     # The archive needs the history to find changed lines.
     depth = "0" if session.name == ARCHIVE else "1"
 
-    step = {"checkout": "self", "clean": "true", "fetchDepth": depth}
+    step = {"checkout": "self", "displayName": "Check out", "clean": "true", "fetchDepth": depth}
     if layout.needs_submodules(session):
         step["submodules"] = "recursive"
     if layout.needs_lfs(session):
@@ -129,7 +160,8 @@ def _download_step(artifact: Artifact) -> dict[str, Any]:
         inputs = {"itemPattern": f"{TESTS}-*/**", "targetPath": target}
     else:
         inputs = {"artifactName": artifact.name, "targetPath": target}
-    return {"task": "DownloadPipelineArtifact@2", "inputs": inputs}
+    title = f"Download {artifact.name}"
+    return {"task": "DownloadPipelineArtifact@2", "displayName": title, "inputs": inputs}
 
 
 def _nox_step(layout: Layout, session: Session) -> dict[str, Any]:
@@ -156,7 +188,8 @@ def _publish_steps(layout: Layout, session: Session) -> list[dict[str, Any]]:
         return []
 
     # An artifact cannot be replaced when its job runs again, so its name holds the attempt.
-    with_attempt = {"publish": artifact.folder, "artifact": f"{artifact.name}-$(System.JobAttempt)"}
+    publish = {"publish": artifact.folder, "displayName": "Upload the results"}
+    with_attempt = {**publish, "artifact": f"{artifact.name}-$(System.JobAttempt)"}
     if layout.store_is_remote or not session.output:
         return [{**with_attempt, "condition": "always()"}]
 
@@ -165,7 +198,7 @@ def _publish_steps(layout: Layout, session: Session) -> list[dict[str, Any]]:
 
     # Later jobs ask for this artifact by name, so an attempt that succeeds uses the plain name.
     return [
-        {"publish": artifact.folder, "artifact": artifact.name},
+        {**publish, "artifact": artifact.name},
         {**with_attempt, "condition": "failed()"},
     ]
 
@@ -221,18 +254,20 @@ def _status_job(layout: Layout) -> dict[str, Any]:
     """The job that sums up the run. It fails if any required job did."""
     results = {}
     signs_of_failure = []
-    for name in layout.required_names:
+    required = [*layout.required_names, *layout.settings.jobs]
+    for name in required:
         results[f"result_{name}"] = f"$[ dependencies.{name}.result ]"
         signs_of_failure.append(f"in(variables.result_{name}, 'Failed', 'Canceled')")
 
     # A job that a cancel keeps from starting may count as skipped.
     signs_of_failure.append(f"ne(variables.result_{ARCHIVE}, variables.result_{REPORT})")
-    step = {"bash": "exit 1", "condition": f"or({', '.join(signs_of_failure)})"}
+    condition = f"or({', '.join(signs_of_failure)})"
+    step = {"bash": "exit 1", "displayName": "Fail if a job did", "condition": condition}
 
     archive = layout.sessions[0]
     return {
         "job": "status",
-        "dependsOn": layout.required_names,
+        "dependsOn": required,
         "condition": "always()",
         "pool": _pool(archive),
         "timeoutInMinutes": str(_STATUS_MINUTES),

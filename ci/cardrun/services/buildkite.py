@@ -15,6 +15,7 @@ from cardrun.services import patterns, scripts
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import SCHEDULE, SUITES_VARIABLE
 from cardrun.services.layout import STATE, TESTS, Layout
+from cardrun.services.own_keys import merged
 from cardrun.services.service import MERGE_QUEUE_REF, Service, WorkflowWriter
 
 _TARGET = "BUILDKITE_PULL_REQUEST_BASE_BRANCH"
@@ -44,6 +45,11 @@ def document(layout: Layout) -> dict[str, Any]:
         required += [name + _FILTERED for name in required]
         steps = [*map(_unfiltered, steps), *[_filtered(layout, step) for step in steps]]
 
+    is_started = _is_started(layout, layout.events.suites)
+    for name, keys in layout.settings.jobs.items():
+        step = _named_step(name, layout.sessions[0].runs_on, layout.settings.plain_minutes)
+        steps.append(merged(step | {"if": is_started}, keys, _both) | {"key": name})
+        required.append(name)
     steps += [*_status_steps(layout, required), _untested_branch_step(layout)]
 
     pipeline: dict[str, Any] = _escaped({"env": scripts.common_variables(layout), "jobs": steps})
@@ -79,7 +85,11 @@ def _step(layout: Layout, session: Session) -> dict[str, Any]:
         "command": "\n".join(_commands(layout, session)),
         "artifact_paths": [f"{folder}/**/*" for folder in folders] + files,
     }
-    return without_empty(step)
+    return merged(without_empty(step), session.job_keys, _both)
+
+
+def _both(condition: str, other: str) -> str:
+    return f"({condition}) && ({other})"
 
 
 def _unfiltered(step: dict[str, Any]) -> dict[str, Any]:
@@ -123,10 +133,14 @@ def _condition(layout: Layout, session: Session) -> str:
 def _is_started(layout: Layout, suites: Sequence[str]) -> str:
     events = layout.events
     is_listed = _is_listed(layout)
+    pushes = [f"({_IS_PUSH} && build.branch {is_listed})"] if events.follows_branches else []
+    if tags := layout.settings.git_tags:
+        is_tag = f"build.tag != null && build.tag =~ /^{patterns.any_of(tags)}$/"
+        pushes.append(f'(build.source == "webhook" && {is_tag})')
     by_event = {
         "pull_request": f"build.pull_request.base_branch {is_listed}",
         "merge_group": f"build.merge_queue.base_branch {is_listed}",
-        "push": f"({_IS_PUSH} && build.branch {is_listed})",
+        "push": " || ".join(pushes),
         SCHEDULE: 'build.source == "schedule"',
     }
 
@@ -167,7 +181,7 @@ def _commands(layout: Layout, session: Session) -> list[str]:
 
     nox = layout.nox_command(session, _SHARD)
     if session.name != REPORT:
-        return [*commands, nox]
+        return commands + scripts.followed_by(nox, session.after_steps, "command")
 
     has_passed = f"""grep -qs '"run": "passed"' {STATE.report}/summary.json"""
     annotate = f'buildkite-agent annotate --context {layout.name} --style "$style"'
@@ -175,7 +189,7 @@ def _commands(layout: Layout, session: Session) -> list[str]:
         f"if {has_passed}; then style=success; else style=error; fi",
         f"{annotate} < {STATE.report}/summary.md || true",
     ]
-    return commands + scripts.report_commands(layout, nox, "command", annotation)
+    return commands + scripts.followed_by(nox, layout.settings.report_steps, "command", annotation)
 
 
 def _downloads(layout: Layout, session: Session) -> list[str]:

@@ -22,6 +22,8 @@ class Events:
     automatic: Mapping[str, Sequence[str]]
     # The suites that a start by hand proposes.
     proposed: Sequence[str]
+    # A pushed tag is the event "push" too. This tells whether a pushed branch starts anything.
+    follows_branches: bool
 
     @property
     def has_suites(self) -> bool:
@@ -62,12 +64,25 @@ def events_of(settings: Settings, suites: Sequence[str]) -> Events:
             else:
                 automatic.setdefault(event, []).append(name)
 
-    return Events(suites, automatic, proposed or suites[:1])
+    workflow = settings.workflow
+    follows_branches = "push" in automatic
+    if workflow.git_tags and "push" not in workflow.events:
+        if follows_branches:
+            raise UsageError(
+                'A tag is the event "push", which starts only some suites here. With '
+                "workflow.git-tags, add it to workflow.events, or remove it from the suites'."
+            )
+        automatic["push"] = [name for name in suites if _own_events(settings, name) is None]
+    return Events(suites, automatic, proposed or suites[:1], follows_branches)
+
+
+def _own_events(settings: Settings, name: str) -> Sequence[str] | None:
+    return None if name == ORDINARY else settings.suites[name].events
 
 
 def _events_of_suite(settings: Settings, name: str) -> Sequence[str]:
     workflow = settings.workflow
-    own_events = None if name == ORDINARY else settings.suites[name].events
+    own_events = _own_events(settings, name)
     if own_events is None:
         schedule = [SCHEDULE] if workflow.schedule else []
         return [*workflow.events, *schedule, BY_HAND]

@@ -1,6 +1,7 @@
 """The job graph as a GitHub Actions workflow."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from cardrun.base.console import LogDialect
@@ -10,6 +11,7 @@ from cardrun.services import github_actions as actions
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import BY_HAND, SCHEDULE, SUITES_INPUT, SUITES_VARIABLE, Events
 from cardrun.services.layout import Layout
+from cardrun.services.own_keys import merged
 from cardrun.services.service import MERGE_QUEUE_REF, Service, WorkflowWriter
 
 _SHARD = "${{ matrix.shard }}"
@@ -24,37 +26,65 @@ _IS_DRAFT = "github.event.pull_request.draft"
 _LABELS = "github.event.pull_request.labels.*.name"
 
 
+# All calls of one run share its id and its artifacts, so each needs a name of its own.
+_ALL_INPUTS = "${{ toJSON(inputs) }}"
+_CALL_STEP: dict[str, Any] = {
+    "name": "Name this call",
+    "id": "call",
+    "run": 'echo "id=$(echo "$INPUTS" | sha256sum | cut -c1-8)" >> "$GITHUB_OUTPUT"',
+}
+
+
 def document(layout: Layout) -> dict[str, Any]:
     actions.check_settings(layout)
 
     workflow = {
         "name": layout.name,
-        "on": _triggers(layout.settings, layout.events),
+        "on": _triggers(layout),
         "permissions": Inline(contents="read"),
         "concurrency": {
             # A run that waits is cancelled by the next one of its group. So any run but a pull
             # request's has a group of its own, since it records what pull requests compare with.
-            "group": _CONCURRENCY_GROUP,
+            "group": _concurrency_group(layout),
             "cancel-in-progress": _expression(_IS_PULL_REQUEST),
         },
     }
-    if layout.settings.env:
-        workflow["env"] = dict(layout.settings.env)
+    env = dict(layout.settings.env)
+    for name, default in layout.settings.inputs.items():
+        quoted = default.replace("'", "''")
+        env[name] = _expression(f"inputs.{name} || '{quoted}'")
+    if env:
+        workflow["env"] = env
     if layout.is_in_subfolder:
         workflow["defaults"] = Inline(run={"working-directory": layout.folder})
 
     jobs = {session.name: _job(layout, session) for session in layout.sessions}
+    jobs |= {name: _own_job(layout, keys) for name, keys in layout.settings.jobs.items()}
     jobs[f"status{layout.suffix}"] = _status_job(layout)
     return {**workflow, "jobs": jobs}
 
 
-def _triggers(settings: WorkflowSettings, events: Events) -> dict[str, Any]:
+def _concurrency_group(layout: Layout) -> str:
+    """In a call, github.workflow is the caller, which may call us with several inputs at once."""
+    if not layout.settings.callable:
+        return _CONCURRENCY_GROUP
+    names = [*layout.settings.inputs, *([SUITES_INPUT] if layout.events.has_suites else [])]
+    values = [_expression(f"inputs.{name}") for name in names]
+    return "-".join([_CONCURRENCY_GROUP, layout.name, *values])
+
+
+def _triggers(layout: Layout) -> dict[str, Any]:
+    settings, events = layout.settings, layout.events
     triggers: dict[str, Any] = {}
     for event in events.automatic:
         if event == SCHEDULE:
             triggers[event] = [{"cron": settings.schedule}]
         else:
             triggers[event] = _filters(settings, event)
+
+    if settings.git_tags:
+        on_branches = {"branches": ["**"], **triggers["push"]} if events.follows_branches else {}
+        triggers["push"] = {**on_branches, "tags": settings.git_tags}
 
     # A pull request that was skipped must run once the reason is gone.
     extra_types = []
@@ -67,11 +97,19 @@ def _triggers(settings: WorkflowSettings, events: Events) -> dict[str, Any]:
         types = ["opened", "synchronize", "reopened", "closed", *extra_types]
         triggers["pull_request"]["types"] = types
 
-    triggers[BY_HAND] = {}
+    inputs = {name: Inline(type="string", default=text) for name, text in settings.inputs.items()}
+    suites = {}
     if events.has_suites:
         default = " ".join(events.proposed)
-        choice = {"description": events.prompt, "required": True, "default": default}
-        triggers[BY_HAND] = {"inputs": {SUITES_INPUT: choice}}
+        suites = {"description": events.prompt, "required": True, "default": default}
+        inputs[SUITES_INPUT] = Inline(type="string", default=default)
+
+    by_hand = inputs | without_empty({SUITES_INPUT: suites})
+    triggers[BY_HAND] = without_empty({"inputs": by_hand})
+    if settings.callable:
+        names = layout.secrets(with_s3_keys=not settings.aws_role)
+        secrets = {name: Inline(required=False) for name in names}
+        triggers["workflow_call"] = without_empty({"inputs": inputs, "secrets": secrets})
     return triggers
 
 
@@ -102,29 +140,47 @@ def _job(layout: Layout, session: Session) -> dict[str, Any]:
     if session.shards > 1:
         shards = list(range(1, session.shards + 1))
         job["strategy"] = {"fail-fast": False, "matrix": Inline(shard=shards)}
+    outputs = Inline()
     if layout.store_is_remote and session.output:
-        job["outputs"] = Inline(
-            {session.output: _expression(f"steps.nox.outputs.{session.output}")}
-        )
+        outputs[session.output] = _expression(f"steps.nox.outputs.{session.output}")
+    if layout.settings.callable and session.name == ARCHIVE:
+        outputs["call"] = _expression("steps.call.outputs.id")
 
-    job["steps"] = _steps(layout, session)
-    return without_empty(job)
+    job |= {"outputs": outputs, "steps": _steps(layout, session)}
+    return merged(without_empty(job), session.job_keys, _both)
+
+
+def _own_job(layout: Layout, keys: Mapping[str, Any]) -> dict[str, Any]:
+    job = {
+        "if": _expression(_IS_OPEN) if "pull_request" in layout.events.automatic else None,
+        "runs-on": None if "uses" in keys else _runs_on(layout.sessions[0]),
+    }
+    return merged(without_empty(job), keys, _both)
+
+
+def _both(*conditions: str) -> str:
+    bare = [re.sub(r"^\s*\$\{\{(.*)\}\}\s*$", r"\1", text, flags=re.S) for text in conditions]
+    return _expression(" && ".join(f"({text.strip()})" for text in bare))
 
 
 def _steps(layout: Layout, session: Session) -> list[Any]:
-    steps: list[Any] = [actions.checkout_step(layout, session), {"run": layout.install_command}]
+    steps: list[Any] = [actions.checkout_step(layout, session)]
+    if layout.settings.callable and session.name == ARCHIVE:
+        steps.append(_CALL_STEP | {"env": Inline(INPUTS=f"{layout.name} {_ALL_INPUTS}")})
+    steps.append({"name": "Install cardrun", "run": layout.install_command})
     for download in layout.downloads(session):
-        steps += actions.download_steps(layout, download)
+        steps += actions.download_steps(layout, session, download)
 
     steps += session.before_steps
     if layout.settings.aws_role:
         steps.append(actions.aws_login_step(layout, session))
     steps.append(_nox_step(layout, session))
+    steps += [{"if": "always()", **step} for step in session.after_steps]
 
     if artifact := layout.upload(session, _SHARD):
-        steps.append(actions.upload_step(layout, artifact))
+        steps.append(actions.upload_step(layout, session, artifact))
     if artifact := layout.upload_of_failed_build(session):
-        steps.append(actions.upload_step(layout, artifact) | {"if": "failure()"})
+        steps.append(actions.upload_step(layout, session, artifact) | {"if": "failure()"})
     if session.name == REPORT:
         steps += layout.settings.report_steps
     return steps
@@ -139,11 +195,14 @@ def _nox_step(layout: Layout, session: Session) -> dict[str, Any]:
     for name in layout.secrets(with_s3_keys=not layout.settings.aws_role):
         env[name] = _expression(f"secrets.{name}")
     if layout.needs_suites(session):
-        env[SUITES_VARIABLE] = _started_suites(layout.events)
+        env[SUITES_VARIABLE] = _started_suites(layout)
+    if layout.settings.callable:
+        env["CARDRUN_RUN"] = _expression("github.run_id") + actions.call_suffix(layout, session)
 
     # The job's outputs name this step by its id.
     step_id = "nox" if layout.store_is_remote and session.output else None
-    return without_empty({"id": step_id, "run": layout.nox_command(session, _SHARD), "env": env})
+    command = layout.nox_command(session, _SHARD)
+    return without_empty({"name": f"Run {session.name}", "id": step_id, "run": command, "env": env})
 
 
 def _condition(settings: WorkflowSettings, events: Events, session: Session) -> str | None:
@@ -165,7 +224,7 @@ def _condition(settings: WorkflowSettings, events: Events, session: Session) -> 
             label += f":{session.name}"
         terms.append(f"!contains({_LABELS}, '{label}')")
     if not events.always_start(session.suites):
-        is_started = _is_started(events, session)
+        is_started = _is_started(settings, events, session)
         terms.append(f"({is_started})" if terms else is_started)
 
     if not terms:
@@ -173,18 +232,23 @@ def _condition(settings: WorkflowSettings, events: Events, session: Session) -> 
     return _expression(" && ".join(terms))
 
 
-def _is_started(events: Events, session: Session) -> str:
-    """Only a start by hand has inputs."""
-    terms = [f"github.event_name == '{event}'" for event in events.starting(session.suites)]
+def _is_event(settings: WorkflowSettings, event: str) -> str:
+    """A call has its caller's event. Only a call and a start by hand have inputs."""
+    is_event = f"github.event_name == '{event}'"
+    return f"!inputs.{SUITES_INPUT} && {is_event}" if settings.callable else is_event
+
+
+def _is_started(settings: WorkflowSettings, events: Events, session: Session) -> str:
+    terms = [_is_event(settings, event) for event in events.starting(session.suites)]
     chosen = f"format(' {{0}} ', inputs.{SUITES_INPUT})"
     terms += [f"contains({chosen}, ' {name} ')" for name in session.suites]
     return " || ".join(terms)
 
 
-def _started_suites(events: Events) -> str:
+def _started_suites(layout: Layout) -> str:
     terms = []
-    for event, suites in events.automatic.items():
-        terms.append(f"github.event_name == '{event}' && '{' '.join(suites)}'")
+    for event, suites in layout.events.automatic.items():
+        terms.append(f"{_is_event(layout.settings, event)} && '{' '.join(suites)}'")
     return _expression(" || ".join([*terms, f"inputs.{SUITES_INPUT}"]))
 
 
@@ -196,7 +260,8 @@ def _status_job(layout: Layout) -> dict[str, Any]:
         # A job that a cancel keeps from starting may count as skipped.
         f"needs.{ARCHIVE}.result != needs.{REPORT}.result",
     ]
-    steps = [*_skip_notices(layout), {"if": " || ".join(signs_of_failure), "run": "exit 1"}]
+    verdict = {"name": "Fail if a job did", "if": " || ".join(signs_of_failure), "run": "exit 1"}
+    steps = [*_skip_notices(layout), verdict]
     if layout.is_in_subfolder:
         for step in steps:
             step["working-directory"] = "."  # This job checks nothing out, so it lacks that folder.
@@ -213,7 +278,7 @@ def _status_job(layout: Layout) -> dict[str, Any]:
     archive = layout.sessions[0]
     return {
         **name,
-        "needs": layout.required_names,
+        "needs": [*layout.required_names, *layout.settings.jobs],
         "if": "always()",
         "runs-on": _runs_on(archive),
         "timeout-minutes": _STATUS_MINUTES,
@@ -226,10 +291,11 @@ def _skip_notices(layout: Layout) -> list[dict[str, Any]]:
     steps: list[dict[str, Any]] = []
     if layout.settings.skip_drafts:
         warning = "::warning::The pull request is a draft, which skipped every job."
-        steps.append({"if": _IS_DRAFT, "run": f'echo "{warning}"'})
+        steps.append({"name": "Note a draft", "if": _IS_DRAFT, "run": f'echo "{warning}"'})
 
     if script := layout.skip_labels_script("::warning::The label $word skipped $jobs."):
-        steps.append({"run": script, "env": Inline(WORDS=_expression(f"join({_LABELS}, ',')"))})
+        env = Inline(WORDS=_expression(f"join({_LABELS}, ',')"))
+        steps.append({"name": "Note skipped jobs", "run": script, "env": env})
     return steps
 
 

@@ -42,7 +42,7 @@ def checkout_step(layout: Layout, session: Session) -> dict[str, Any]:
         inputs["submodules"] = "recursive"
     if layout.needs_lfs(session):
         inputs["lfs"] = True
-    return _action(layout, _CHECKOUT, inputs)
+    return _action(layout, "Check out", _CHECKOUT, inputs)
 
 
 def aws_login_step(layout: Layout, session: Session) -> dict[str, Any]:
@@ -53,14 +53,26 @@ def aws_login_step(layout: Layout, session: Session) -> dict[str, Any]:
         "aws-region": layout.region,
         "role-duration-seconds": minutes * 60,
     }
-    return _action(layout, _AWS_LOGIN, inputs)
+    return _action(layout, "Get keys for S3", _AWS_LOGIN, inputs)
 
 
-def download_steps(layout: Layout, artifact: Artifact) -> list[dict[str, Any]]:
+def call_suffix(layout: Layout, session: Session) -> str:
+    """What tells this call of the workflow from the others of its run."""
+    if not layout.settings.callable:
+        return ""
+    output = "steps.call.outputs.id" if session.name == ARCHIVE else f"needs.{ARCHIVE}.outputs.call"
+    return "-${{ " + output + " }}"
+
+
+def download_steps(layout: Layout, taker: Session, artifact: Artifact) -> list[dict[str, Any]]:
+    def download(part: Artifact, key: str = "name") -> dict[str, Any]:
+        inputs = {key: part.name + call_suffix(layout, taker), "path": part.folder}
+        return _action(layout, f"Download {part.name}", _DOWNLOAD, inputs)
+
     if artifact.name != TESTS:
-        return [_action(layout, _DOWNLOAD, {"name": artifact.name, "path": artifact.folder})]
+        return [download(artifact)]
     if not _has_v3_artifacts(layout):
-        return [_action(layout, _DOWNLOAD, {"pattern": f"{TESTS}-*", "path": artifact.folder})]
+        return [download(Artifact(f"{TESTS}-*", artifact.folder), "pattern")]
 
     steps = []
     for session in layout.sessions:
@@ -69,25 +81,24 @@ def download_steps(layout: Layout, artifact: Artifact) -> list[dict[str, Any]]:
             has_not_passed = f"needs.{session.name}.result != 'success'"
             may_be_missing = {"continue-on-error": "${{ " + has_not_passed + " }}"}
             for part in layout.downloads_of_test_job(session):
-                inputs = {"name": part.name, "path": part.folder}
-                steps.append(_action(layout, _DOWNLOAD, inputs) | may_be_missing)
+                steps.append(download(part) | may_be_missing)
 
     for build in filter(layout.upload_of_failed_build, layout.sessions):
         part = layout.download_of_failed_build(build)
-        download = _action(layout, _DOWNLOAD, {"name": part.name, "path": part.folder})
         may_have_failed = "contains(needs.*.result, 'skipped')"
-        steps.append({"if": may_have_failed, **download, "continue-on-error": True})
+        steps.append({"if": may_have_failed, **download(part), "continue-on-error": True})
     return steps
 
 
-def upload_step(layout: Layout, artifact: Artifact) -> dict[str, Any]:
-    inputs: dict[str, Any] = {"name": artifact.name, "path": artifact.folder}
+def upload_step(layout: Layout, session: Session, artifact: Artifact) -> dict[str, Any]:
+    name = artifact.name + call_suffix(layout, session)
+    inputs: dict[str, Any] = {"name": name, "path": artifact.folder}
     if not _has_v3_artifacts(layout):
         inputs["overwrite"] = True  # Version 3 lacks this input, and always replaces files.
     inputs["include-hidden-files"] = True
     if layout.settings.artifact_days:
         inputs["retention-days"] = layout.settings.artifact_days
-    return {"if": "always()", **_action(layout, _UPLOAD, inputs)}
+    return _action(layout, f"Upload {artifact.name}", _UPLOAD, inputs) | {"if": "always()"}
 
 
 def _has_v3_artifacts(layout: Layout) -> bool:
@@ -96,10 +107,10 @@ def _has_v3_artifacts(layout: Layout) -> bool:
     return any(re.match(r"v3\b", version) for version in versions)
 
 
-def _action(layout: Layout, name: str, inputs: dict[str, Any]) -> dict[str, Any]:
+def _action(layout: Layout, title: str, name: str, inputs: dict[str, Any]) -> dict[str, Any]:
     default = _VERSIONS[name]
     if name in (_UPLOAD, _DOWNLOAD) and _has_v3_artifacts(layout):
         default = "v3"  # Later versions do not see its artifacts.
 
     version = layout.settings.actions.get(name, default)
-    return {"uses": f"{name}@{version}", "with": Inline(inputs)}
+    return {"name": title, "uses": f"{name}@{version}", "with": Inline(inputs)}

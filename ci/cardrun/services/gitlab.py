@@ -12,6 +12,7 @@ from cardrun.services import patterns, scripts
 from cardrun.services.document import Inline, Lines, Quoted, without_empty
 from cardrun.services.events import SCHEDULE, SUITES_VARIABLE
 from cardrun.services.layout import STATE, TESTS, Layout
+from cardrun.services.own_keys import merged
 from cardrun.services.service import Service, WorkflowWriter
 
 _TARGET = "CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
@@ -39,13 +40,20 @@ def document(layout: Layout) -> dict[str, Any]:
     variables: dict[str, Any] = {}
     for name, value in scripts.common_variables(layout).items():
         variables[name] = Quoted(value.replace("$", "$$"))
+    for name, default in layout.settings.inputs.items():
+        variables[name] = {"value": Quoted(default.replace("$", "$$")), "description": name}
     if layout.events.has_suites:
         proposed = " ".join(layout.events.proposed)
         variables[SUITES_VARIABLE] = {"value": proposed, "description": layout.events.prompt}
 
-    jobs = {session.name: _job(layout, session) for session in layout.sessions} | _status_jobs(
-        layout
-    )
+    jobs = {session.name: _job(layout, session) for session in layout.sessions}
+    for name, keys in layout.settings.jobs.items():
+        if keys.get("stage", _DEFAULT_STAGE) not in (".pre", _DEFAULT_STAGE, _REPORT_STAGE):
+            raise UsageError(f"workflow.jobs.{name} must be in the stage .pre, test or report.")
+        jobs[name] = merged(
+            _runner(layout.sessions[0].runs_on, layout.settings.plain_minutes), keys
+        )
+    jobs |= _status_jobs(layout)
     # Only a merge request's pipelines cancel each other. A branch's record what those compare with.
     workflow = {"auto_cancel": Inline(on_new_commit="none"), "rules": _triggers(layout)}
     stages = [_DEFAULT_STAGE, _REPORT_STAGE, scripts.STATUS]
@@ -60,13 +68,16 @@ def _triggers(layout: Layout) -> list[dict[str, Any]]:
         rules.append({"if": _IS_DRAFT, "when": "never"})
 
     for event, branch in (("pull_request", _TARGET), ("push", "CI_COMMIT_BRANCH")):
-        if event in layout.events.automatic:
+        if event in layout.events.automatic and (event != "push" or layout.events.follows_branches):
             branches = patterns.any_of(settings.branches or ["**"])
             rule = {"if": f"{_has_source(event)} && ${branch} =~ /^{branches}$/"}
             rules.append(without_empty({**rule, "changes": _changes(settings)}))
             if event == "pull_request":
                 rules[-1]["auto_cancel"] = Inline(on_new_commit="interruptible")
 
+    if settings.git_tags:
+        is_listed = f"$CI_COMMIT_TAG =~ /^{patterns.any_of(settings.git_tags)}$/"
+        rules.append({"if": f"{_has_source('push')} && $CI_COMMIT_TAG && {is_listed}"})
     if SCHEDULE in layout.events.automatic:
         rules.append({"if": _has_source(SCHEDULE)})
     return [*rules, {"if": _BY_HAND}]
@@ -97,11 +108,19 @@ def _job(layout: Layout, session: Session) -> dict[str, Any]:
         "parallel": session.shards if session.shards > 1 else None,
         "variables": _checkout(layout, session),
         "script": Lines(_script(layout, session)),
+        "after_script": Lines(_after_script(layout, session)),
         "artifacts": _artifacts(layout, session),
     }
     if session.name == REPORT:
         job["coverage"] = r"/^Total coverage: \d+\.?\d*%/"
-    return without_empty(job)
+    if "if" in session.job_keys:
+        raise UsageError(f"'job-keys' of {session.name} has 'if', which GitLab's jobs lack.")
+    return merged(without_empty(job), session.job_keys)
+
+
+def _after_script(layout: Layout, session: Session) -> list[str]:
+    commands = scripts.user_commands(session.after_steps, "script")
+    return [*scripts.enter_folder(layout), *commands] if commands else []
 
 
 def _runner(labels: Sequence[str], minutes: int) -> dict[str, Any]:
@@ -169,7 +188,7 @@ def _script(layout: Layout, session: Session) -> list[str]:
     nox = layout.nox_command(session, "$CI_NODE_INDEX")
     if session.name == REPORT:
         own = [_NAME_SOURCE_FOLDER] if layout.is_in_subfolder else []
-        return commands + scripts.report_commands(layout, nox, "script", own)
+        return commands + scripts.followed_by(nox, layout.settings.report_steps, "script", own)
     return [*commands, nox]
 
 

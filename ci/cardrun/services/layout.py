@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cardrun.base.errors import UsageError
+from cardrun.config.host import NOX_COMMAND, RUN_COMMAND
 from cardrun.config.schema import WorkflowSettings
 from cardrun.model.manifests import ARCHIVE_FILE
 from cardrun.model.sessions import ARCHIVE, REPORT, WHEEL_URL, Session
 from cardrun.services.events import SUITES_VARIABLE, Events
+from cardrun.services.own_keys import check_job_keys
 from cardrun.services.pip_words import for_shell
 from cardrun.state.folder import STATE_FOLDER_NAME, StateFolder
 
@@ -18,6 +21,7 @@ TESTS = "tests"
 
 # A workflow keeps all of its files in the state folder, so that they stay out of the archive.
 STATE = StateFolder(Path(STATE_FOLDER_NAME))
+_STATUS_JOBS = ("status", "all_passed", "untested_branch")
 _S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
@@ -45,6 +49,8 @@ class Layout:
     uses_lfs: bool = False
     # The region of an S3 store, if the settings name one.
     region: str | None = None
+    # Whether the project's noxfile has cardrun's sessions, and so may also replace one.
+    uses_nox: bool = True
 
     @property
     def name(self) -> str:
@@ -63,6 +69,15 @@ class Layout:
     @property
     def required_names(self) -> list[str]:
         return [session.name for session in self.sessions if session.required]
+
+    def __post_init__(self) -> None:
+        for session in self.sessions:
+            check_job_keys(session)
+
+        own_names = [session.name for session in self.sessions]
+        for name in self.settings.jobs:
+            if name in own_names or name.startswith(_STATUS_JOBS):
+                raise UsageError(f"workflow.jobs.{name} has a name of cardrun's. Rename it.")
 
     @property
     def install_commands(self) -> list[str]:
@@ -131,7 +146,8 @@ class Layout:
             options += _options_for_downloads(session)
 
         # A cancel signals only the shell's process, so nox must become that process to clean up.
-        command = f"exec {STATE.workflow_venv}/bin/nox -s {session.name}"
+        program = " ".join(NOX_COMMAND if self.uses_nox else RUN_COMMAND)
+        command = f"exec {STATE.workflow_venv}/bin/{program} {session.name}"
         if not options:
             return command
         return f"{command} -- {' '.join(options)}"

@@ -17,10 +17,15 @@ _ONLY_FOR_GITHUB = re.compile(r"^!|[?\[]")
 
 def check(settings: WorkflowSettings) -> None:
     """A pattern that is taken literally would match nothing, and its tests would never run."""
-    for pattern in (*settings.branches, *settings.paths, *settings.paths_ignore):
+    for pattern in (
+        *settings.branches,
+        *settings.git_tags,
+        *settings.paths,
+        *settings.paths_ignore,
+    ):
         if _ONLY_FOR_GITHUB.search(pattern):
             raise UsageError(
-                f"For this service, the workflow's branches and paths have only the wildcards * "
+                f"For this service, branches, tags and paths have only the wildcards * "
                 f"and **. Write '{pattern}' without !, ? and [."
             )
 

@@ -27,9 +27,13 @@ def fetch_target(variable: str) -> str:
     return f'if [ -n "${variable}" ]; then git fetch origin {refspec} || true; fi'
 
 
+def enter_folder(layout: Layout) -> list[str]:
+    return [f"cd {shlex.quote(layout.folder)}"] if layout.is_in_subfolder else []
+
+
 def preparation(layout: Layout, session: Session, step_key: str) -> list[str]:
     """The commands between the downloads and the session. `step_key` is as in `user_commands`."""
-    commands = [f"cd {shlex.quote(layout.folder)}"] if layout.is_in_subfolder else []
+    commands = enter_folder(layout)
     # In a list of commands, a shell would go on after a failure before "&&".
     commands += layout.install_commands
 
@@ -46,15 +50,17 @@ def preparation(layout: Layout, session: Session, step_key: str) -> list[str]:
     return commands + user_commands(session.before_steps, step_key)
 
 
-def report_commands(layout: Layout, nox: str, step_key: str, own: Sequence[str] = ()) -> list[str]:
-    """Run the report's session, and then `own` and the user's steps even if it has failed."""
-    steps = user_commands(layout.settings.report_steps, step_key)
+def followed_by(
+    nox: str, user_steps: Sequence[Mapping[str, object]], step_key: str, own: Sequence[str] = ()
+) -> list[str]:
+    """Run a session, and then `own` and the user's steps even if it has failed."""
+    steps = user_commands(user_steps, step_key)
     if not own and not steps:
         return [nox]
 
     commands = [f"code=0; {nox.removeprefix('exec ')} || code=$?", *own]
     if steps:
-        # In a subshell, a step's `exit 0` cannot hide that the report has failed.
+        # In a subshell, a step's `exit 0` cannot hide that the session has failed.
         commands.append("\n".join(["(", *steps, ")"]))
     return [*commands, "exit $code"]
 

@@ -57,9 +57,10 @@ def archive(context: Context, base: str | None) -> str:
             raise Unavailable(f"Files in {project} changed while they were packed. Run it again.")
         url = context.stores.own.put(archive_key(tree.manifest), file)
 
-    console.say(f"Packed {plural(len(files), 'file')} as source {tree.manifest.content_id}.")
+    say = console.say if context.shows_outputs else console.detail
+    say(f"Packed {plural(len(files), 'file')} as source {tree.manifest.content_id}.")
     if changes:
-        console.say(f"Its merge base with {changes.base} is {changes.merge_base}.")
+        say(f"Its merge base with {changes.base} is {changes.merge_base}.")
     context.output("archive_url", url)
     return url
 
@@ -67,7 +68,7 @@ def archive(context: Context, base: str | None) -> str:
 def fetch(context: Context, url: str | None) -> None:
     """Download, verify and unpack an archive, and print its folder."""
     if not url:
-        raise UsageError("Give the archive: nox -s fetch -- --archive-url URL")
+        raise UsageError("Give the archive: cardrun run fetch -- --archive-url URL")
 
     with context.state.lock("fetch", context.console):
         tree = checkout(context, url, context.state.work("fetch") / "source")

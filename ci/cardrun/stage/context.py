@@ -30,6 +30,8 @@ class Context:
     console: Console
     # The commit of the source, where that is not the checkout's.
     commit: str | None = None
+    # Whether a desk is to see the URLs of local files too.
+    shows_outputs: bool = True
 
     @cached_property
     def ci(self) -> CiRun:
@@ -106,5 +108,6 @@ class Context:
             url = f"{public_url.rstrip('/')}/{quote(key)}"
 
         url = redact(url)
-        self.console.output(name, url)
+        if self.shows_outputs or self.console.shows_details or not url.startswith("file:"):
+            self.console.output(name, url)
         self.ci.write_output(name, url)

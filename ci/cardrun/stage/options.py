@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
+from cardrun.config.host import NOX_COMMAND
 from cardrun.config.values import MAX_SHARDS
 
 if TYPE_CHECKING:
@@ -64,8 +65,10 @@ def _parse_shard(text: str) -> "Shard":
 class Options:
     """Each option has its field's name. The report checks the values of its own."""
 
-    # KEY=VALUE pairs, which the settings already hold.
-    set: Sequence[str] = _option((), _BUILDING | _REPORT)
+    # The settings already hold these.
+    set: Sequence[str] = _option(
+        (), _BUILDING | _REPORT, "Override a job setting, as KEY=VALUE. Repeatable."
+    )
     archive_url: str | None = _option(
         None,
         {SessionKind.FETCH, *_BUILDING, *_REPORT},
@@ -76,11 +79,15 @@ class Options:
         {SessionKind.ARCHIVE, SessionKind.BENCH, *_REPORT},
         "The git ref that changed lines are measured from.",
     )
-    fresh: bool = _option(False, _BUILDING, "Do not reuse a wheel or an environment.")
-    wheel_url: str | None = _option(None, TESTING)
-    artifacts_url: str | None = _option(None, TESTING)
-    shard: "Shard | None" = _option(None, {SessionKind.TESTS}, parse=_parse_shard)  # noqa: RUF009
-    last_failed: bool = _option(False, TESTING, alias="--lf")
+    fresh: bool = _option(False, _BUILDING, "Do not reuse a wheel, an environment or a pass.")
+    wheel_url: str | None = _option(None, TESTING, "Test this wheel, or the wheel in this folder.")
+    artifacts_url: str | None = _option(None, TESTING, "Take the build's artifacts from here.")
+    shard: "Shard | None" = _option(  # noqa: RUF009
+        None, {SessionKind.TESTS}, "Run shard I of N, as I/N.", parse=_parse_shard
+    )
+    last_failed: bool = _option(
+        False, TESTING, "Run only the tests that failed last time.", alias="--lf"
+    )
     url: Sequence[str] = _option(
         (),
         _REPORT,
@@ -112,6 +119,8 @@ class Options:
     # The sessions that the same call of nox runs, and whether at most one of them runs tests.
     sessions: Sequence[str] = ()
     is_only_job: bool = True
+    # The words with which the user has started them.
+    command: Sequence[str] = NOX_COMMAND
 
 
 OPTIONS: dict[str, Option] = {

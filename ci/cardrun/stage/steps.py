@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from cardrun.base.console import Console
 from cardrun.model.results import Step
 
+# At a desk, shorter steps pass in silence.
+_LONG_SECONDS = 10
+
 
 class Steps:
     def __init__(self, console: Console) -> None:
@@ -24,4 +27,5 @@ class Steps:
             seconds = time.monotonic() - started
             self.finished.append(Step(name, round(seconds, 3)))
 
-        self._console.say(f"[{name}: {seconds:.1f} s]")
+        say = self._console.say if seconds >= _LONG_SECONDS else self._console.detail
+        say(f"[{name}: {seconds:.1f} s]")

@@ -19,7 +19,12 @@ class CovOptions:
     fail_under: float | None = None
 
 
-def cov_options_of(jobs: Sequence[Job], root: Path) -> CovOptions:
+def check_rcfile(rcfile: str | None, root: Path) -> None:
+    if rcfile and not (root / rcfile).is_file():
+        raise UsageError(f"coverage.rcfile names {rcfile}, which the source lacks.")
+
+
+def cov_options_of(jobs: Sequence[Job], root: Path, rcfile: str | None) -> CovOptions:
     """Of several jobs' gates, the highest counts."""
     words = []
     last_minimums = []
@@ -34,9 +39,13 @@ def cov_options_of(jobs: Sequence[Job], root: Path) -> CovOptions:
     except ValueError as error:
         raise UsageError("pytest's --cov-fail-under must be a number from 0 to 100.") from error
 
+    check_rcfile(rcfile, root)
+    in_env = [job.settings.env.get("COVERAGE_RCFILE", "") for job in jobs]
+    in_env = [file for file in in_env if (root / file).is_file()]
+    files = [rcfile, *reversed(option_values(words, "--cov-config")), *in_env]
     return CovOptions(
         source=sorted(set(option_values(words, "--cov")) - {""}),
         branch="--cov-branch" in words,
-        config_file=next(reversed(option_values(words, "--cov-config")), None),
+        config_file=next(filter(None, files), None),
         fail_under=max(minimums, default=None) or None,
     )

@@ -60,6 +60,7 @@ from cardrun.wheels.stamp import Stamper
 from cardrun.wheels.stored import (
     Match,
     StoredBuilds,
+    was_built_here,
 )
 from cardrun.wheels.wheel import add_note
 
@@ -191,7 +192,8 @@ class WheelMaker:
         no_rebuild = () if recipe.name else self.job.settings.no_rebuild
         found = builds.find(no_rebuild, fresh=self.fresh)
         if isinstance(found, Match):
-            self._explain(self._describe_reuse(recipe, found))
+            is_news = not was_built_here(found.wheel.url)
+            self._explain(self._describe_reuse(recipe, found), is_news=is_news)
             return found
 
         try:
@@ -202,9 +204,11 @@ class WheelMaker:
             _failures[attempt] = error
             raise
 
-    def _explain(self, sentence: str) -> None:
+    def _explain(self, sentence: str, *, is_news: bool = True) -> None:
+        console = self.context.console
         self.reasons.append(sentence)
-        self.context.console.say(sentence)
+        say = console.say if is_news else console.detail
+        say(sentence)
 
     def _describe_reuse(self, recipe: _Recipe, match: Match) -> str:
         sentences = [f"Reusing the wheel {match.wheel.file_name}."]
@@ -237,8 +241,8 @@ class WheelMaker:
             self.has_begun = True
 
         log = job_folder / "logs" / (f"build-{recipe.name}.log" if recipe.name else "build.log")
-        console.say(f"Building {recipe.title} for {self.job.backend.name}. Log: {log}")
-        self._explain(f"A build of {recipe.title} is needed. {reason}")
+        self._explain(f"Building {recipe.title} for {self.job.backend.name}. {reason}")
+        console.detail(f"Log: {log}")
         with showing_progress(self.runtime.drafts / log.name, self.runtime.secrets, console):
             record, files = self._build(recipe, job_folder, log)
 

@@ -42,7 +42,8 @@ def run_command(
 
     host = read_host(os.environ)
     ci = detect_run(os.environ)
-    console = _make_console(ci)
+    # Jenkins and others set CI, though cardrun knows nothing else about them.
+    console = _make_console(ci, shows_details=debug or host.debug or "CI" in host.environ)
     for name in undefined:
         console.warn(f"The pipeline does not define {name}, so that variable is not set.")
 
@@ -82,7 +83,7 @@ def report_error(error: CardrunError | OSError, *, debug: bool) -> int:
     return error.code
 
 
-def _make_console(ci: CiRun) -> Console:
+def _make_console(ci: CiRun, *, shows_details: bool = False) -> Console:
     if ci.service:
-        return Console(ci.service.dialect, in_ci=True)
-    return Console()
+        return Console(ci.service.dialect, in_ci=True, shows_details=True)
+    return Console(shows_details=shows_details)

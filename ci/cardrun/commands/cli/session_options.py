@@ -4,13 +4,20 @@ All sessions share one parser, because nox gives the same words to every session
 """
 
 import argparse
+import difflib
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn
 
 from cardrun.base.errors import UsageError
+from cardrun.base.litter import TOOL_NAMES
+from cardrun.base.tree import walk
 from cardrun.config.host import read_host
 from cardrun.stage.options import OPTIONS, TESTING, Options, SessionKind, flag_of
+
+# This takes --fersh for --fresh, and not --shard-id for --shard.
+_MIN_LIKENESS = 0.85
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class Selection:
     backends: Set[str]
     # The words that --suite takes.
     suites: Set[str] = frozenset()
+    # The settings' folder.
+    root: Path = Path()
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ def parse_session_options(
     given, pytest_words = _make_parser().parse_known_args(
         [word for word in words if word != "--debug"]
     )
+    _refuse_misspelt(pytest_words, selection)
     pytest_words += for_pytest
 
     if selection.kinds & TESTING:
@@ -71,6 +81,25 @@ def parse_session_options(
     given.archive_url = given.archive_url or host.archive_url
     given.wheel_url = given.wheel_url or host.wheel_url
     return CommandLine(Options(pytest_words=pytest_words, **vars(given)), debug, unused)
+
+
+def _refuse_misspelt(words: Sequence[str], selection: Selection) -> None:
+    """pytest would refuse such an option too, but only after the build and the wait for cards."""
+    flags = [flag_of(name) for name, option in OPTIONS.items() if selection.kinds & option.users]
+    for word in words:
+        flag = word.partition("=")[0]
+        nearest = difflib.get_close_matches(flag, [*flags, "--debug"], n=1, cutoff=_MIN_LIKENESS)
+        if nearest and nearest != [flag] and not _is_declared(flag, selection.root):
+            raise UsageError(
+                f"There is no option {flag}. Did you mean {nearest[0]}? If it is meant for pytest, "
+                "put it after a second `--`."
+            )
+
+
+def _is_declared(flag: str, root: Path) -> bool:
+    """Whether the project may have added this option to pytest."""
+    names = [name for name, _ in walk(root, skip_names=TOOL_NAMES) if name.endswith("conftest.py")]
+    return any(flag.encode() in (root / name).read_bytes() for name in names)
 
 
 class _Parser(argparse.ArgumentParser):

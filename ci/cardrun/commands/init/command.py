@@ -7,7 +7,7 @@ from pathlib import Path
 from cardrun.base.console import Console
 from cardrun.base.files import read_text
 from cardrun.commands.init.settings_text import settings_text
-from cardrun.config.load import DEFAULT_BACKEND
+from cardrun.config.load import DEFAULT_BACKEND, load_settings
 from cardrun.stage.checkout import list_project
 from cardrun.stage.context import Context
 
@@ -55,8 +55,8 @@ def init(context: Context, task_names: Sequence[str]) -> None:
     else:
         _advise(root, tasks_file, _lines_that_add_tasks(root / tasks_file, task_names), console)
 
-    backend = next(iter(settings.backends), DEFAULT_BACKEND)
-    console.say(f"Next: nox -t {backend}\nThen open .cardrun/report/index.html.")
+    backend = next(iter(load_settings(root, context.host.environ).backends), DEFAULT_BACKEND)
+    console.say(f"Next: cardrun run {backend}\nThen open .cardrun/report/index.html.")
 
 
 def _create(file: Path, text: str) -> bool:

@@ -1,15 +1,23 @@
-"""The parts of the first settings that only the user can decide. Most are written as comments."""
+"""The parts of the first settings that are guesses. What only the user knows is a comment."""
 
 import json
 import re
 import textwrap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 from cardrun.base.console import Console
+from cardrun.base.errors import Unavailable
 from cardrun.base.text import first_few
+from cardrun.base.tools import run_tool
 from cardrun.commands.init.imports import SuiteSources
 from cardrun.commands.init.packages import ProjectPackage
+from cardrun.commands.init.setup_files import read_if_present
+from cardrun.envs.requirements import package_name
+from cardrun.envs.vendor.frameworks import is_framework
 from cardrun.guest.framework import FRAMEWORKS
+from cardrun.wheels.build.backend import build_requirements
 
 _GUIDE = '"Moving an existing suite" in cardrun\'s manual (docs/moving-in.md)'
 _WIDTH = 100
@@ -18,6 +26,8 @@ _NATIVE_BUILD_FILES = ("setup.py", "CMakeLists.txt", "meson.build", "Cargo.toml"
 _NATIVE_BUILD_TOOL = re.compile(
     r"scikit.build|meson|maturin|cmake|cython|ext-modules", re.IGNORECASE
 )
+_MAKES_WHEEL = re.compile(r"bdist_wheel|pip3? wheel|-m build\b|(uv|maturin|hatch|flit) build")
+_PACKAGE_OF_MODULE = {"paddle": "paddlepaddle"}
 _TEST_AND_DOC_FOLDERS = ("tests", "test", "docs", "doc", "examples", "benchmarks")
 
 
@@ -61,24 +71,72 @@ def no_rebuild_lines(
     ]
 
 
-def vendor_python_lines(
-    packages: Sequence[ProjectPackage], sources: SuiteSources, console: Console
-) -> list[str]:
-    for_builds = [package.build_framework for package in packages if package.build_framework]
-    if for_builds:
-        cause = f"The build needs {for_builds[0]}."
-    elif imported := next(filter(sources.imports, FRAMEWORKS), None):
-        cause = f"The tests import {imported}."
-    else:
-        return []
+@dataclass(frozen=True)
+class Framework:
+    module: str
+    # Why the project seems to need it, as a sentence.
+    cause: str
+    is_installed: bool
 
-    console.warn(f"{cause} To use your vendor's build of it, set 'python' in cardrun.toml.")
+
+def find_framework(
+    packages: Sequence[ProjectPackage], sources: SuiteSources, environ: Mapping[str, str]
+) -> Framework | None:
+    names = [package_name(item) for package in packages for item in package.dependencies]
+    causes = [(package.build_framework, "The build needs") for package in packages]
+    for module in FRAMEWORKS:
+        if any(name.startswith(module) and is_framework(name) for name in names):
+            causes.append((module, "The project requires"))
+    causes += [(module, "The tests import") for module in filter(sources.imports, FRAMEWORKS)]
+
+    for needed, cause in causes:
+        if needed:
+            return Framework(needed, f"{cause} {needed}.", _python_has(needed, environ))
+    return None
+
+
+def build_lines(root: Path, main: ProjectPackage, framework: Framework | None) -> list[str]:
+    script = read_if_present(root / main.folder / "build.sh")
+    declared = build_requirements(main.pyproject)
+    lines = []
+    packages = []
+    if _MAKES_WHEEL.search(script):
+        lines.append('build = "bash build.sh"')
+        packages += declared
+    elif script:
+        lines.append("# If build.sh must run before the wheel is built:")
+        lines.append('# build = "bash build.sh && pip wheel --no-deps --wheel-dir dist ."')
+
+    module = main.build_framework
+    is_declared = any(package_name(item).startswith(module or "") for item in declared)
+    if module and framework and not framework.is_installed and not is_declared:
+        packages.append(_PACKAGE_OF_MODULE.get(module, module))
+    return [*lines, f"build-dependencies = {as_toml(packages)}"] if packages else lines
+
+
+def vendor_python_lines(framework: Framework | None, console: Console) -> list[str]:
+    if framework is None:
+        return []
+    if framework.is_installed:
+        comment = f"# {framework.cause} The jobs use the one that this Python has."
+        return ["", comment, 'python = "python3"', "system-site-packages = true"]
+
+    advice = f"{framework.cause} To use your vendor's build of it"
+    console.warn(f"{advice}, and not the index's, set 'python' in cardrun.toml.")
     return [
         "",
-        f"# {cause} To use your vendor's build of it, name the Python that has it.",
+        f"# {advice}, name the Python that has it.",
         '# python = "/path/to/bin/python"',
         "# system-site-packages = true",
     ]
+
+
+def _python_has(module: str, environ: Mapping[str, str]) -> bool:
+    code = f"import importlib.util as u; print(u.find_spec('{module}') is not None)"
+    try:
+        return "True" in run_tool(["python3", "-c", code], env=environ, cwd=Path("/")).output
+    except Unavailable:
+        return False
 
 
 def router_lines(card_signs: Sequence[str], console: Console) -> list[str]:
@@ -100,10 +158,6 @@ def is_needed(package: ProjectPackage, main: ProjectPackage, sources: SuiteSourc
     if main.requires(package):
         return True
 
-    # A submodule or a deeper folder is more often a library that the main build compiles.
-    is_own = "/" not in package.folder and not package.is_submodule
-    if is_own and (package.has_kernels or package.build_framework):
-        return True
     return sources.imports(package.name.replace("-", "_"))
 
 

@@ -15,9 +15,10 @@ from cardrun.commands.init.imports import SuiteSources
 from cardrun.commands.init.needs import find_needs, read_pytest_sections
 from cardrun.commands.init.packages import find_packages
 from cardrun.commands.init.proposals import as_toml
-from cardrun.commands.init.survey import Survey, survey
+from cardrun.commands.init.survey import FOREIGN_FOLDER, Survey, survey
 from cardrun.config.host import Host
 from cardrun.config.load import DEFAULT_BACKEND
+from cardrun.config.origin import own_origin
 from cardrun.config.schema import BackendSettings, WorkflowSettings
 from cardrun.hardware.cards import Tools
 from cardrun.hardware.vendor import Vendor
@@ -29,6 +30,8 @@ from cardrun.suite.discover.outline_cache import cached_outlines
 # This matches the first part of a path that has a placeholder, and all that follows it.
 _FROM_FIRST_PLACEHOLDER = re.compile(r"/?[^/]*\{.*")
 _DOCTEST_OPTION = re.compile(r"--doctest-(modules|glob)")
+_BACKEND_OF_KERNELS = {".xpu": "xpu", ".cu": "cuda", ".hip": "rocm"}
+_SIMULATED_CARDS = 8
 _USUAL_MAIN_BRANCHES = ("main", "master", "develop")
 
 
@@ -67,16 +70,20 @@ def settings_text(
     lines = [f"{key} = {as_toml(value)}" for key, value in top_level.items() if value]
     if tests.left_out:
         lines.append(f"# No job runs the other test files in {first_few(tests.left_out)}.")
+    if origin := own_origin():
+        lines.append(f"install = {as_toml(origin)}  # how workflows get cardrun")
+    framework = proposals.find_framework([main, *further], sources, host.environ)
+    lines += proposals.build_lines(root, main, framework)
     lines += proposals.no_rebuild_lines(files, main, others)
     lines += proposals.dependency_lines(needs.dependencies)
-    lines += proposals.vendor_python_lines([main, *further], sources, console)
+    lines += proposals.vendor_python_lines(framework, console)
     lines += proposals.router_lines(tests.card_signs, console)
     lines += proposals.wheel_lines(others, further)
 
     tools = Tools(host.environ, root, BackendSettings().probe_timeout)
-    backends = _choose_backends(tests, tools, console)
-    for backend, max_cards in backends.items():
-        lines += _backend_lines(backend, max_cards, tests, needs.backend_requirements.get(backend))
+    backends = _choose_backends(tests, files, tools, console)
+    for backend, real_cards in backends.items():
+        lines += _backend_lines(backend, real_cards, tests, needs.backend_requirements.get(backend))
     for backend, file in needs.backend_requirements.items():
         if backend not in backends:
             lines += ["", f"# [backends.{backend}]", f"# requirements = {as_toml([file])}"]
@@ -103,18 +110,20 @@ def _files_that_pytest_imports(
     return imported
 
 
-def _choose_backends(tests: Survey, tools: Tools, console: Console) -> dict[str, int]:
-    """Choose cpu, which runs anywhere, and each vendor whose cases or whose cards are here.
-
-    Each comes with the most cards that one of its jobs may ask for.
-    """
-    max_cards = dict.fromkeys([DEFAULT_BACKEND, *tests.backends], max(tests.card_counts, default=1))
-
+def _choose_backends(
+    tests: Survey, files: Sequence[str], tools: Tools, console: Console
+) -> dict[str, int]:
+    """Each vendor whose cards, cases or kernels are here, and then cpu, with this host's cards."""
+    cards = {}
     for vendor in _first_vendor_of_each_maker():
         if count := _count_cards(vendor, tools, console):
             console.say(f"This host has {plural(count, f'{vendor.name} card')}.")
-            max_cards[vendor.name] = count
-    return max_cards
+            cards[vendor.name] = count
+
+    suffixes = {os.path.splitext(file)[1] for file in files if not FOREIGN_FOLDER.match(file)}
+    of_kernels = [name for suffix, name in _BACKEND_OF_KERNELS.items() if suffix in suffixes]
+    wanted = tests.backends or ([] if cards else [*tests.vendors, *of_kernels][:1])
+    return {name: cards.get(name, 0) for name in (*cards, *wanted, DEFAULT_BACKEND)}
 
 
 def _first_vendor_of_each_maker() -> list[Vendor]:
@@ -139,13 +148,17 @@ def _count_cards(vendor: Vendor, tools: Tools, console: Console) -> int:
 
 
 def _backend_lines(
-    backend: str, max_cards: int, tests: Survey, requirements: str | None
+    backend: str, real_cards: int, tests: Survey, requirements: str | None
 ) -> list[str]:
     lines = ["", f"[backends.{backend}]"]
     if requirements:
         lines.append(f"requirements = {as_toml([requirements])}")
-    if VENDORS[backend].has_cards:
-        lines.append("# system-site-packages = true  # if this Python has the vendor's framework")
+    max_cards = real_cards or max(tests.card_counts, default=1)
+    if VENDORS[backend].has_cards and not real_cards:
+        count = max(max_cards, _SIMULATED_CARDS)
+        lines.append(
+            f"simulate = {count}  # this host has no such cards; remove this for real ones"
+        )
     if not tests.cases:
         return lines
 

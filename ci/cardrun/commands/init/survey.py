@@ -29,7 +29,7 @@ _COUNTED_FOLDER = re.compile(
     re.VERBOSE,
 )
 # Files in these folders are not the project's own tests.
-_FOREIGN_FOLDER = re.compile(
+FOREIGN_FOLDER = re.compile(
     r"(.*/)?(3rdparty|third_party|_?vendor|extern(al)?|docs?|examples?|scripts|tools)/"
 )
 # This matches a vendor's name as a word of its own, such as the "xpu" in "xpu_ci".
@@ -62,6 +62,8 @@ class Survey:
     has_unmarked_cases: bool
     # The backends that have a folder of cases of their own.
     backends: list[str]
+    # The vendors that the tests' folders name, or else any file of a project with cases.
+    vendors: list[str]
     # The project's own decorators and folders that look like card counts, the commonest first.
     card_signs: list[str]
     # The top folders with test files that no setting names.
@@ -101,7 +103,7 @@ def survey(
     collected = [
         file
         for file in files
-        if pytest_settings.collects(".", file) and not _FOREIGN_FOLDER.match(file)
+        if pytest_settings.collects(".", file) and not FOREIGN_FOLDER.match(file)
     ]
     bench_folders = _find_bench_folders(collected, outlines.root)
     test_files = _choose_test_files(files, collected, pytest_settings)
@@ -152,11 +154,19 @@ def survey(
         card_counts=sorted(cases.card_counts - {0}),
         has_unmarked_cases=cases.has_unmarked,
         backends=sorted(cases.backends),
+        vendors=_vendors_in(map(posixpath.dirname, test_files))
+        or _vendors_in(files if cases.paths else ()),
         card_signs=[sign for sign, _ in card_signs.most_common()],
         left_out=sorted(
             {file.partition("/")[0] for file in others if not _is_within_any(file, named)}
         ),
     )
+
+
+def _vendors_in(paths: Iterable[str]) -> list[str]:
+    """The commonest first."""
+    counts = Counter(name for path in paths for name in _VENDOR_NAME.findall(path))
+    return [name for name, _ in counts.most_common() if VENDORS[name].has_cards]
 
 
 def _card_signs(file: str, outline: FileOutline) -> list[str]:

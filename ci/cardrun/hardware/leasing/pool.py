@@ -298,6 +298,8 @@ class Pool:
         if len(usable) >= needed:
             cards = describe_cards(usable)
             message += f"; {cards} hold no allowed group of that size (see 'groups')"
+        if 0 < self.simulated < needed:
+            message += ". 'simulate' is the number of cards, as in CARDRUN_SIMULATE=8"
         return message + "."
 
 

@@ -15,6 +15,8 @@ _MAX_LOG_BYTES = 1_000_000
 _MAX_TOTAL_LOG_BYTES = 10_000_000
 _MAX_LATER_LOG_BYTES = 10_000
 _MAX_BYTES_BEFORE_PROMPT = 20_000
+# At a desk, a file that passes sooner gets no line.
+_LONG_SECONDS = 10
 # What pytest prints before this line says nothing about a failure.
 _FIRST_FAILURE = re.compile(r"(?m)^=+ (ERRORS|FAILURES) =+$")
 
@@ -65,9 +67,9 @@ class Display:
             counts = count_outcomes(tests)
             label = next(label for outcome, label in _FILE_LABELS.items() if counts[outcome])
 
-            self._console.say(
-                f"{label:7} {file}  ({describe_counts(counts)}; {seconds:.1f} s on {where})"
-            )
+            is_news = counts[Outcome.FAILED] or counts[Outcome.FLAKY] or seconds >= _LONG_SECONDS
+            say = self._console.say if is_news or self._streams else self._console.detail
+            say(f"{label:7} {file}  ({describe_counts(counts)}; {seconds:.1f} s on {where})")
             active.shown_files.add(file)
 
     def show_quarantined(self, tests: Sequence[TestResult]) -> None:

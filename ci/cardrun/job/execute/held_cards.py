@@ -49,7 +49,7 @@ class HeldCards:
         self.allocator.held -= unneeded
         if not quietly:
             cards = describe_cards(self.at(sorted(unneeded)))
-            self._console.say(f"{self._job.name} gives back {cards}.")
+            self._console.detail(f"{self._job.name} gives back {cards}.")
 
     def find_other_cards(self, demand: Demand) -> None:
         """For a retry, lease again what the job has given back, if that is still free."""

@@ -189,8 +189,8 @@ def _show_or_raise_verdict(
 
     if not result.lets_session_pass:
         # Counts would only distract if no process has run.
-        heading = f"{summary}\n" if result.spans else f"{result.name}: "
-        message = f"{heading}{result.cause}\n{advice}"
+        verdict = summary if result.spans else f"{result.name} {result.status}: no test ran"
+        message = f"{result.cause}\n{advice}\n{verdict}"
         if isinstance(error, CardrunError):
             raise type(error)(message) from error
         raise Failed(message)

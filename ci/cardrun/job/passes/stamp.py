@@ -25,11 +25,13 @@ from cardrun.wheels.wheel import Wheel
 _SETTINGS_WITHOUT_EFFECT = frozenset(
     {
         "after",
+        "after_steps",
         "allow_failure",
         "before_steps",
         "build_timeout",
         "fail_fast",
         "gres",
+        "job_keys",
         "job_minutes",
         "lease_timeout",
         "retries",
@@ -60,7 +62,11 @@ def describe_settings(job: Job) -> dict[str, object]:
         for name, value in vars(job.settings).items()
         if name not in _SETTINGS_WITHOUT_EFFECT
     }
-    return settings | {"markers": sorted(job.backend.marker_names), "paths": job.paths}
+    return settings | {
+        "markers": sorted(job.backend.marker_names),
+        "paths": job.paths,
+        "coverage.rcfile": job.rcfile,
+    }
 
 
 def describe_system(job: Job, venv: Venv, cards: Sequence[Card]) -> dict[str, object]:

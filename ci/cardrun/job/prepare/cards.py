@@ -68,11 +68,12 @@ def check_cards(job: Job, pool: Pool, count: int) -> None:
 
 def announce_cards(job: Job, pool: Pool, cards: Sequence[Card], console: Console) -> None:
     if not cards:
-        console.say(f"{job.name} holds no cards.")
+        console.detail(f"{job.name} holds no cards.")
         return
 
     indices = ",".join(str(card.index) for card in cards)
-    console.say(f"{job.name} holds {plural(len(cards), pool.noun)}: {indices}.")
+    say = console.say if job.backend.vendor.has_cards else console.detail
+    say(f"{job.name} holds {plural(len(cards), pool.noun)}: {indices}.")
 
     if len(by_model(cards)) > 1:
         console.warn(f"They are {describe_models(cards)}. Each test gets cards of one model.")

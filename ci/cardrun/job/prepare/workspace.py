@@ -88,12 +88,18 @@ class Workspace:
                 build = rebuild_damaged(self.context, self.pipeline, tree, error)
                 installation = installer.install(build, pytest_settings, fresh=self.options.fresh)
 
+        shell = installer.shell
+        folders = [
+            str(tree.folder / self.job.expand(name)) for name in self.job.settings.prepend_path
+        ]
+        search_path = os.pathsep.join([*folders, shell.env["PATH"]])
+        shell = replace(shell, env={**shell.env, "PATH": search_path})
+
         if self.job.settings.setup:
             with steps.step("setup"):
-                env = with_cards(self.job, [], self._host.hidden, installer.shell.env)
-                shell = replace(installer.shell, env=env)
-                run_setup(self.job, installation, shell, self.context.console)
-        return installation, installer.shell
+                env = with_cards(self.job, [], self._host.hidden, shell.env)
+                run_setup(self.job, installation, replace(shell, env=env), self.context.console)
+        return installation, shell
 
     def lease_cards(self, count: int, shell: Shell, lease: ExitStack) -> tuple[LeasedCards, Shell]:
         """Hold cards until `lease` closes. Return them, with a shell that holds them too."""

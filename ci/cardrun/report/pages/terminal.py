@@ -4,7 +4,7 @@ from cardrun.base.console import Console
 from cardrun.base.errors import Failed, Unavailable
 from cardrun.base.text import first_few, first_line, plural, printable
 from cardrun.coverage_data.figures import DiffCoverage, format_lines, line_ranges
-from cardrun.model.results import describe_counts
+from cardrun.model.results import Status, describe_counts
 from cardrun.report.inputs.merge import Input
 from cardrun.report.pages.failures import Group, ShownTest, group_by_cause
 from cardrun.report.summary import SkippedTest, Summary
@@ -62,7 +62,9 @@ def give_verdict(summary: Summary, console: Console) -> None:
 
 
 def _describe_input(item: Input, *, with_detail: bool) -> str:
-    line = f"{item.status.value:10} {item.name}"
+    has_not_passed = item.is_ok and item.result and item.result.status is not Status.PASSED
+    status = item.result.status if item.result and has_not_passed else item.status
+    line = f"{status.value:10} {item.name}"
     if item.result:
         remark = "" if item.result.measured or item.result.benchmarks else "; not measured"
         if job_state(item) is JobState.ALLOWED:

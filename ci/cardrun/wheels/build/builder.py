@@ -3,8 +3,9 @@
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from cardrun.base.files import make_empty
 from cardrun.base.text import first_few, plural
 from cardrun.config.job_settings import JobSettings
 from cardrun.envs.runtime import Runtime
+from cardrun.process.run import Shell
 from cardrun.process.temporary import temporary_folder
 from cardrun.source.restore import Repositories, remove_unnoticed, restore_repositories
 from cardrun.source.tree import SourceTree, copy_files
@@ -156,9 +158,10 @@ class Builder:
                 if command:
                     build_with_command(shell, venv, command)
                 else:
-                    requirements = build_with_backend(
-                        shell, venv, self.pyproject, self.packages.install
-                    )
+                    with _warnings_into(shell):
+                        requirements = build_with_backend(
+                            shell, venv, self.pyproject, self.packages.install
+                        )
         except BuildFailed:
             _check_history(source.repositories, log)
             raise
@@ -169,6 +172,19 @@ class Builder:
             observation.notes.commands.append(["sh", "-c", command])
         _check_history(source.repositories, log)
         return Built(_only_wheel(dist, log), observation, requirements)
+
+
+@contextmanager
+def _warnings_into(shell: Shell) -> Iterator[None]:
+    """pyproject_hooks repeats the backend's warnings in our process."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            yield
+        finally:
+            with shell.log.open("a", errors="replace") as file:
+                for warning in caught:
+                    print(shell.secrets.masked(f"warning: {warning.message}"), file=file)
 
 
 def _check_history(repositories: Repositories | None, log: Path) -> None:
