@@ -369,9 +369,11 @@ def test_a_caller_gives_inputs_and_waits_for_the_projects_own_job(project, no_in
         inputs = { VERSION = "nightly" }
         jobs.lint.steps = [{ run = "test $VERSION = 1" }]
     """
-    test = "import os\ndef test(): assert os.environ['OWN'] == os.environ['VERSION']"
+    test = "import os, pkg\ndef test(): assert os.environ['OWN'] == os.environ['VERSION']"
     top = no_install.replace("workflow.python", "python").split("\n")
-    project.package(f"{top[0]}\n{settings}{top[1]}", {"tests/test_a.py": test})
+    project.package(
+        f"{top[0]}\n{settings}{top[1]}", {"tests/test_a.py": test, "src/pkg/__init__.py": "A = 1"}
+    )
     project.run("cardrun", "workflow", "github")
     lint(project, ".github/workflows/cardrun.yml")
     calls = {
