@@ -11,7 +11,8 @@ from cardrun.sessions import register
 register()
 
 # A file stays with one worker, because its tests share the runs of its fixtures.
-_PYTEST = ("pytest", "--numprocesses=auto", "--dist=loadfile")
+# The tests often wait for the package index, so there is one more worker than there are cores.
+_PYTEST = ("pytest", f"--numprocesses={len(os.sched_getaffinity(0)) + 1}", "--dist=loadfile")
 
 
 def _python(session: nox.Session, *args: str) -> None:

@@ -347,6 +347,8 @@ class _Program(Program):
 
     def run(self, argv: list[str] | None = None, exit: bool = True) -> None:
         program, *words = argv or sys.argv
+        if words in (["--help", "run"], ["-h", "run"]):
+            words.reverse()
         position = 1 if words[:1] == ["--debug"] else 0
         task = "".join(words[position : position + 1])
         # invoke's parser takes neither several names nor the words after `--`.
@@ -362,7 +364,7 @@ class _Program(Program):
             if words[position] not in namespace.task_names:
                 hint = suggest(task, ["run", *namespace.task_names])
                 error = UsageError(
-                    f"There is no task '{task}'. {hint} For a job: cardrun run {task}"
+                    f"There is no task '{task}'. {hint} Jobs start with `cardrun run`."
                 )
                 sys.exit(report_error(error, debug=False))
         super().run([program, *words], exit)

@@ -14,6 +14,7 @@ name: xpu
     inputs:
       FRAMEWORK: {type: string, default: six}
       TINYSERVE_VERSION: {type: string, default: ''}
+      is-called: {type: boolean, default: true}
 permissions: {contents: read}
 concurrency:
   group: ${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}-xpu-${{ inputs.FRAMEWORK }}-${{ inputs.TINYSERVE_VERSION }}
@@ -26,7 +27,7 @@ env:
 defaults: {run: {working-directory: examples/xpu-github}}
 jobs:
   archive:
-    if: ${{ github.event.action != 'closed' && !contains(github.event.pull_request.labels.*.name, 'skip-ci') }}
+    if: ${{ (inputs.is-called || github.event.action != 'closed') && !contains(github.event.pull_request.labels.*.name, 'skip-ci') }}
     runs-on: ubuntu-latest
     timeout-minutes: 30
     outputs: {call: '${{ steps.call.outputs.id }}'}
@@ -198,7 +199,7 @@ jobs:
         flags: xpu
 
   status:
-    name: ${{ github.event.action != 'closed' && 'status' || 'closed' }}
+    name: ${{ (inputs.is-called || github.event.action != 'closed') && 'status' || 'closed' }}
     needs: [archive, xpu_build, xpu_unit, xpu_4cards, xpu_8cards, coverage_report]
     if: always()
     runs-on: ubuntu-latest

@@ -138,10 +138,11 @@ def test_only_a_native_project_gets_no_rebuild_and_as_a_comment(init):
 
 def test_a_script_that_makes_the_wheel_is_the_build(init):
     _, makes_wheel = init(BASE | {"build.sh": "python setup.py bdist_wheel"})
-    text, other = init(BASE | {"build.sh": "make"})
+    text, other = init(BASE | {"build.sh": "# -m build\nmake"})
+    _, uploads = init(BASE | {"build.sh": "python -m build && twine upload dist/*"})
 
     assert makes_wheel["build"] == "bash build.sh" and makes_wheel["build-dependencies"]
-    assert "build" not in other and '# build = "bash build.sh &&' in text
+    assert "build" not in other | uploads and '# build = "bash build.sh &&' in text
 
 
 @pytest.mark.parametrize(
@@ -164,10 +165,10 @@ def test_a_required_framework_comes_from_the_python_that_has_it(project, tmp_pat
     project.write(
         BASE | {"pyproject.toml": '[project]\nname = "a"\ndependencies = ["paddlepaddle-xpu"]'}
     )
-    mock_program(tmp_path / "bin", "python3", f"echo {is_installed}")
+    mock_program(tmp_path / "bin", "python3", "echo /opt/python" if is_installed else "")
     host = read_host({"PATH": str(tmp_path / "bin")})
 
     text = settings_text(project.root, all_files(project.root), None, host, Console())
 
     assert "The project requires paddle." in text
-    assert ("\nsystem-site-packages = true" in text) == is_installed
+    assert ('\npython = "/opt/python"\nsystem-site-packages = true' in text) == is_installed

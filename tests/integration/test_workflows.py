@@ -363,7 +363,6 @@ def test_a_caller_gives_inputs_and_waits_for_the_projects_own_job(project, no_in
         after-steps = [{ run = "echo tidied-$VERSION" }]
         job-keys = { if = "github.event_name != 'schedule'", env = { OWN = "1" } }
         [workflow]
-        events = []
         git-tags = ["v*"]
         callable = true
         inputs = { VERSION = "nightly" }
@@ -385,7 +384,9 @@ def test_a_caller_gives_inputs_and_waits_for_the_projects_own_job(project, no_in
         {".github/workflows/caller.yml": json.dumps({"on": "pull_request", "jobs": calls})}
     )
 
-    results, artifacts, log = run_act(project)
+    results, artifacts, log = run_act(
+        project, action="closed", options=["-W", ".github/workflows/caller.yml"]
+    )
 
     runs = [json.loads(file.read_text())["run"] for file in artifacts.glob("*/summary.json")]
     assert sorted(runs) == ["failed", "passed"]

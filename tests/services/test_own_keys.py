@@ -148,3 +148,38 @@ def test_without_a_noxfile_the_jobs_use_cardrun_run(project):
     project.write({"cardrun.toml": BASE}).run("cardrun", "workflow", "github")
 
     assert "bin/cardrun run cpu_unit" in project.read(".github/workflows/cardrun.yml")
+
+
+def test_a_list_among_the_job_keys_is_added_to_cardruns(write):
+    paths = write("gitlab", 'job-keys.artifacts.paths = ["my.log"]')["cpu_unit"]["artifacts"][
+        "paths"
+    ]
+
+    assert paths == [".cardrun/in/tests", "my.log"]
+
+
+@pytest.mark.parametrize(
+    ("service", "expected"),
+    [
+        ("azure", "[{'bash': 'ruff'}]"),
+        ("gitlab", "'script': ['ruff']"),
+        ("buildkite", "'command': ['ruff']"),
+    ],
+)
+def test_a_step_that_only_runs_a_command_serves_an_own_job_everywhere(write, service, expected):
+    assert expected in str(write(service, 'workflow.jobs.lint.steps = [{ run = "ruff" }]')["lint"])
+
+
+def test_a_job_may_wait_for_status_and_a_skip_by_a_condition_is_noted(write):
+    settings = """
+        jobs.cpu_unit.job-keys.if = "mine"
+        workflow.jobs = { tell.needs = "publish", publish.needs = ["status"] }
+    """
+    status = write("github", settings)["status"]
+
+    assert status["needs"] == ["archive", "cpu_build", "cpu_unit", "coverage_report"]
+    assert "cpu_unit was skipped" in str(status["steps"])
+
+
+def test_an_s3_store_brings_boto3(write):
+    assert "pip install . boto3" in str(write("github", 'store = "s3://bucket/x"')["archive"])

@@ -22,9 +22,11 @@ def run(words: Sequence[str]) -> int:
     """Return the exit code of the first session that has failed."""
     names = [name.replace("-", "_") for name in takewhile(_is_name, words)]
     options = list(words[len(names) :])
-    wants_help = options[:1] in (["--help"], ["-h"], ["--list"], ["-l"])
     if options[:1] == ["--"]:
         del options[0]
+    # After a name, -l is pytest's.
+    help_words = ["--help", "-h"] if names else ["--help", "-h", "--list", "-l"]
+    wants_help = bool(options) and options[0] in help_words
 
     try:
         if wants_help:
@@ -61,7 +63,9 @@ def _is_name(word: str) -> bool:
 
 def _select(catalogue: Catalogue, names: Sequence[str]) -> list[str]:
     if not names:
-        raise UsageError(f"Name what to run.\n{_USAGE}\n\n{_describe_names(catalogue)}")
+        raise UsageError(
+            f"First name what to run, and then the options.\n{_USAGE}\n\n{_describe_names(catalogue)}"
+        )
 
     selected = []
     for name in names:
@@ -69,6 +73,8 @@ def _select(catalogue: Catalogue, names: Sequence[str]) -> list[str]:
         matches = [other for other, entry in entries if name == other or name in entry.tags]
         if not matches:
             hint = suggest(name, [*catalogue.entries, *catalogue.tags])
+            if "/" in name or "." in name:
+                hint = "Put a test's path after `--`."
             raise UsageError(f"There is no job or tag '{name}'. {hint}")
         selected += matches
 

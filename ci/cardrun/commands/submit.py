@@ -15,7 +15,7 @@ from cardrun.base.text import plural
 from cardrun.clusters.slurm import JobId, Slurm, resource_options
 from cardrun.clusters.slurm_jobs import SlurmJob, wait_for_jobs
 from cardrun.config.host import OUTPUT_FILE_VARIABLE
-from cardrun.config.load import has_sessions_in_noxfile
+from cardrun.config.load import imports_cardrun
 from cardrun.config.schema import ORDINARY, Settings
 from cardrun.hardware.groups import Groups
 from cardrun.hardware.vendor import CARD_VARIABLES
@@ -145,7 +145,7 @@ class _Submitter:
         name = shard_name(session.name, shard)
         argv = [
             sys.executable,
-            *(_NOX if has_sessions_in_noxfile(self.settings.root) else _RUN),
+            *(_NOX if imports_cardrun(self.settings.root / "noxfile.py") else _RUN),
             session.name,
             "--",
             *session.arguments,

@@ -12,8 +12,9 @@ from cardrun.base.errors import Failed, UsageError
 from cardrun.base.files import atomic_write, read_text
 from cardrun.base.text import suggest
 from cardrun.bench.comparison import check_gate_can_apply
+from cardrun.commands.runners import show_runners
 from cardrun.config.host import first_set
-from cardrun.config.load import has_sessions_in_noxfile, load_settings
+from cardrun.config.load import imports_cardrun, load_settings
 from cardrun.config.origin import own_origin
 from cardrun.config.schema import Settings
 from cardrun.model.jobs import select_pipelines
@@ -22,7 +23,6 @@ from cardrun.model.sessions import sessions_of
 from cardrun.services import SERVICES
 from cardrun.services.events import events_of
 from cardrun.services.layout import Layout
-from cardrun.services.runners import show_runners
 from cardrun.services.service import WorkflowWriter
 from cardrun.services.yaml_text import as_yaml
 from cardrun.source.git import Git, find_git
@@ -118,6 +118,12 @@ def _check_install(arguments: str, root: Path, context: Context, *, may_write: b
             )
 
 
+def _with_boto3(arguments: str) -> str:
+    """A list of requirements may have it, and may allow nothing without a hash beside it."""
+    may_have_it = re.search(r"\bs3\b|boto3|(^| )(-r|--requirement)", arguments)
+    return arguments if may_have_it else f"{arguments} boto3"
+
+
 def _find_writer(service_name: str) -> WorkflowWriter:
     writers = {name: service.workflow for name, service in SERVICES.items() if service.workflow}
     if service_name not in writers:
@@ -152,10 +158,10 @@ def make_layout(settings: Settings, backends: Sequence[str], environ: Mapping[st
         folder=_folder_in_repository(git),
         sessions=sessions_of(settings, pipelines, suites),
         events=events_of(settings, suites),
-        install=top.install,
+        install=_with_boto3(top.install) if top.store_is_remote else top.install,
         store_is_remote=top.store_is_remote,
         suffix="".join(f"-{backend}" for backend in sorted(set(backends))),
-        uses_nox=has_sessions_in_noxfile(settings.root),
+        uses_nox=imports_cardrun(settings.root / "noxfile.py"),
         uses_lfs=git is not None and uses_lfs(git),
         region=top.store_region or first_set(settings.workflow.env, *REGION_VARIABLES),
     )

@@ -1,16 +1,25 @@
 """Finding and reading the settings file, and applying variables and --set to it."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from cardrun.base.errors import UsageError
+from cardrun.base.files import read_text
 from cardrun.base.text import suggest
 from cardrun.base.toml import parse_value, read_toml
 from cardrun.config.job_settings import JobSettings
 from cardrun.config.named_tables import check_backends, check_suites, check_wheels
-from cardrun.config.schema import CoverageSettings, Limits, Settings, TopSettings, WorkflowSettings
+from cardrun.config.schema import (
+    CoverageSettings,
+    Limits,
+    Settings,
+    TopSettings,
+    WorkflowSettings,
+    with_inputs,
+)
 from cardrun.config.setting import Setting, settings_in
 from cardrun.config.tables import check_table, check_value, require_table
 from cardrun.hardware.vendors import VENDORS, cpu
@@ -101,20 +110,26 @@ def load_settings(
     store_overrides = _read_store_overrides(environ, top_level[TopSettings].get("store"))
     top_values = top_level[TopSettings] | store_overrides.values
 
+    inputs = {name: environ.get(name) or default for name, default in workflow.inputs.items()}
+    wheels = check_wheels(wheel_tables, backends, prefix)
+    for name, wheel in wheels.items():
+        packages = with_inputs(wheel.build_dependencies, inputs)
+        wheels[name] = replace(wheel, build_dependencies=packages)
+
     settings = Settings(
         root=root,
         file=file,
         top=TopSettings(**top_values),
         backends=backends,
         suites=suites,
-        wheels=check_wheels(wheel_tables, backends, prefix),
+        wheels=wheels,
         coverage=coverage,
         workflow=workflow,
         limits=limits,
         layers=layers,
         overrides=job_overrides.values,
         overridden=job_overrides.sources | store_overrides.sources,
-        inputs={name: environ.get(name) or default for name, default in workflow.inputs.items()},
+        inputs=inputs,
     )
     if not settings.project.is_dir():
         raise UsageError(f"{prefix}project names {settings.project}, which is not a folder.")
@@ -186,6 +201,5 @@ def _read_store_overrides(environ: Mapping[str, str], store_in_file: str | None)
     return overrides
 
 
-def has_sessions_in_noxfile(root: Path) -> bool:
-    noxfile = root / "noxfile.py"
-    return noxfile.is_file() and b"cardrun" in noxfile.read_bytes()
+def imports_cardrun(file: Path) -> bool:
+    return file.is_file() and bool(re.search(r"(?m)^\s*(from|import) cardrun\b", read_text(file)))

@@ -5,7 +5,7 @@ write the editors' schema again: `cardrun schema > ci/cardrun/config/cardrun.sch
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -173,7 +173,7 @@ class WorkflowSettings:
         (), values.steps, "Steps to run after the report, written with the CI service's own keys."
     )
 
-    jobs: Mapping[str, Mapping[str, object]] = setting(
+    jobs: Mapping[str, Mapping[str, Any]] = setting(
         EMPTY_TABLE,
         values.own_jobs,
         "Jobs of your own, in the CI service's keys. status waits for them.",
@@ -304,14 +304,19 @@ class Settings:
 
         merged["env"] = {**self.inputs, **merged["env"]}
         for name in merged.keys() & _SETTINGS_WITH_INPUTS:
-            merged[name] = tuple(filter(None, map(self._with_inputs, merged[name])))
+            merged[name] = with_inputs(merged[name], self.inputs)
         if merged.get("image") == "none":
             del merged["image"]
         return JobSettings(**merged)
 
-    def _with_inputs(self, text: str) -> str:
-        return re.sub(r"\$\{(\w+)\}", lambda name: self.inputs.get(name[1], name[0]), text)
-
 
 def suite_layer(suite: str) -> str:
     return f"suites.{suite}"
+
+
+def with_inputs(texts: Iterable[str], inputs: Mapping[str, str]) -> tuple[str, ...]:
+    """An input that is empty takes its item out of the list."""
+    expanded = [
+        re.sub(r"\$\{(\w+)\}", lambda name: inputs.get(name[1], name[0]), text) for text in texts
+    ]
+    return tuple(filter(None, expanded))

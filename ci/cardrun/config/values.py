@@ -176,7 +176,7 @@ def pip_arguments(value: object) -> str:
     if any(_CARDRUN_BY_NAME.fullmatch(word) for word in shlex.split(line)):
         raise ValueError(
             'pip\'s arguments with a path, a URL or a file, such as "-r requirements/ci.txt" (the '
-            "name cardrun on PyPI is not this project)"
+            "name cardrun on PyPI is not this project; put 'cardrun[s3] @ URL' into inner quotes)"
         )
     return line
 

@@ -14,7 +14,7 @@ from cardrun.model.sessions import ARCHIVE, REPORT, SELF_HOSTED, Session
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import SCHEDULE, SUITES_INPUT, SUITES_VARIABLE, Events
 from cardrun.services.layout import TESTS, Artifact, Layout
-from cardrun.services.own_keys import merged
+from cardrun.services.own_keys import awaited_jobs, merged
 from cardrun.services.service import Service, WorkflowWriter
 
 # Azure has no counterpart to GitHub's "self-hosted" label, but this pool exists everywhere.
@@ -50,7 +50,8 @@ def document(layout: Layout) -> dict[str, Any]:
     pipeline |= without_empty({"parameters": parameters, "variables": variables})
 
     jobs = [_job(layout, session) for session in layout.sessions]
-    for name, keys in layout.settings.jobs.items():
+    for name, own in layout.settings.jobs.items():
+        keys = {**own, **without_empty({"steps": _own_steps(layout, own.get("steps", ()))})}
         jobs.append(merged({"job": name, "pool": _pool(layout.sessions[0])}, keys))
     jobs.append(_status_job(layout))
     return {**pipeline, "jobs": jobs}
@@ -254,7 +255,7 @@ def _status_job(layout: Layout) -> dict[str, Any]:
     """The job that sums up the run. It fails if any required job did."""
     results = {}
     signs_of_failure = []
-    required = [*layout.required_names, *layout.settings.jobs]
+    required = [*layout.required_names, *awaited_jobs(layout.settings.jobs)]
     for name in required:
         results[f"result_{name}"] = f"$[ dependencies.{name}.result ]"
         signs_of_failure.append(f"in(variables.result_{name}, 'Failed', 'Canceled')")

@@ -15,7 +15,7 @@ from cardrun.services import patterns, scripts
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import SCHEDULE, SUITES_VARIABLE
 from cardrun.services.layout import STATE, TESTS, Layout
-from cardrun.services.own_keys import merged
+from cardrun.services.own_keys import awaited_jobs, merged
 from cardrun.services.service import MERGE_QUEUE_REF, Service, WorkflowWriter
 
 _TARGET = "BUILDKITE_PULL_REQUEST_BASE_BRANCH"
@@ -48,11 +48,14 @@ def document(layout: Layout) -> dict[str, Any]:
     is_started = _is_started(layout, layout.events.suites)
     for name, keys in layout.settings.jobs.items():
         step = _named_step(name, layout.sessions[0].runs_on, layout.settings.plain_minutes)
-        steps.append(merged(step | {"if": is_started}, keys, _both) | {"key": name})
-        required.append(name)
+        own = scripts.own_job(keys, "command")
+        steps.append(merged(step | {"if": is_started}, own, _both) | {"key": name})
+    required += awaited_jobs(layout.settings.jobs)
     steps += [*_status_steps(layout, required), _untested_branch_step(layout)]
 
     pipeline: dict[str, Any] = _escaped({"env": scripts.common_variables(layout), "jobs": steps})
+    for name, default in layout.settings.inputs.items():
+        pipeline["env"][name] = f"${{{name}:-{_escaped(default)}}}"
     return pipeline
 
 

@@ -11,7 +11,7 @@ from cardrun.services import github_actions as actions
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import BY_HAND, SCHEDULE, SUITES_INPUT, SUITES_VARIABLE, Events
 from cardrun.services.layout import Layout
-from cardrun.services.own_keys import merged
+from cardrun.services.own_keys import awaited_jobs, merged
 from cardrun.services.service import MERGE_QUEUE_REF, Service, WorkflowWriter
 
 _SHARD = "${{ matrix.shard }}"
@@ -21,8 +21,8 @@ _IS_PULL_REQUEST = "github.event_name == 'pull_request'"
 _CONCURRENCY_GROUP = (
     "${{ github.workflow }}-${{ github.event.pull_request.number || github.run_id }}"
 )
-_IS_OPEN = "github.event.action != 'closed'"
-_IS_DRAFT = "github.event.pull_request.draft"
+# Only a call has this input.
+_CALLED = "is-called"
 _LABELS = "github.event.pull_request.labels.*.name"
 
 
@@ -109,6 +109,7 @@ def _triggers(layout: Layout) -> dict[str, Any]:
     if settings.callable:
         names = layout.secrets(with_s3_keys=not settings.aws_role)
         secrets = {name: Inline(required=False) for name in names}
+        inputs[_CALLED] = Inline(type="boolean", default=True)
         triggers["workflow_call"] = without_empty({"inputs": inputs, "secrets": secrets})
     return triggers
 
@@ -152,7 +153,9 @@ def _job(layout: Layout, session: Session) -> dict[str, Any]:
 
 def _own_job(layout: Layout, keys: Mapping[str, Any]) -> dict[str, Any]:
     job = {
-        "if": _expression(_IS_OPEN) if "pull_request" in layout.events.automatic else None,
+        "if": _expression(_is_open(layout.settings))
+        if "pull_request" in layout.events.automatic
+        else None,
         "runs-on": None if "uses" in keys else _runs_on(layout.sessions[0]),
     }
     return merged(without_empty(job), keys, _both)
@@ -212,12 +215,12 @@ def _condition(settings: WorkflowSettings, events: Events, session: Session) -> 
     # Every job needs the archive, so skipping the archive skips them all.
     terms = []
     if "pull_request" in events.automatic and session.name == ARCHIVE:
-        terms.append(_IS_OPEN)
+        terms.append(_is_open(settings))
     if session.after:
         terms += ["!cancelled()", "!failure()", "!contains(needs.*.result, 'cancelled')"]
         terms += [f"needs.{name}.result == 'success'" for name in session.producers]
     if settings.skip_drafts and session.name == ARCHIVE:
-        terms.append(f"!{_IS_DRAFT}")
+        terms.append(f"!{_is_draft(settings)}")
     if settings.skip_label:
         label = settings.skip_label
         if session.name != ARCHIVE:
@@ -230,6 +233,17 @@ def _condition(settings: WorkflowSettings, events: Events, session: Session) -> 
     if not terms:
         return None
     return _expression(" && ".join(terms))
+
+
+def _is_open(settings: WorkflowSettings) -> str:
+    """A caller takes a skipped run for a pass, so a call runs whatever the caller's event is."""
+    is_open = "github.event.action != 'closed'"
+    return f"(inputs.{_CALLED} || {is_open})" if settings.callable else is_open
+
+
+def _is_draft(settings: WorkflowSettings) -> str:
+    is_draft = "github.event.pull_request.draft"
+    return f"(!inputs.{_CALLED} && {is_draft})" if settings.callable else is_draft
 
 
 def _is_event(settings: WorkflowSettings, event: str) -> str:
@@ -270,15 +284,15 @@ def _status_job(layout: Layout) -> dict[str, Any]:
     # required check.
     name = {}
     if "pull_request" in layout.events.automatic:
-        choices = f"{_IS_OPEN} && 'status{layout.suffix}' || 'closed'"
+        choices = f"{_is_open(layout.settings)} && 'status{layout.suffix}' || 'closed'"
         if layout.settings.skip_drafts:
-            choices = f"{_IS_DRAFT} && 'draft' || {choices}"
+            choices = f"{_is_draft(layout.settings)} && 'draft' || {choices}"
         name["name"] = _expression(choices)
 
     archive = layout.sessions[0]
     return {
         **name,
-        "needs": [*layout.required_names, *layout.settings.jobs],
+        "needs": [*layout.required_names, *awaited_jobs(layout.settings.jobs)],
         "if": "always()",
         "runs-on": _runs_on(archive),
         "timeout-minutes": _STATUS_MINUTES,
@@ -291,7 +305,17 @@ def _skip_notices(layout: Layout) -> list[dict[str, Any]]:
     steps: list[dict[str, Any]] = []
     if layout.settings.skip_drafts:
         warning = "::warning::The pull request is a draft, which skipped every job."
-        steps.append({"name": "Note a draft", "if": _IS_DRAFT, "run": f'echo "{warning}"'})
+        steps.append(
+            {"name": "Note a draft", "if": _is_draft(layout.settings), "run": f'echo "{warning}"'}
+        )
+
+    for session in layout.sessions:
+        if "if" in session.job_keys and session.required:
+            warning = f"::warning::{session.name} was skipped, and has a condition in job-keys."
+            was_skipped = f"needs.{session.name}.result == 'skipped'"
+            steps.append(
+                {"name": "Note a condition", "if": was_skipped, "run": f'echo "{warning}"'}
+            )
 
     if script := layout.skip_labels_script("::warning::The label $word skipped $jobs."):
         env = Inline(WORDS=_expression(f"join({_LABELS}, ',')"))

@@ -51,7 +51,8 @@ def document(layout: Layout) -> dict[str, Any]:
         if keys.get("stage", _DEFAULT_STAGE) not in (".pre", _DEFAULT_STAGE, _REPORT_STAGE):
             raise UsageError(f"workflow.jobs.{name} must be in the stage .pre, test or report.")
         jobs[name] = merged(
-            _runner(layout.sessions[0].runs_on, layout.settings.plain_minutes), keys
+            _runner(layout.sessions[0].runs_on, layout.settings.plain_minutes),
+            scripts.own_job(keys, "script"),
         )
     jobs |= _status_jobs(layout)
     # Only a merge request's pipelines cancel each other. A branch's record what those compare with.

@@ -22,6 +22,8 @@ TESTS = "tests"
 # A workflow keeps all of its files in the state folder, so that they stay out of the archive.
 STATE = StateFolder(Path(STATE_FOLDER_NAME))
 _STATUS_JOBS = ("status", "all_passed", "untested_branch")
+# On GitLab, jobs stand beside these.
+_TOP_KEYS = ("workflow", "stages", "variables", "default", "include")
 _S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
@@ -76,8 +78,10 @@ class Layout:
 
         own_names = [session.name for session in self.sessions]
         for name in self.settings.jobs:
-            if name in own_names or name.startswith(_STATUS_JOBS):
-                raise UsageError(f"workflow.jobs.{name} has a name of cardrun's. Rename it.")
+            if name in (*own_names, *_TOP_KEYS) or name.startswith(_STATUS_JOBS):
+                raise UsageError(
+                    f"workflow.jobs.{name} has a name of cardrun's or of the service's. Rename it."
+                )
 
     @property
     def install_commands(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Adding the user's own keys to a workflow's jobs."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,6 +18,8 @@ _SETTING_FOR_KEY = {
     **dict.fromkeys(("rules", "when", "only", "except"), "a suite's 'events'"),
     **dict.fromkeys(("job", "key", "uses"), "a table under workflow.jobs"),
 }
+RUNNER_KEYS = ("runs-on", "pool", "tags", "agents")
+_NEEDS_KEYS = ("needs", "dependsOn", "depends_on")
 _CONDITIONS = ("if", "condition")
 
 
@@ -28,16 +31,31 @@ def check_job_keys(session: Session) -> None:
         )
 
 
+def awaited_jobs(jobs: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """`status` waits for the user's jobs, except those that wait for it, as one that publishes."""
+    late: set[str] = set()
+    for _ in jobs:
+        for name, keys in jobs.items():
+            needs = re.findall(r"[\w-]+", str([keys.get(key) for key in _NEEDS_KEYS]))
+            if any(need in late or need.startswith("status") for need in needs):
+                late.add(name)
+    return [name for name in jobs if name not in late]
+
+
 def merged(
     job: Mapping[str, Any], own: Mapping[str, Any], both: Callable[[str, str], str] | None = None
 ) -> dict[str, Any]:
-    """Tables are merged, and other values replaced. `both` joins two conditions."""
+    """Tables and lists are joined, and other values replaced. `both` joins two conditions."""
     result = dict(job)
     for key, value in own.items():
         if both and key in _CONDITIONS and key in job:
             result[key] = both(job[key], str(value))
+        elif key in RUNNER_KEYS:
+            result[key] = value
         elif isinstance(value, dict) and isinstance(job.get(key), dict):
-            result[key] = {**job[key], **value}
+            result[key] = merged(job[key], value)
+        elif isinstance(job.get(key), list | tuple):
+            result[key] = [*job[key], *(value if isinstance(value, list) else [value])]
         else:
             result[key] = value
 

@@ -7,10 +7,12 @@ an S3 store, a small file carries the URLs.
 
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from cardrun.base.errors import UsageError
 from cardrun.config.host import OUTPUT_FILE_VARIABLE, STAGE_VARIABLE
 from cardrun.model.sessions import REPORT, WHEEL_URL, Session
+from cardrun.services.document import Lines
 from cardrun.services.layout import STATE, TESTS, Layout, staged_folder
 
 STATUS = "status"
@@ -78,6 +80,14 @@ def user_commands(steps: Sequence[Mapping[str, object]], key: str) -> list[str]:
             )
         commands += lines
     return commands
+
+
+def own_job(keys: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """A job of the user's, whose `steps` become the service's commands."""
+    job = dict(keys)
+    if steps := job.pop("steps", None):
+        job[key] = Lines(user_commands(steps, key))
+    return job
 
 
 def uploads(layout: Layout, session: Session) -> tuple[list[str], list[str]]:

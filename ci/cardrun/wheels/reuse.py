@@ -69,6 +69,8 @@ _SLOW_SECONDS = 10
 
 # The builds that have failed in this process. Another session of the nox run does not try again.
 _failures: dict[str, CardrunError] = {}
+# The URLs of the wheels whose reuse this process has told the user of.
+_announced: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -192,7 +194,8 @@ class WheelMaker:
         no_rebuild = () if recipe.name else self.job.settings.no_rebuild
         found = builds.find(no_rebuild, fresh=self.fresh)
         if isinstance(found, Match):
-            is_news = not was_built_here(found.wheel.url)
+            is_news = not was_built_here(found.wheel.url) and found.wheel.url not in _announced
+            _announced.add(found.wheel.url)
             self._explain(self._describe_reuse(recipe, found), is_news=is_news)
             return found
 

@@ -85,7 +85,7 @@ def parse_session_options(
 
 def _refuse_misspelt(words: Sequence[str], selection: Selection) -> None:
     """pytest would refuse such an option too, but only after the build and the wait for cards."""
-    flags = [flag_of(name) for name, option in OPTIONS.items() if selection.kinds & option.users]
+    flags = [flag_of(name) for name in OPTIONS]
     for word in words:
         flag = word.partition("=")[0]
         nearest = difflib.get_close_matches(flag, [*flags, "--debug"], n=1, cutoff=_MIN_LIKENESS)

@@ -7,7 +7,7 @@ from pathlib import Path
 from cardrun.base.console import Console
 from cardrun.base.files import read_text
 from cardrun.commands.init.settings_text import settings_text
-from cardrun.config.load import DEFAULT_BACKEND, load_settings
+from cardrun.config.load import DEFAULT_BACKEND, imports_cardrun, load_settings
 from cardrun.stage.checkout import list_project
 from cardrun.stage.context import Context
 
@@ -23,7 +23,6 @@ import cardrun.tasks
 for each in cardrun.tasks.namespace.tasks.values():
     {namespace}.add_task(each)
 """
-_IMPORTS_CARDRUN = re.compile(r"^\s*(from|import) cardrun\b", re.MULTILINE)
 _ASSIGNS_NAMESPACE = re.compile(r"^(?P<name>ns|namespace)\b.*=", re.MULTILINE)
 
 
@@ -71,8 +70,7 @@ def _create(file: Path, text: str) -> bool:
 
 def _advise(root: Path, name: str, lines_to_add: str, console: Console) -> None:
     """Say what a file that exists still needs."""
-    file = root / name
-    if file.is_file() and _IMPORTS_CARDRUN.search(read_text(file)):
+    if imports_cardrun(root / name):
         console.say(f"{name} uses cardrun already.")
     else:
         console.say(f"{name} exists. Add these lines at its end:\n\n{lines_to_add}")

@@ -26,7 +26,8 @@ _NATIVE_BUILD_FILES = ("setup.py", "CMakeLists.txt", "meson.build", "Cargo.toml"
 _NATIVE_BUILD_TOOL = re.compile(
     r"scikit.build|meson|maturin|cmake|cython|ext-modules", re.IGNORECASE
 )
-_MAKES_WHEEL = re.compile(r"bdist_wheel|pip3? wheel|-m build\b|(uv|maturin|hatch|flit) build")
+_MAKES_WHEEL = re.compile(r"bdist_wheel|pip3? wheel.*\bdist\b|-m build\b|(uv|hatch|flit) build")
+_PUBLISHES = re.compile(r"\b(upload|publish|push|scp)\b")
 _PACKAGE_OF_MODULE = {"paddle": "paddlepaddle"}
 _TEST_AND_DOC_FOLDERS = ("tests", "test", "docs", "doc", "examples", "benchmarks")
 
@@ -76,7 +77,8 @@ class Framework:
     module: str
     # Why the project seems to need it, as a sentence.
     cause: str
-    is_installed: bool
+    # The path of python3, if that has it.
+    python: str | None
 
 
 def find_framework(
@@ -91,16 +93,16 @@ def find_framework(
 
     for needed, cause in causes:
         if needed:
-            return Framework(needed, f"{cause} {needed}.", _python_has(needed, environ))
+            return Framework(needed, f"{cause} {needed}.", _python_with(needed, environ))
     return None
 
 
 def build_lines(root: Path, main: ProjectPackage, framework: Framework | None) -> list[str]:
-    script = read_if_present(root / main.folder / "build.sh")
+    script = re.sub(r"(?m)(^|\s)#.*", "", read_if_present(root / main.folder / "build.sh")).strip()
     declared = build_requirements(main.pyproject)
     lines = []
     packages = []
-    if _MAKES_WHEEL.search(script):
+    if _MAKES_WHEEL.search(script) and not _PUBLISHES.search(script):
         lines.append('build = "bash build.sh"')
         packages += declared
     elif script:
@@ -109,7 +111,7 @@ def build_lines(root: Path, main: ProjectPackage, framework: Framework | None) -
 
     module = main.build_framework
     is_declared = any(package_name(item).startswith(module or "") for item in declared)
-    if module and framework and not framework.is_installed and not is_declared:
+    if module and framework and not framework.python and not is_declared:
         packages.append(_PACKAGE_OF_MODULE.get(module, module))
     return [*lines, f"build-dependencies = {as_toml(packages)}"] if packages else lines
 
@@ -117,9 +119,9 @@ def build_lines(root: Path, main: ProjectPackage, framework: Framework | None) -
 def vendor_python_lines(framework: Framework | None, console: Console) -> list[str]:
     if framework is None:
         return []
-    if framework.is_installed:
+    if framework.python:
         comment = f"# {framework.cause} The jobs use the one that this Python has."
-        return ["", comment, 'python = "python3"', "system-site-packages = true"]
+        return ["", comment, f"python = {as_toml(framework.python)}", "system-site-packages = true"]
 
     advice = f"{framework.cause} To use your vendor's build of it"
     console.warn(f"{advice}, and not the index's, set 'python' in cardrun.toml.")
@@ -131,12 +133,12 @@ def vendor_python_lines(framework: Framework | None, console: Console) -> list[s
     ]
 
 
-def _python_has(module: str, environ: Mapping[str, str]) -> bool:
-    code = f"import importlib.util as u; print(u.find_spec('{module}') is not None)"
+def _python_with(module: str, environ: Mapping[str, str]) -> str | None:
+    code = f"import importlib.util as u, sys; u.find_spec('{module}') and print(sys.executable)"
     try:
-        return "True" in run_tool(["python3", "-c", code], env=environ, cwd=Path("/")).output
+        return run_tool(["python3", "-c", code], env=environ, cwd=Path("/")).output.strip() or None
     except Unavailable:
-        return False
+        return None
 
 
 def router_lines(card_signs: Sequence[str], console: Console) -> list[str]:

@@ -17,6 +17,7 @@ from cardrun.envs.origins import read_origins
 from cardrun.envs.requirements import OLDEST_COVERAGE, prepare_requirements
 from cardrun.envs.resolving import IndexPolicy, Resolver, list_packages
 from cardrun.envs.reuse import Environment
+from cardrun.envs.vendor.frameworks import is_framework
 from cardrun.envs.vendor.stand_ins import hide_old_copy, stand_in_for_pip
 from cardrun.envs.venv import Venv
 from cardrun.guest.protocol import JOB_FILE
@@ -236,8 +237,8 @@ class Installer:
     def _compare_frameworks(
         self, tested: Mapping[str, str], built: Mapping[str, str]
     ) -> str | None:
-        if tested:
-            versions = ", ".join(f"{name} {version}" for name, version in tested.items())
+        if names := list(filter(is_framework, tested)):
+            versions = ", ".join(f"{name} {tested[name]}" for name in names)
             self.console.say(f"Frameworks: {versions}.")
 
         differences = [

@@ -16,6 +16,7 @@ _MAX_MESSAGE_LENGTH = 200
 _MAX_FILES = 20
 _MAX_INPUTS_IN_VERDICT = 20
 _MAX_SKIPPED_TESTS = 20
+_MAX_SKIPPED_AT_A_DESK = 3
 # GitHub and Azure keep no more of a step's warnings.
 _MAX_ANNOTATIONS = 10
 
@@ -112,10 +113,11 @@ def _describe_test(shown: ShownTest) -> str:
 
 def _print_skipped(tests: list[SkippedTest], console: Console) -> None:
     console.say(f"Every job skipped {plural(len(tests), 'test')}:")
-    for test in tests[:_MAX_SKIPPED_TESTS]:
+    limit = _MAX_SKIPPED_TESTS if console.shows_details else _MAX_SKIPPED_AT_A_DESK
+    for test in tests[:limit]:
         console.say(printable(f"  {test.id}: {test.why}"))
-    if len(tests) > _MAX_SKIPPED_TESTS:
-        console.say(f"  and {len(tests) - _MAX_SKIPPED_TESTS} more; see index.html")
+    if len(tests) > limit:
+        console.say(f"  and {len(tests) - limit} more; see index.html")
 
 
 def _print_diff(diff: DiffCoverage, console: Console) -> None:

@@ -8,6 +8,7 @@ from cardrun.base.text import plural
 from cardrun.config.schema import Settings
 from cardrun.model.jobs import Job, JobKind
 from cardrun.services.layout import Layout
+from cardrun.services.own_keys import RUNNER_KEYS
 
 
 def show_runners(layout: Layout, settings: Settings, console: Console) -> None:
@@ -15,7 +16,7 @@ def show_runners(layout: Layout, settings: Settings, console: Console) -> None:
     models = defaultdict(set)
     for session in layout.sessions:
         job, own_keys = session.job, session.job_keys
-        own = [own_keys[key] for key in ("runs-on", "pool", "tags", "agents") if key in own_keys]
+        own = [own_keys[key] for key in RUNNER_KEYS if key in own_keys]
         runner = json.dumps(own[0]) if own else ", ".join(session.runs_on)
         has_cards = job is not None and job.backend.vendor.has_cards
         cards = str(session.cards) if has_cards and session.cards else "-"
@@ -24,6 +25,13 @@ def show_runners(layout: Layout, settings: Settings, console: Console) -> None:
         elif job and has_cards and session.cards:
             models[runner].add((job.backend.vendor.maker, job.backend.model or ""))
         rows.append((session.name, cards, runner))
+
+        inherits = job and job.settings.system_site_packages and not job.settings.image
+        if job and inherits and job.kind is JobKind.BUILD and runner.startswith("ubuntu-"):
+            console.warn(
+                f"{job.backend.name} uses the packages of its Python, which {runner} will lack. Set "
+                "'image', or your own 'runs-on'."
+            )
 
         is_inherited = job and not settings.layers.get(job.name, {}).get("runs_on")
         if job and is_inherited and not own and "{cards}" in "".join(job.settings.runs_on):
