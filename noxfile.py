@@ -11,8 +11,7 @@ from cardrun.sessions import register
 register()
 
 # A file stays with one worker, because its tests share the runs of its fixtures.
-# The tests often wait for the package index, so there is one more worker than there are cores.
-_PYTEST = ("pytest", f"--numprocesses={len(os.sched_getaffinity(0)) + 1}", "--dist=loadfile")
+_PYTEST = ("pytest", "--numprocesses=auto", "--dist=loadfile")
 
 
 def _python(session: nox.Session, *args: str) -> None:

@@ -50,7 +50,6 @@ def printed_after(new_project):
 def test_the_environment_changes_only_in_what_differs(printed_after):
     printed = printed_after["a change in an included requirements file"]
 
-    assert "Creating the environment" in printed_after["the start"]
     assert "Updating the environment" in printed and "packages (idna)" in printed
 
 

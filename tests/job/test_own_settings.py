@@ -20,6 +20,7 @@ def test_prepend_path_serves_setup_and_tests(project):
 def test_a_settings_file_of_coverage_rules_the_jobs_and_the_report(project, setting):
     files = {
         "ci/own.rc": "[run]\nbranch = true\n[report]\nomit = */other.py\n",
+        "src/pkg/__init__.py": "A = 1\n",
         "src/pkg/other.py": "A = 1\n",
         "tests/test_a.py": "import pkg\ndef test(): pass",
     }

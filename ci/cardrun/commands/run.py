@@ -64,7 +64,7 @@ def _is_name(word: str) -> bool:
 def _select(catalogue: Catalogue, names: Sequence[str]) -> list[str]:
     if not names:
         raise UsageError(
-            f"First name what to run, and then the options.\n{_USAGE}\n\n{_describe_names(catalogue)}"
+            f"Name what to run, before any option.\n{_USAGE}\n\n{_describe_names(catalogue)}"
         )
 
     selected = []

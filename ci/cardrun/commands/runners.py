@@ -29,8 +29,8 @@ def show_runners(layout: Layout, settings: Settings, console: Console) -> None:
         inherits = job and job.settings.system_site_packages and not job.settings.image
         if job and inherits and job.kind is JobKind.BUILD and runner.startswith("ubuntu-"):
             console.warn(
-                f"{job.backend.name} uses the packages of its Python, which {runner} will lack. Set "
-                "'image', or your own 'runs-on'."
+                f"{job.backend.name} uses the packages of its Python, which {runner} will lack. "
+                "Set 'image', or your own 'runs-on'."
             )
 
         is_inherited = job and not settings.layers.get(job.name, {}).get("runs_on")
