@@ -10,7 +10,7 @@ from cardrun.base.errors import Unavailable, UsageError
 from cardrun.base.files import make_empty
 from cardrun.guest.protocol import PACKAGE
 from cardrun.hardware.cards import Card
-from cardrun.job.execute.launch import Launcher
+from cardrun.job.execute.launch import Starter
 from cardrun.job.findings import Findings
 from cardrun.job.finish.updates import report_updates
 from cardrun.job.prepare.cards import card_pool, check_cards
@@ -63,8 +63,8 @@ def shell(
         if command is None:
             context.console.say(f"You are in {job.name}, in a copy of the source. To leave: exit")
 
-        with workspace.launcher(installation, job_shell, plan, PytestArguments()) as launcher:
-            code = _run_with_our_streams(launcher, leased.cards, command or _START_A_SHELL)
+        with workspace.starter(installation, job_shell, plan, PytestArguments()) as starter:
+            code = _run_with_our_streams(starter, leased.cards, command or _START_A_SHELL)
 
         project = context.settings.project
         report_updates(job.name, tree, files_before, project, context.console, environ=host.environ)
@@ -81,20 +81,20 @@ def _card_count(job: Job, text: str | None) -> int:
     return int(text)
 
 
-def _run_with_our_streams(launcher: Launcher, cards: Sequence[Card], command: str) -> int:
+def _run_with_our_streams(starter: Starter, cards: Sequence[Card], command: str) -> int:
     # In a file, the command is safe from the words that cardrun expands in a job's `commands`.
-    script = launcher.shell.cwd.with_name("command.sh")
-    script.write_text(f"export PS1='({launcher.job.name}) \\W\\$ '\n{command}\n")
-    start = [str(launcher.python), "-m", f"{PACKAGE}.terminal", "/bin/sh", str(script)]
+    script = starter.shell.cwd.with_name("command.sh")
+    script.write_text(f"export PS1='({starter.job.name}) \\W\\$ '\n{command}\n")
+    start = [str(starter.python), "-m", f"{PACKAGE}.terminal", "/bin/sh", str(script)]
     batch = Batch("shell", Demand(len(cards)), 0, command=f"exec {shlex.join(start)}")
 
     # With this, a plain `pytest` knows cardrun's markers and fixtures.
-    plugins = [*launcher.shell.env.get("PYTEST_PLUGINS", "").split(","), f"{PACKAGE}.plugin"]
-    env = {**launcher.shell.env, "PYTEST_PLUGINS": ",".join(name for name in plugins if name)}
+    plugins = [*starter.shell.env.get("PYTEST_PLUGINS", "").split(","), f"{PACKAGE}.plugin"]
+    env = {**starter.shell.env, "PYTEST_PLUGINS": ",".join(name for name in plugins if name)}
 
     with terminal_server() as terminal:
-        launcher = replace(launcher, shell=replace(launcher.shell, env=env), terminal=terminal)
-        with launcher.running(batch, cards) as process:
+        starter = replace(starter, shell=replace(starter.shell, env=env), terminal=terminal)
+        with starter.running(batch, cards) as process:
             ready, _, _ = select.select([terminal.fileno(), process.fileno()], [], [])
             has_started = terminal.fileno() in ready
             if has_started and has_terminal():

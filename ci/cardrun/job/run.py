@@ -170,9 +170,9 @@ class _JobRun:
         if needs_collection(job, self.arguments):
             with (
                 self.steps.step("collect"),
-                workspace.launcher(installation, shell, plan, self.arguments) as launcher,
+                workspace.starter(installation, shell, plan, self.arguments) as starter,
             ):
-                plan = narrow_by_collection(launcher)
+                plan = narrow_by_collection(starter)
 
         restored = Restored()
         if source:
@@ -371,24 +371,24 @@ class _JobRun:
         recorder = restored.recorder
 
         with (
-            self.workspace.launcher(
+            self.workspace.starter(
                 measured.installation,
                 shell,
                 plan,
                 self.arguments,
                 coverage_folder=make_empty(measured.folder) if self.job.is_measured else None,
                 watch=what_to_watch(recorder, measured, shell) if recorder else None,
-            ) as launcher,
+            ) as starter,
             terminal_server() if self._has_terminal else nullcontext() as terminal,
             memory.running() if memory else nullcontext(),
         ):
-            launcher = replace(launcher, terminal=terminal)
-            uses_xdist = launcher.marked_cases_use_xdist
+            starter = replace(starter, terminal=terminal)
+            uses_xdist = starter.marked_cases_use_xdist
             if uses_xdist:
                 self.findings.note(NO_SHARING_UNDER_XDIST)
             cards = HeldCards(self.job, leased, console, may_share=not uses_xdist)
             execution = Execution(
-                launcher, cards, self.findings, console, check=check, memory=memory
+                starter, cards, self.findings, console, check=check, memory=memory
             )
             with (
                 recorder.watching(plan.batches, shell, self.findings) if recorder else nullcontext()

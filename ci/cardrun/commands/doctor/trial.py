@@ -18,7 +18,7 @@ from cardrun.hardware.leasing.leased import LeasedCards
 from cardrun.hardware.leasing.leases import Ledger, Ticket
 from cardrun.hardware.leasing.pool import Pool
 from cardrun.job.execute.frameworks import ask_frameworks
-from cardrun.job.execute.launch import Launcher
+from cardrun.job.execute.launch import Starter
 from cardrun.job.prepare.cards import card_pool, view_of_host
 from cardrun.job.prepare.plan import Plan
 from cardrun.model.jobs import Job, Pipeline
@@ -55,13 +55,13 @@ def prove_backend(context: Context, pipeline: Pipeline, checklist: Checklist) ->
         with ExitStack() as stack:
             lock = stack.enter_context(context.state.lock(job.name, context.console))
             pool = card_pool(context.settings, context.host.environ, job.backend.name, job)
-            launcher = _launcher(context, job, pool, lock)
-            leased = _lease(pool, job, launcher, context.console, stack)
-            launcher.shell = replace(launcher.shell, locks=[lock, *leased.locks])
+            starter = _starter(context, job, pool, lock)
+            leased = _lease(pool, job, starter, context.console, stack)
+            starter.shell = replace(starter.shell, locks=[lock, *leased.locks])
 
             # A wrong numbering shows only where the cards do not start at the host's first.
             for cards in dict.fromkeys([tuple(leased.cards), tuple(leased.cards[-1:])]):
-                trials.append(_run(launcher, cards))
+                trials.append(_run(starter, cards))
                 checklist.add(title, judge(trials[-1], cards, job))
     except (CardrunError, OSError) as error:
         checklist.add(title, problem(str(error)))
@@ -108,7 +108,7 @@ def _may_be(seen: dict[str, str], card: Card) -> bool:
     return True
 
 
-def _launcher(context: Context, job: Job, pool: Pool, lock: int) -> Launcher:
+def _starter(context: Context, job: Job, pool: Pool, lock: int) -> Starter:
     settings = context.settings
     runtime = make_runtime(job, settings, context.host.environ, context.state, context.console)
     folder = make_empty(context.state.work(job.name) / "doctor")
@@ -120,7 +120,7 @@ def _launcher(context: Context, job: Job, pool: Pool, lock: int) -> Launcher:
         # A job that was killed leaves this file, and our process would take it for its job.
         (runtime.venv.folder / JOB_FILE).unlink(missing_ok=True)
 
-    return Launcher(
+    return Starter(
         job=job,
         plan=Plan(PytestSettings()),
         arguments=PytestArguments(),
@@ -133,10 +133,10 @@ def _launcher(context: Context, job: Job, pool: Pool, lock: int) -> Launcher:
 
 
 def _lease(
-    pool: Pool, job: Job, launcher: Launcher, console: Console, stack: ExitStack
+    pool: Pool, job: Job, starter: Starter, console: Console, stack: ExitStack
 ) -> LeasedCards:
     """Take the job's number of cards, or two, if they are free. Otherwise wait for one."""
-    ledger, owner = launcher.ledger, launcher.owner
+    ledger, owner = starter.ledger, starter.owner
     if pool.vendor.has_cards:
         for count in sorted({job.cards, 2} - {0, 1}, reverse=True):
             with suppress(Unavailable):
@@ -146,7 +146,7 @@ def _lease(
     return stack.enter_context(pool.lease(1, ledger, owner, timeout, console.say))
 
 
-def _run(launcher: Launcher, cards: Sequence[Card]) -> Trial:
-    job = launcher.job
+def _run(starter: Starter, cards: Sequence[Card]) -> Trial:
+    job = starter.job
     held = [card.index for card in cards]
-    return Trial(job.name, job.is_simulated, held, **ask_frameworks(launcher, cards, "compute"))
+    return Trial(job.name, job.is_simulated, held, **ask_frameworks(starter, cards, "compute"))

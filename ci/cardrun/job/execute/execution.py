@@ -14,7 +14,7 @@ from cardrun.job.execute.active import ActiveBatch
 from cardrun.job.execute.display import Display
 from cardrun.job.execute.frameworks import check_frameworks_see
 from cardrun.job.execute.held_cards import HeldCards
-from cardrun.job.execute.launch import Launcher
+from cardrun.job.execute.launch import Starter
 from cardrun.job.execute.memory import describe_suggestions
 from cardrun.job.execute.recording import Recorder
 from cardrun.job.execute.reruns import Reruns, next_run
@@ -43,7 +43,7 @@ _SECONDS_FOR_OUTPUT = 0.2
 class Execution:
     def __init__(
         self,
-        launcher: Launcher,
+        starter: Starter,
         cards: HeldCards,
         findings: Findings,
         console: Console,
@@ -51,9 +51,9 @@ class Execution:
         check: Check | None,
         memory: MemoryWatcher | None,
     ) -> None:
-        job = launcher.job
+        job = starter.job
         self._job = job
-        self._launcher = launcher
+        self._starter = starter
         self._findings = findings
         self._console = console
         self._check = check
@@ -61,10 +61,10 @@ class Execution:
         self._quarantine = Quarantine(job.settings.quarantine)
         self._details = DetailBudget()
         self._stop_at_first_failure = (
-            job.settings.fail_fast or launcher.arguments.stop_at_first_failure
+            job.settings.fail_fast or starter.arguments.stop_at_first_failure
         )
 
-        batches = launcher.plan.batches
+        batches = starter.plan.batches
         sharing = [batch for batch in batches if cards.allocator.may_share(batch.demand)]
         may_share = len(sharing) > 1
         has_cardless = any(batch.demand.cards == 0 for batch in batches)
@@ -74,25 +74,25 @@ class Execution:
         self._display = Display(
             job,
             cards.allocator.held,
-            launcher.arguments,
+            starter.arguments,
             console,
             runs_several=len(batches) > 1 and has_room,
-            streams=launcher.streams_output,
+            streams=starter.streams_output,
         )
         self._recorder = Recorder(
             job=job,
-            folder=launcher.shell.log.parents[1],
+            folder=starter.shell.log.parents[1],
             findings=findings,
             display=self._display,
             console=console,
             cards=cards,
             memory=memory,
-            is_narrowed=launcher.arguments.may_narrow,
+            is_narrowed=starter.arguments.may_narrow,
         )
         self._waiting = list(batches)
         self._active: list[ActiveBatch] = []
         may_rerun = job.settings.retries > 0 or may_share or bool(job.settings.quarantine)
-        self._reruns = Reruns(launcher.shell.cwd, console, are_possible=may_rerun)
+        self._reruns = Reruns(starter.shell.cwd, console, are_possible=may_rerun)
         self._has_quit_debugger = False
 
     def run(self) -> None:
@@ -127,7 +127,7 @@ class Execution:
                     self._cards.give_back_unneeded([], quietly=True)
 
     def _start_what_fits(self) -> None:
-        at_most = 1 - len(self._active) if self._launcher.arguments.debugger_option else None
+        at_most = 1 - len(self._active) if self._starter.arguments.debugger_option else None
         has_postponed = False
 
         for batch, cards in allocate_next(self._waiting, self._cards.allocator, at_most):
@@ -166,7 +166,7 @@ class Execution:
         )
         results.cards = list(cards)
         files_before = self._reruns.snapshot()
-        process = self._launcher.start(batch, self._cards.at(cards), results)
+        process = self._starter.start(batch, self._cards.at(cards), results)
         active = ActiveBatch(
             batch=batch,
             cards=cards,
@@ -193,7 +193,7 @@ class Execution:
 
     def _poll(self) -> TerminalServer | None:
         """Wait a moment, and handle what has happened. Return the terminal if it is asked for."""
-        terminal = self._launcher.terminal
+        terminal = self._starter.terminal
         watched: list[Selectable] = [active.process for active in self._active]
         if terminal:
             watched.append(terminal)
@@ -262,7 +262,7 @@ class Execution:
             self._cards.allocator.release(active.cards, active.batch.demand)
             self._recorder.add_batch(active)
             if self._has_passed_without_cards(active):
-                check_frameworks_see(self._launcher, self._cards.at(active.cards))
+                check_frameworks_see(self._starter, self._cards.at(active.cards))
 
     def _has_passed_without_cards(self, ended: ActiveBatch) -> bool:
         """Whether that was the last batch on real cards, and all have passed without using any."""

@@ -9,23 +9,23 @@ from typing import Any, Literal
 from cardrun.base.errors import Unavailable
 from cardrun.guest import framework
 from cardrun.hardware.cards import Card, describe_cards
-from cardrun.job.execute.launch import Launcher
+from cardrun.job.execute.launch import Starter
 from cardrun.suite.schedule.batches import Batch
 from cardrun.suite.schedule.demand import Demand
 
 
 def ask_frameworks(
-    launcher: Launcher, cards: Sequence[Card], question: Literal["count", "compute"]
+    starter: Starter, cards: Sequence[Card], question: Literal["count", "compute"]
 ) -> Any:
     """Return the answer of `guest/framework.py`."""
-    folder = launcher.shell.cwd.parent
+    folder = starter.shell.cwd.parent
     # A container sees this folder, and not the one in which cardrun is installed.
     program = shutil.copyfile(framework.__file__, folder / "ask_frameworks.py")
     answer_file = folder / "frameworks.json"
-    command = shlex.join([str(launcher.python), str(program), question, str(answer_file)])
+    command = shlex.join([str(starter.python), str(program), question, str(answer_file)])
 
     batch = Batch("frameworks", Demand(len(cards)), 0, command=command)
-    with launcher.running(batch, cards) as process:
+    with starter.running(batch, cards) as process:
         result = process.shell.check(process.wait(), "The process")
 
     if not result.ok:
@@ -36,11 +36,11 @@ def ask_frameworks(
     return json.loads(answer_file.read_bytes())
 
 
-def check_frameworks_see(launcher: Launcher, cards: Sequence[Card]) -> None:
+def check_frameworks_see(starter: Starter, cards: Sequence[Card]) -> None:
     """Call this if the tests have passed, and the probe has shown no use of their cards."""
-    counts: dict[str, int] = ask_frameworks(launcher, cards, "count")
+    counts: dict[str, int] = ask_frameworks(starter, cards, "count")
     if counts and not any(counts.values()):
-        job = launcher.job
+        job = starter.job
         raise Unavailable(
             "The tests did not use their cards: no card's memory was used, and "
             f"{' and '.join(counts)} can see no {job.backend.vendor.name} card. Install a build "

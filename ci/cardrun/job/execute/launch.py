@@ -135,7 +135,7 @@ class TestProcess:
 
 
 @dataclass
-class Launcher:
+class Starter:
     """Holds what all of a job's processes have in common."""
 
     job: Job

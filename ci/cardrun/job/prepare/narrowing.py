@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cardrun.job.execute.launch import Launcher
+from cardrun.job.execute.launch import Starter
 from cardrun.job.prepare.plan import Plan
 from cardrun.model.jobs import Job, JobKind
 from cardrun.suite.arguments import PytestArguments
@@ -37,12 +37,12 @@ def needs_collection(job: Job, arguments: PytestArguments) -> bool:
     return job.kind is JobKind.CASES and job.cards > 1 and arguments.selects_by_expression
 
 
-def narrow_by_collection(launcher: Launcher) -> Plan:
+def narrow_by_collection(starter: Starter) -> Plan:
     """Let pytest collect with no cards, and drop the batches of which it selects no test.
 
     In any doubt, a batch stays: a file may skip itself, or fail to import, for lack of cards.
     """
-    plan = launcher.plan
+    plan = starter.plan
     # One piece stands for all tests of its file, since its plan says nothing about any of them.
     pieces = {piece.file: piece for batch in plan.batches for piece in batch.pieces}
     whole_files = [replace(piece, decisions={}) for piece in pieces.values()]
@@ -51,7 +51,7 @@ def narrow_by_collection(launcher: Launcher) -> Plan:
 
     other_files = [file for batch in plan.batches for file in batch.other_files]
     record = _collect(
-        launcher, Batch(_COLLECTION, Demand(cards=0), 0, whole_files, other_files=other_files)
+        starter, Batch(_COLLECTION, Demand(cards=0), 0, whole_files, other_files=other_files)
     )
     doubtful_files = set(record.results)
     if not record.collected or not doubtful_files <= pieces.keys():
@@ -62,11 +62,11 @@ def narrow_by_collection(launcher: Launcher) -> Plan:
     return replace(plan, batches=batches) if batches else plan
 
 
-def _collect(launcher: Launcher, batch: Batch) -> ProcessRecord:
-    options = [*launcher.arguments.options, "--collect-only", "--quiet"]
-    launcher = replace(launcher, arguments=replace(launcher.arguments, options=options))
+def _collect(starter: Starter, batch: Batch) -> ProcessRecord:
+    options = [*starter.arguments.options, "--collect-only", "--quiet"]
+    starter = replace(starter, arguments=replace(starter.arguments, options=options))
 
-    with launcher.running(batch, []) as process:
+    with starter.running(batch, []) as process:
         process.wait()
 
     record = ProcessRecord(batch.name)

@@ -18,7 +18,7 @@ from cardrun.guest.protocol import Watch
 from cardrun.hardware.leasing.leased import LeasedCards
 from cardrun.hardware.leasing.leases import Ledger, Ticket
 from cardrun.hardware.leasing.pool import Pool
-from cardrun.job.execute.launch import Launcher
+from cardrun.job.execute.launch import Starter
 from cardrun.job.execute.variables import HostView, with_cards
 from cardrun.job.findings import Findings
 from cardrun.job.measure import describe_job, guest_running
@@ -121,7 +121,7 @@ class Workspace:
         return leased, shell
 
     @contextmanager
-    def launcher(
+    def starter(
         self,
         installation: Installation,
         shell: Shell,
@@ -130,7 +130,7 @@ class Workspace:
         *,
         coverage_folder: Path | None = None,
         watch: Watch | None = None,
-    ) -> Iterator[Launcher]:
+    ) -> Iterator[Starter]:
         """While the block runs, the environment's processes import the wheel."""
         signal_folder = make_empty(self.folder / "signals")
         description = describe_job(
@@ -144,7 +144,7 @@ class Workspace:
         )
 
         with guest_running(installation, description):
-            yield Launcher(
+            yield Starter(
                 job=self.job,
                 plan=plan,
                 arguments=arguments,
