@@ -48,7 +48,7 @@ def coverage(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False)
 def integration(session: nox.Session) -> None:
-    """Test against SeaweedFS, act, podman, Slurm, torch and chromium. See .ci/run; needs root."""
+    """Test against real stores, clusters, frameworks and a browser. See .ci/run; needs root."""
     _python(
         session,
         "pytest",

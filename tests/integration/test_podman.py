@@ -217,7 +217,7 @@ def test_a_second_job_gets_the_card_that_a_running_container_cannot_reach(projec
     settings += f"devices = ['{tmp_path}/npu{{index}}:/dev/npu{{index}}']"
     project.package(settings, {"cases/test_a.py": case, "tests/test_b.py": unit})
 
-    with project.start("nox", "-s", "npu_2cards") as first:
+    with project.start("nox", "-s", "npu_2cards", CI=1) as first:
         assert any("gives back card 1" in line for line in first.stdout)
         project.nox("npu_unit")
         text = first.communicate()[0]

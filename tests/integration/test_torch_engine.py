@@ -1,16 +1,13 @@
 """examples/torch-engine, built and tested with a Python that has torch, as a vendor's does."""
 
-import os
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
+from frameworks import python_with
 
-from programs import output, program
+from programs import program
 from throwaway import FAILED, ROOT
 
-TORCH = "torch==2.13.0"
 JOBS = {
     "cuda_unit": 4,
     "cuda_1card": 3,
@@ -28,19 +25,7 @@ def test_sign():
 
 @pytest.fixture(scope="module")
 def vendor_python():
-    """The Python that TORCH_PYTHON names, or else one that is made once and kept."""
-    if chosen := os.environ.get("TORCH_PYTHON"):
-        return Path(chosen).absolute()
-
-    folder = ROOT / ".nox" / f"{TORCH.replace('==', '-')}-{sys.implementation.cache_tag}"
-    python = folder / "bin/python"
-    finished = folder / "finished"
-    if not finished.exists() or not python.exists():
-        output(sys.executable, "-m", "venv", "--clear", folder)
-        # Unlike uv, pip finds a CPU build that the machine's pip.conf offers.
-        output(python, "-m", "pip", "install", "--quiet", "--no-compile", TORCH)
-        finished.touch()
-    return python
+    return python_with("torch")
 
 
 @pytest.fixture(scope="module")

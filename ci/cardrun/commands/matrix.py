@@ -43,6 +43,7 @@ class Cell:
     tests: list[str]
     # The GiB that they need of a card which they may share.
     memory: float | None = None
+    launcher: str | None = None
 
     @property
     def runs(self) -> bool:
@@ -156,6 +157,7 @@ def _cells_of(piece: Piece) -> list[Cell]:
             reason=message,
             tests=tests,
             memory=piece.demand.memory_gib if piece.demand else None,
+            launcher=piece.demand.launcher if piece.demand else None,
         )
         cells.append(cell)
     return cells

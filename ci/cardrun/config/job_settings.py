@@ -49,8 +49,7 @@ class JobSettings:
     test_env: Mapping[str, str] = setting(
         EMPTY_TABLE,
         values.test_variables,
-        "Variables for the tests alone. {backend}, {vendor}, {cards}, {indices}, {first_card}, "
-        "{port} and {logs} expand.",
+        "Variables for the tests alone. Words such as {indices} and {port} expand.",
     )
     setup: tuple[str, ...] = setting(
         (), values.arguments, "Shell commands to run after the install, before cards are leased."
@@ -111,6 +110,11 @@ class JobSettings:
         values.table_of_text('{ kernels = "bin/test_all" }'),
         "Test programs other than pytest, each as a name and a shell command.",
     )
+    launchers: Mapping[str, str] = setting(
+        EMPTY_TABLE,
+        values.launchers,
+        "Shell commands that start the script {pytest} on each rank, by their names.",
+    )
     exclude: Mapping[str, str] = setting(
         EMPTY_TABLE,
         values.table_of_text('{ "tests/test_a.py" = "why" }'),
@@ -127,6 +131,11 @@ class JobSettings:
     measure: bool = setting(True, flag, "Measure coverage.")
     own_workdir: bool = setting(
         False, flag, "Give each test process a working folder of its own, which shows the source."
+    )
+    keep_logs: tuple[str, ...] = setting(
+        ("*.log", "log/**", "logs/**"),
+        values.paths,
+        "Patterns of new files in the working folder that go to the job's logs.",
     )
     timeout: float = setting(1800.0, seconds, "Seconds for one test process.")
     test_timeout: float | None = setting(None, seconds, "Seconds for one test, with its fixtures.")

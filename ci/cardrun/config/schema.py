@@ -20,7 +20,7 @@ _EVENTS = ("pull_request", "push", "merge_group")
 # Where suites are chosen, this word stands for the jobs that belong to none.
 ORDINARY = "ordinary"
 # The tables of these job settings are merged, and do not replace each other.
-MERGED_SETTINGS = ("env", "test_env", "job_keys")
+MERGED_SETTINGS = ("env", "test_env", "job_keys", "launchers")
 # In these, ${NAME} stands for one of the workflow's inputs.
 _SETTINGS_WITH_INPUTS = ("dependencies", "build_dependencies", "indexes")
 

@@ -9,7 +9,7 @@ import math
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Generic, TypeGuard, TypeVar
@@ -25,7 +25,11 @@ MAX_SHARDS = 1024
 MAX_RETRIES = 1000
 
 _PLACEHOLDERS = ("backend", "vendor", "cards")
-TEST_PLACEHOLDERS = (*_PLACEHOLDERS, "indices", "first_card", "port", "logs")
+TEST_PLACEHOLDERS = (
+    *_PLACEHOLDERS,
+    *("indices", "first_card", "memory_fraction", "port", "logs"),
+    *("nodes", "node_rank", "master_address", "master_port"),
+)
 _CRON_LIMITS = {"minute": 59, "hour": 23, "day": 31, "month": 12, "weekday": 7}
 _CARDRUN_BY_NAME = re.compile(
     r"""cardrun
@@ -329,12 +333,30 @@ def inputs(value: object) -> Mapping[str, str]:
 @_value_type(variables.json_schema)
 def test_variables(value: object) -> Mapping[str, str]:
     """Other braces stay as they are, so that a value may be JSON."""
-    checked = variables(value)
-    for name in re.findall(r"(?<!\$)\{([a-z_]+)\}", " ".join(checked.values())):
-        if name not in TEST_PLACEHOLDERS:
-            hint = suggest(name, TEST_PLACEHOLDERS)
-            raise ValueError(f"a table without the unknown word {{{name}}} ({hint})")
+    return _with_known_words(variables(value), TEST_PLACEHOLDERS)
+
+
+_launcher_commands = table_of_text('{ mpi = "mpirun -np {cards} python {pytest}" }')
+
+
+@_value_type(_launcher_commands.json_schema)
+def launchers(value: object) -> Mapping[str, str]:
+    checked = _with_known_words(_launcher_commands(value), (*TEST_PLACEHOLDERS, "pytest"))
+    for name, command in checked.items():
+        if "{pytest}" not in command:
+            raise ValueError(f"a table in which '{name}' has {{pytest}}, the script of each rank")
+        if re.search(r"(?<!\S)-m\s+\{pytest\}", command):
+            raise ValueError(f"a table in which '{name}' has no -m before {{pytest}}, a script")
     return checked
+
+
+def _with_known_words(table: Mapping[str, str], words: Sequence[str]) -> Mapping[str, str]:
+    for name in re.findall(r"(?<!\$)\{([a-z_]+)\}", " ".join(table.values())):
+        if name not in words:
+            raise ValueError(
+                f"a table without the unknown word {{{name}}} ({suggest(name, words)})"
+            )
+    return table
 
 
 @_value_type(_cron_fields.json_schema)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 MARKERS = {
     "cards": "(n): the case needs n cards",
     "memory": "(gib): the case needs at most this much of one card's memory, and may share it",
+    "launcher": "(name): the test runs on each rank that this launcher starts",
     "backends": "(*names): the test runs on these backends only",
     "skip_backend": "(*names, reason): the test is skipped on these backends",
     "suite": "(name): the test runs only in the jobs of this suite, such as nightly",

@@ -110,7 +110,7 @@ def serve(
     """Start a server and wait for its health. The first gets `port`. All stop after the test."""
     from .testing.servers import Servers
 
-    with Servers(tmp_path_factory, request.node.nodeid, first_port=port) as servers:
+    with Servers(tmp_path_factory, request, first_port=port) as servers:
         yield servers
 
 
@@ -121,5 +121,5 @@ def serve_module(
     """Like `serve`, for a server that all tests of a file share."""
     from .testing.servers import Servers
 
-    with Servers(tmp_path_factory, request.node.nodeid) as servers:
+    with Servers(tmp_path_factory, request) as servers:
         yield servers

@@ -10,6 +10,9 @@ JOB_FILE = "cardrun-job.json"
 PLAN_OPTION = "--cardrun-plan"
 # The option that names the working folder, with the setting `own-workdir`.
 WORKDIR_OPTION = "--cardrun-workdir"
+# The name under which pytest knows the plugin that writes the events.
+EVENTS_PLUGIN = "cardrun-events"
+
 # The reason of a failure that the setting `quarantine` excuses.
 QUARANTINED = "quarantined"
 # A process creates this file beside its events when its first test fails.
@@ -24,6 +27,12 @@ LOGS_VARIABLE = "CARDRUN_LOGS"
 NO_OWNER = "unknown"
 # The variable that holds the TerminalAccess. It is not set where no user can type.
 TERMINAL_VARIABLE = "CARDRUN_TERMINAL"
+# The script that a launcher starts on each rank. Its RankOrder is beside it, with the suffix .json.
+RANK_SCRIPT = "cardrun_rank.py"
+
+# Beside a process's events, this folder has a file for each of its ranks.
+RANKS_FOLDER = "ranks"
+
 NO_TERMINAL = "{what} needs a terminal for its prompt, and this run has none."
 
 
@@ -161,6 +170,18 @@ class PlanEntry(TypedDict):
     marked_cards: int | None
 
 
+class RankOrder(TypedDict):
+    """What each rank of a launcher is to run."""
+
+    argv: list[str]
+    # The names of the variables with which the launcher was started.
+    variables: list[str]
+    events_file: str
+    ranks_folder: str
+    # The path of its log, with {rank} in it.
+    log: str
+
+
 class ProcessPlan(TypedDict):
     """What one pytest process is to run. Paths are relative to the copy of the source."""
 
@@ -173,6 +194,7 @@ class ProcessPlan(TypedDict):
     cards: int
     # The GiB that it may take of a card that others share. None for whole cards.
     memory_gib: float | None
+    launcher: str | None
     # For each file, the entries by "test", "Class::test", "Class", or "" for the file itself.
     files: dict[str, dict[str, PlanEntry]]
     # Whether it also runs what only pytest can find, such as doctests, except under `ignore`.
@@ -289,6 +311,33 @@ class FinishedEvent(TypedDict):
     source_imports: list[str]
 
 
+class StoppingEvent(TypedDict):
+    """The keeper is about to end the process. What its tests do from then on does not count."""
+
+    event: Literal["stopping"]
+
+
+class RankStartEvent(TypedDict):
+    """A rank has started. This and each later event of a rank also has the key "rank"."""
+
+    event: Literal["rank_started"]
+    # How many ranks the launcher has promised, or 0.
+    ranks: int
+
+
+class RankExitEvent(TypedDict):
+    """A rank's pytest has ended by itself."""
+
+    event: Literal["rank_exited"]
+    code: int
+
+
+class RankWaitEvent(TypedDict):
+    """After an error, a rank waits for the others, and then goes on."""
+
+    event: Literal["waiting", "going_on"]
+
+
 Event = (
     ImportEvent
     | CollectedEvent
@@ -301,6 +350,10 @@ Event = (
     | WarningEvent
     | OutputEvent
     | FinishedEvent
+    | StoppingEvent
+    | RankStartEvent
+    | RankExitEvent
+    | RankWaitEvent
 )
 
 # One line of a process's coverage journal: what kind of data it is, its context, and by file the

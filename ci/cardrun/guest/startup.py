@@ -12,7 +12,7 @@ import sys
 from .ancestors import inherited_variable
 from .debugger import watch_for_breakpoints
 from .imports import WheelFinder
-from .protocol import HELD_CARDS_VARIABLE, JOB_FILE, PLAN_OPTION, JobDescription
+from .protocol import HELD_CARDS_VARIABLE, JOB_FILE, PLAN_OPTION, RANK_SCRIPT, JobDescription
 
 # Why coverage.py could not start, if it could not. A test process then refuses to run.
 coverage_error = ""
@@ -23,6 +23,8 @@ def start() -> None:
     global _finder
     if _finder:
         return  # Python reads a virtual environment's .pth files twice.
+    if sys.argv[0].endswith(RANK_SCRIPT):
+        return  # It only starts pytest.
 
     try:
         with open(os.path.join(sys.prefix, JOB_FILE), "rb") as file:

@@ -43,6 +43,8 @@ class Vendor:
     groups: Groups = field(default_factory=Groups)
     # False if a card takes only one process at a time.
     shares_cards: bool = True
+    # False if the driver gives a card to only one container at a time.
+    shares_between_containers: bool = True
     # A card counts as idle while at most this much of its memory is in use.
     idle_mib: int = 128
     # The reset command. It runs once with {indices}, or for each card with {index} or {bus}.

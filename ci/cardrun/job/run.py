@@ -18,6 +18,7 @@ from cardrun.hardware.leasing.leased import LeasedCards
 from cardrun.job.execute.execution import Execution
 from cardrun.job.execute.held_cards import HeldCards
 from cardrun.job.execute.memory import NO_SHARING_UNDER_XDIST, memory_watcher
+from cardrun.job.execute.workdir import keeping_shared_logs
 from cardrun.job.findings import BatchOutcome, Findings
 from cardrun.job.finish.accounting import check_selectors, whole_run_warnings
 from cardrun.job.finish.disk import as_unavailable, reserve_room
@@ -191,7 +192,10 @@ class _JobRun:
             return
 
         count = cards_needed(job, plan.batches, self.arguments, is_narrowed=bool(restored.origins))
-        with ExitStack() as lease:
+        with (
+            keeping_shared_logs(shell, job.settings.keep_logs, self.findings),
+            ExitStack() as lease,
+        ):
             with self.steps.step(WAIT_STEP):
                 leased, shell = workspace.lease_cards(count, shell, lease)
                 # Another job may have compiled other source into the caches meanwhile.

@@ -144,6 +144,12 @@ class Job:
     def is_simulated(self) -> bool:
         return self.backend.vendor.has_cards and self.settings.simulate > 0
 
+    @property
+    def shares_cards(self) -> bool:
+        """With an image, each process has a container of its own."""
+        vendor = self.backend.vendor
+        return vendor.shares_cards and (vendor.shares_between_containers or not self.settings.image)
+
     def expand(self, pattern: str) -> str:
         return self.backend.expand(pattern).replace("{cards}", str(self.cards))
 

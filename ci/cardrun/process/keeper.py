@@ -29,8 +29,10 @@ if TYPE_CHECKING:
 
     from cardrun.process.orders import EngineOrder, KeeperAnswer, LimitPerTest, LogOrder, Order
 
-# A process gets this long between SIGTERM and SIGKILL.
+# A process gets this long between the first signal and SIGKILL.
 GRACE_SECONDS = 5.0
+# Of that time, a command gets this much to clean up after SIGINT, before SIGTERM follows.
+_INTERRUPT_SECONDS = 2.0
 # One that survives SIGKILL for this long counts as stuck in a driver.
 _STUCK_SECONDS = 2.0
 # One that ends this soon after the command was only following its parent, and is no leak.
@@ -144,17 +146,17 @@ def _describe(pid: int) -> str:
     return f"{pid} {command}"
 
 
-def _report_overdue_tests(ages: dict[str, float], limit: LimitPerTest) -> bool:
-    """Tell the host which tests have reached the limit. False if none has."""
-    names = [name for name, age in ages.items() if age >= limit["seconds"]]
-    events = b"".join(_read(f"{limit['folder']}/{name}") for name in names)
-    if not events:
-        return False
+def _rank_of(pid: int) -> str:
+    for variable in _read(f"/proc/{pid}/environ").split(b"\0"):
+        if variable.startswith(b"CARDRUN_RANK="):
+            return f"rank {variable.partition(b'=')[2].decode()}, "
+    return ""
 
-    # On a full disk, the host sees only that the process has timed out.
-    with contextlib.suppress(OSError), open(limit["events_file"], "ab") as file:
-        file.write(events)
-    return True
+
+def _overdue_events(ages: dict[str, float], limit: LimitPerTest) -> bytes:
+    """What tells the host of the tests that have reached the limit."""
+    names = [name for name, age in ages.items() if age >= limit["seconds"]]
+    return b"".join(_read(f"{limit['folder']}/{name}") for name in names)
 
 
 def _exec_command(argv: list[str], env: dict[str, str]) -> NoReturn:
@@ -226,8 +228,8 @@ class _Tree:
 
     def wait_for_exit(
         self, seconds: float, pause_file: str | None, test_limit: LimitPerTest | None = None
-    ) -> None:
-        """Wait for the command's end, a request to stop, or a time limit."""
+    ) -> bytes:
+        """Wait for the command's end, a request to stop, or a time limit. Return overdue events."""
         # For how long each test has been seen to run.
         ages: dict[str, float] = {}
 
@@ -242,12 +244,18 @@ class _Tree:
             if test_limit and os.path.isdir(test_limit["folder"]):
                 names = os.listdir(test_limit["folder"])
                 ages = {name: ages[name] + elapsed if name in ages else 0.0 for name in names}
-                if _report_overdue_tests(ages, test_limit):
-                    return
+                if events := _overdue_events(ages, test_limit):
+                    return events
+        return b""
 
     def end(self) -> bool:
-        """Send SIGTERM, and after a grace period SIGKILL. Tell whether the tree is gone."""
+        """Send SIGINT, SIGTERM and at last SIGKILL. Tell whether the tree is gone."""
         kill_time = time.monotonic() + GRACE_SECONDS
+        if not self.has_exited():
+            # As after Ctrl-C, `finally` blocks run, and remove locks that would hang later runs.
+            send_signal([-self.pid], signal.SIGINT)
+            self.wait(_INTERRUPT_SECONDS, until=self.has_exited)
+
         signalled: set[int] = set()
 
         while not self._reap():
@@ -277,7 +285,7 @@ class _Tree:
 
         text = ""
         for pid in pids:
-            text += f"\nPython stacks of process {_describe(pid)}\n"
+            text += f"\nPython stacks of {_rank_of(pid)}process {_describe(pid)}\n"
             text += _read(self._note(pid)).decode(errors="replace")
         return text
 
@@ -344,7 +352,11 @@ def _new_answer(code: int | None) -> KeeperAnswer:
 
 def _run_command(order: Order) -> tuple[_Tree, KeeperAnswer]:
     tree = _Tree(order["argv"], order["env"], order["signal_folder"])
-    tree.wait_for_exit(order["timeout"], order["pause_file"], order["test_limit"])
+    overdue = tree.wait_for_exit(order["timeout"], order["pause_file"], order["test_limit"])
+    if order["events_file"] and not tree.has_exited():
+        # On a full disk, the host sees only that the process has timed out.
+        with contextlib.suppress(OSError), open(order["events_file"], "ab") as file:
+            file.write(overdue + b'{"event": "stopping"}\n')
     answer = _new_answer(code=None)
 
     if tree.has_exited():
@@ -353,11 +365,12 @@ def _run_command(order: Order) -> tuple[_Tree, KeeperAnswer]:
     elif not tree.stop_requested:
         answer["timed_out"] = True
         answer["stacks"] = tree.python_stacks()
-        sys.stderr.write(answer["stacks"])
 
     if not tree.end():
         answer["stuck"] = [_describe(pid) for pid in tree.members()]
 
+    sys.stderr.write(answer["stacks"])
+    sys.stderr.flush()
     answer["code"] = tree.code
     return tree, answer
 

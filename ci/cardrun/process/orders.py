@@ -21,8 +21,6 @@ class LimitPerTest(TypedDict):
     seconds: float
     # Each running test has a file here.
     folder: str
-    # Gets what a test's file holds, once that test has reached the limit.
-    events_file: str
 
 
 class LogOrder(TypedDict):
@@ -40,6 +38,8 @@ class Order(TypedDict):
     env: dict[str, str]
     timeout: float
     test_limit: LimitPerTest | None
+    # Gets the file of each test that has reached its limit, and then the event "stopping".
+    events_file: str | None
     # While this file exists, the time does not count, since a user is at a prompt.
     pause_file: str | None
     # The folder in which each measured process has a signal file, named by its process id.

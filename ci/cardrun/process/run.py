@@ -78,6 +78,8 @@ class Shell:
     # The folder in which measured processes keep their signal files (see the guest's sigterm.py).
     signal_folder: Path | None = None
     test_limit: LimitPerTest | None = None
+    # Where a test process writes its events. The keeper adds its own.
+    events_file: Path | None = None
     # While this file exists, the time limit does not run.
     pause_file: Path | None = None
     # Gets the command line, which otherwise opens the command's output in `log`.
@@ -231,6 +233,7 @@ def _make_order(shell: Shell, argv: list[str]) -> Order:
         env={**shell.env, "PWD": str(shell.cwd)},
         timeout=shell.timeout,
         test_limit=shell.test_limit,
+        events_file=str(shell.events_file) if shell.events_file else None,
         pause_file=str(shell.pause_file) if shell.pause_file else None,
         signal_folder=str(shell.signal_folder) if shell.signal_folder else None,
         parent=os.getpid(),

@@ -65,7 +65,9 @@ class _Notes:
 class EventLog:
     """A pytest plugin."""
 
-    def __init__(self, config: pytest.Config, path: str) -> None:
+    def __init__(self, config: pytest.Config, path: str, rank: str) -> None:
+        """`rank` is empty without a launcher."""
+        self._rank = {"rank": int(rank)} if rank else {}
         # Under pytest-xdist, the workers collect and the main process hears all their reports.
         self._is_worker = hasattr(config, "workerinput")
         self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
@@ -101,7 +103,7 @@ class EventLog:
         self._register_notes()
 
     def _line(self, event: Event) -> bytes:
-        return (self._encode(event) + "\n").encode()
+        return (self._encode({**event, **self._rank}) + "\n").encode()
 
     def _register_notes(self) -> None:
         """Its hooks cost time in every test, and most processes never need them."""

@@ -9,10 +9,10 @@ from ..protocol import OutputKind
 from .events import EventLog
 
 
-def redirect_output_files(config: pytest.Config, folder: str, events: EventLog) -> None:
+def redirect_output_files(config: pytest.Config, folder: str, rank: str, events: EventLog) -> None:
     def redirect(kind: OutputKind, target: str) -> str:
         target = os.path.abspath(os.path.expanduser(os.path.expandvars(target)))
-        file = os.path.join(folder, f"output-{kind}")
+        file = os.path.join(folder, f"output-{kind}{rank}")
         events.write({"event": "output", "kind": kind, "target": target, "file": file})
         return file
 

@@ -13,8 +13,10 @@ import pytest
 from .. import debugger, startup
 from ..plugin import marked_cards, marker_argument, skip_reason
 from ..protocol import (
+    EVENTS_PLUGIN,
     NO_TERMINAL,
     PLAN_OPTION,
+    RANKS_FOLDER,
     TERMINAL_VARIABLE,
     WORKDIR_OPTION,
     PlanEntry,
@@ -25,6 +27,7 @@ from .events import EventLog, stable_id
 from .identity import stable_ids
 from .output_files import redirect_output_files
 from .quarantine import QuarantinePlugin
+from .ranks import RanksInStep
 from .time_limit import RunningTests
 
 # On each test that the process runs: its entry in the plan.
@@ -55,6 +58,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     yield
 
 
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, None, None]:
+    """Workers of pytest-xdist would give each rank its tests in another order."""
+    if "CARDRUN_RANK" in os.environ and hasattr(config.option, "numprocesses"):
+        config.option.numprocesses = 0
+    yield
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     plan_file = config.getoption(PLAN_OPTION)
@@ -62,18 +73,22 @@ def pytest_configure(config: pytest.Config) -> None:
         return
 
     plan: ProcessPlan = json.loads(Path(plan_file).read_text())
-    events = EventLog(config, plan["events_file"])
-    config.pluginmanager.register(events)
+    folder = os.path.dirname(plan["events_file"])
+    rank = os.environ["CARDRUN_RANK"] if plan["launcher"] else ""
+    events = EventLog(config, plan["events_file"], rank)
+    config.pluginmanager.register(events, EVENTS_PLUGIN)
     config.pluginmanager.register(_PlanFollower(plan, config.rootpath, events))
     if plan["running_folder"]:
-        config.pluginmanager.register(RunningTests(plan["running_folder"], config, events))
+        config.pluginmanager.register(RunningTests(plan["running_folder"], rank, config, events))
     if plan["quarantine"]:
         config.pluginmanager.register(QuarantinePlugin(plan["quarantine"], events))
 
+    if rank:
+        config.pluginmanager.register(RanksInStep(f"{folder}/{RANKS_FOLDER}", rank, events))
     _prepare_debugger(config, events)
     if not hasattr(config, "workerinput"):
-        _use_own_basetemp(config, plan["name"])
-        redirect_output_files(config, os.path.dirname(plan["events_file"]), events)
+        _use_own_basetemp(config, plan["name"] + rank)
+        redirect_output_files(config, folder, rank, events)
     if plan["earlier_ids"]:
         _ignore_earlier_failures(config)
 
@@ -230,6 +245,10 @@ class _PlanFollower:
         gib = marker_argument(item, "memory") if given_gib else None
         if given_gib and isinstance(gib, int | float) and gib > given_gib:
             entry = _wrong_marker(f"It was given {given_gib:g} GiB, and memory({gib})")
+
+        launcher = marker_argument(item, "launcher")
+        if entry["action"] != "fail" and launcher not in (None, self._plan["launcher"]):
+            entry = _wrong_marker(f"The marker launcher({launcher!r})")
 
         if entry["action"] == "fail":
             self._events.give_reason(item, entry["reason"])

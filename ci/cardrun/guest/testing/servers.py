@@ -12,16 +12,20 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from ..protocol import EVENTS_PLUGIN
+from .family import SERVER_VARIABLE, Family
 from .log_names import server_log_prefix
-from .shorten import read_ends
+from .shorten import last_lines
 
-_BYTES_PER_LINE = 2_000
+# If a launcher does not tell how many ranks there are, each gets ports as if there were this many.
+_MOST_RANKS = 16
+_SECONDS_FROM_TERM_TO_INTERRUPT = 2.0
 _SECONDS_FROM_TERM_TO_KILL = 10.0
 _MAX_REQUEST_SECONDS = 30.0
 _ANY_PORT = 0
@@ -47,11 +51,17 @@ def free_port() -> int:
 
 
 def _own_ports(leased: str) -> list[int]:
-    """The workers of pytest-xdist share one range, so each keeps to its own part of it."""
+    """Ranks and the workers of pytest-xdist share one range, so each keeps to its own part.
+
+    The last port is MASTER_PORT.
+    """
     first, last = (int(port) for port in leased.split("-"))
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
-    return list(range(first + worker % workers, last + 1, workers))
+    if "CARDRUN_RANK" in os.environ:
+        worker = int(os.environ["CARDRUN_RANK"])
+        workers = int(os.environ["CARDRUN_RANKS"]) or _MOST_RANKS
+    return list(range(first + worker % workers, last, workers))
 
 
 @dataclass(frozen=True)
@@ -59,41 +69,45 @@ class Server:
     port: int
     process: "subprocess.Popen[bytes]"
     log: Path
+    _health_url: str
+    _warn: Callable[[str], None]
 
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
     def tail(self, lines: int = 40) -> str:
-        text = read_ends(self.log, _BYTES_PER_LINE * lines).decode(errors="replace")
-        return "\n".join(text.splitlines()[-lines:])
+        return last_lines(self.log, lines)
 
     def stop(self) -> None:
         """Send SIGTERM to the server and its workers, and SIGKILL to those that stay."""
-        group = self.process.pid
-        deadline = time.monotonic() + _SECONDS_FROM_TERM_TO_KILL
+        family = Family(self.process, str(self.log))
+        family.send(signal.SIGTERM)
+        if family.ends_within(_SECONDS_FROM_TERM_TO_INTERRUPT):
+            return
 
-        # killpg raises as soon as the whole group is gone.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, signal.SIGTERM)
-            while time.monotonic() < deadline:
-                self.process.poll()
-                os.killpg(group, 0)
-                time.sleep(0.02)
-            os.killpg(group, signal.SIGKILL)
-
-        self.process.wait()
+        # jax.distributed only takes note of SIGTERM. A server that is shutting down is not healthy.
+        if self.process.poll() is not None or _ask(self._health_url, timeout=1) is None:
+            family.send(signal.SIGINT)
+        if not family.ends_within(_SECONDS_FROM_TERM_TO_KILL - _SECONDS_FROM_TERM_TO_INTERRUPT):
+            self._warn(f"A server was killed, {_SECONDS_FROM_TERM_TO_KILL:g} s after its SIGTERM.")
+            family.send(signal.SIGKILL)
+            family.ends_within(_SECONDS_FROM_TERM_TO_KILL)
 
 
 class Servers(contextlib.ExitStack):
     """What the `serve` fixture gives. Call it once for each server."""
 
     def __init__(
-        self, folders: pytest.TempPathFactory, owner: str, first_port: int | None = None
+        self,
+        folders: pytest.TempPathFactory,
+        request: pytest.FixtureRequest,
+        first_port: int | None = None,
     ) -> None:
-        """`owner` is the id of the test or the file that the servers are for."""
         super().__init__()
-        self._owner = owner
+        # The id of the test or the file that the servers are for.
+        self._owner = request.node.nodeid
+        self._events = request.config.pluginmanager.get_plugin(EVENTS_PLUGIN)
         self._folders = folders
         self._first_port = first_port
 
@@ -124,11 +138,12 @@ class Servers(contextlib.ExitStack):
         for name, value in (env or {}).items():
             variables[name] = expand(value)
 
-        server = self._start(argv, port, variables, cwd)
+        url = expand(health if "://" in health else f"http://127.0.0.1:{port}/{health.lstrip('/')}")
+        process, log = self._start(argv, port, variables, cwd)
+        server = Server(port, process, log, url, self._warn)
         self.callback(server.stop)
 
-        health_url = expand(health) if "://" in health else f"{server.url}/{health.lstrip('/')}"
-        problem = _wait_until_healthy(server, health_url, timeout)
+        problem = _wait_until_healthy(server, url, timeout)
         if problem:
             pytest.fail(
                 f"The server `{shlex.join(argv)}` {problem}. Its log, {server.log}, ends:\n"
@@ -139,7 +154,7 @@ class Servers(contextlib.ExitStack):
 
     def _start(
         self, argv: list[str], port: int, env: dict[str, str], cwd: str | os.PathLike[str] | None
-    ) -> Server:
+    ) -> tuple["subprocess.Popen[bytes]", Path]:
         folder = os.environ.get("CARDRUN_LOGS") or self._folders.getbasetemp()
         prefix = server_log_prefix(port, self._owner)
         log_fd, log_path = tempfile.mkstemp(prefix=prefix, suffix=".log", dir=folder)
@@ -148,7 +163,7 @@ class Servers(contextlib.ExitStack):
             process = subprocess.Popen(
                 argv,
                 cwd=cwd,
-                env=env,
+                env=env | {SERVER_VARIABLE: log_path},
                 stdin=subprocess.DEVNULL,
                 stdout=log_fd,
                 stderr=log_fd,
@@ -156,24 +171,34 @@ class Servers(contextlib.ExitStack):
             )
         finally:
             os.close(log_fd)
-        return Server(port, process, Path(log_path))
+        return process, Path(log_path)
+
+    def _warn(self, text: str) -> None:
+        if self._events:
+            self._events.write({"event": "warning", "text": f"{self._owner}: {text}"})
 
 
 def _wait_until_healthy(server: Server, url: str, timeout: float) -> str | None:
     """Return None once the server is healthy, or else what went wrong."""
+    deadline = time.monotonic() + timeout
+    while server.process.poll() is None:
+        error = _ask(url, min(timeout, _MAX_REQUEST_SECONDS))
+        if error is None:
+            return None
+        if time.monotonic() > deadline:
+            return f"was not healthy at {url} within {timeout:g} s ({error})"
+        time.sleep(0.05)
+    return f"exited with code {server.process.returncode} before it was healthy"
+
+
+def _ask(url: str, timeout: float) -> str | None:
+    """Return None if the answer is a success, or else the error."""
     # Runners often set a proxy, which knows nothing of this machine's ports.
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    deadline = time.monotonic() + timeout
-
-    while server.process.poll() is None:
-        try:
-            opener.open(url, timeout=min(timeout, _MAX_REQUEST_SECONDS)).close()
-            return None
-        except (OSError, http.client.HTTPException) as error:
-            if isinstance(error, urllib.error.HTTPError):
-                error.close()
-            if time.monotonic() > deadline:
-                return f"was not healthy at {url} within {timeout:g} s ({error})"
-        time.sleep(0.05)
-
-    return f"exited with code {server.process.returncode} before it was healthy"
+    try:
+        opener.open(url, timeout=timeout).close()
+    except (OSError, http.client.HTTPException) as error:
+        if isinstance(error, urllib.error.HTTPError):
+            error.close()
+        return str(error)
+    return None

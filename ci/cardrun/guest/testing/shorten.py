@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+_BYTES_PER_LINE = 2_000
+
 
 def cut_middle(text: str, limit: int) -> str:
     """Keep about `limit` characters from both ends, and say how many were cut between them."""
@@ -27,3 +29,8 @@ def read_ends(log: Path, limit: int) -> bytes:
 
     note = f"\n[... {size - limit:,} bytes cut; the job's folder has all of {log.name} ...]\n"
     return start + note.encode(errors="replace") + end
+
+
+def last_lines(log: Path, count: int) -> str:
+    text = read_ends(log, _BYTES_PER_LINE * count).decode(errors="replace")
+    return "\n".join(text.splitlines()[-count:])

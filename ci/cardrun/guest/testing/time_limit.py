@@ -20,10 +20,10 @@ class RunningTests:
     The file holds the event that the keeper sends for the test if it takes too long.
     """
 
-    def __init__(self, folder: str, config: pytest.Config, events: EventLog) -> None:
+    def __init__(self, folder: str, rank: str, config: pytest.Config, events: EventLog) -> None:
         self._folder = Path(folder)
         self._events = events
-        worker = getattr(config, "workerinput", {}).get("workerid", "main")
+        worker = getattr(config, "workerinput", {}).get("workerid", f"main{rank}")
         self._prefix = os.path.join(folder, f"{worker}-")
         self._count = 0
 

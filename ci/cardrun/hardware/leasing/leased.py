@@ -70,6 +70,14 @@ class LeasedCards:
         for index in list(self._held_since if indices is None else indices):
             self._earlier_seconds += now - self._held_since.pop(index)
 
+    def busy_cards(self, indices: Collection[int]) -> list[Card]:
+        """Those of these cards that the probe now shows in use."""
+        entry = self._entry
+        if entry is None or not indices:
+            return []
+        busy_keys = {card.key for card in entry.probe() if entry.vendor.is_busy(card)}
+        return [card for card in self._cards_at(indices) if card.key in busy_keys]
+
     def take_back(self, indices: Collection[int]) -> set[int]:
         """Lease those of these cards again that are idle, and that no other job holds or awaits."""
         entry = self._entry

@@ -138,6 +138,7 @@ ASCEND = Vendor(
     probe=probe,
     variables=("ASCEND_RT_VISIBLE_DEVICES",),
     plugin_variable="ASCEND_VISIBLE_DEVICES",
+    shares_between_containers=False,
     idle_mib=4096,
     devices=("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc", "/dev/davinci{index}"),
     driver_files=(

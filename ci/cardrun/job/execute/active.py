@@ -3,16 +3,23 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cardrun.base.tree import Snapshot
+from cardrun.guest.testing.shorten import last_lines
 from cardrun.hardware.peaks import Peaks
 from cardrun.job.execute.launch import TestProcess
+from cardrun.job.execute.ranks import Patience, rank_log_name
 from cardrun.job.execute.streaming import LogReader
 from cardrun.model.results import Span
+from cardrun.process.run import ProcessResult
 from cardrun.suite.outcome.process_record import ProcessEnd, ProcessRecord
+from cardrun.suite.outcome.ranks import RanksRecord
 from cardrun.suite.outcome.retries import BatchResults, may_be_a_neighbours_fault
 from cardrun.suite.schedule.batches import Batch
 from cardrun.suite.schedule.demand import Allocation
+
+_TAIL_LINES = 40
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,6 @@ class ActiveBatch:
     started: float
     # The copy of the source at that time. Empty in a job that runs nothing again.
     files_before: Snapshot
-    log_reader: LogReader
     shown_files: set[str] = field(default_factory=set)
     # The batch's processes that have ended.
     ended: list[EndedProcess] = field(default_factory=list)
@@ -47,6 +53,8 @@ class ActiveBatch:
     must_run_alone: bool = False
     # None where the memory of its cards is not watched.
     peaks: Peaks | None = None
+    _readers: dict[Path, LogReader] = field(default_factory=dict)
+    _patience: Patience = field(default_factory=Patience)
 
     @property
     def log(self) -> str:
@@ -57,10 +65,42 @@ class ActiveBatch:
         """How long its current process has run."""
         return time.monotonic() - self.started
 
-    def add_end(self, end: ProcessEnd, *, succeeded: bool) -> None:
-        """Add the results of its process, which has ended by itself."""
+    def log_readers(self) -> dict[str, LogReader]:
+        """For its process's log and that of each rank, by what is to stand before their lines."""
+        shell = self.process.shell
+        logs = {"": (shell.draft, shell.log)}
+        for rank in sorted(self.record.ranks) if isinstance(self.record, RanksRecord) else ():
+            logs[f"[rank {rank}] "] = (self._rank_log(rank), self._rank_log(rank))
+
+        for draft, log in logs.values():
+            self._readers.setdefault(draft, LogReader(draft, log, shell.secrets))
+        return {label: self._readers[draft] for label, (draft, _) in logs.items()}
+
+    def end_stuck_ranks(self) -> None:
+        if not isinstance(self.record, RanksRecord):
+            return
+        trouble = None if self.process.is_at_a_prompt else self.record.trouble
+        if self._patience.has_run_out(trouble):
+            self.process.stop()
+
+    def add_end(self, result: ProcessResult, test_timeout: float | None) -> None:
+        """Add the results of its process, which the job has not stopped."""
+        shell = self.process.shell
+        tail = shell.tail(_TAIL_LINES + result.stacks.count("\n"))
+        record = self.record
+        if (
+            isinstance(record, RanksRecord)
+            and record.worst_exit is not None
+            and not result.timed_out
+        ):
+            result = ProcessResult(record.exit_codes[record.worst_exit])
+            tail = shell.secrets.masked(last_lines(self._rank_log(record.worst_exit), _TAIL_LINES))
+
+        end = ProcessEnd(
+            result.code, result.timed_out, result.cause(shell.timeout), tail, test_timeout
+        )
         if self.batch.command is not None:
-            self.record.end_command(self.process.command_results(succeeded=succeeded), end)
+            self.record.end_command(self.process.command_results(succeeded=result.ok), end)
             self.results.add_command_process(self.record, self.log)
             return
 
@@ -74,3 +114,6 @@ class ActiveBatch:
             self.results.add_doubtful_process(self.record, self.log)
         else:
             self.results.add_pytest_process(self.record, self.log)
+
+    def _rank_log(self, rank: int) -> Path:
+        return self.process.extra_logs / rank_log_name(rank)

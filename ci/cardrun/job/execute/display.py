@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
 from cardrun.base.console import Console
+from cardrun.base.text import first_few, first_line
 from cardrun.guest.testing.shorten import read_ends
 from cardrun.job.execute.active import ActiveBatch
+from cardrun.job.execute.server_logs import excerpt, has_error
+from cardrun.job.execute.streaming import LogReader
 from cardrun.model.jobs import Job
 from cardrun.model.results import Outcome, Reason, TestResult, count_outcomes, describe_counts
 from cardrun.suite.arguments import PytestArguments
@@ -15,6 +19,8 @@ _MAX_LOG_BYTES = 1_000_000
 _MAX_TOTAL_LOG_BYTES = 10_000_000
 _MAX_LATER_LOG_BYTES = 10_000
 _MAX_BYTES_BEFORE_PROMPT = 20_000
+_MAX_SERVER_LOGS = 4
+_RANK_LOG = re.compile(r"/rank-\d+\.log$")
 # At a desk, a file that passes sooner gets no line.
 _LONG_SECONDS = 10
 # What pytest prints before this line says nothing about a failure.
@@ -80,12 +86,31 @@ class Display:
                 self._console.show_log(title, test.detail or test.message)
                 self._shown_bytes += len(test.detail)
 
+    def show_server_logs(self, tests: Sequence[TestResult], job_folder: Path) -> None:
+        """The cause of a failure is often in the log of a server or a worker."""
+        failures = [test for test in tests if test.outcome is Outcome.FAILED]
+        names = dict.fromkeys(name for test in failures for name in test.server_logs)
+        # A rank's own traceback has been shown with its test.
+        logs = [job_folder / name for name in names if not _RANK_LOG.search(name)]
+        excerpts = {log: excerpt(log) for log in logs}
+        logs.sort(key=lambda log: not has_error(excerpts[log]))
+
+        shown = logs[:_MAX_SERVER_LOGS] if self._shown_bytes < _MAX_TOTAL_LOG_BYTES else []
+        for log in shown:
+            self._console.show_log(str(log), excerpts[log])
+            self._shown_bytes += len(excerpts[log])
+        if others := [name for name in names if job_folder / name not in shown]:
+            self._console.say(f"Further logs, in {job_folder}: {first_few(others)}")
+
     def stream(self, active: ActiveBatch, *, to_the_end: bool) -> None:
         """Show a process's new lines, if the user has asked for that."""
-        prefix = f"[{active.batch.name}] " if self._runs_several else ""
+        batch_label = f"[{active.batch.name}] " if self._runs_several else ""
+        for label, reader in active.log_readers().items() if self._is_streaming else ():
+            self._stream_log(reader, batch_label + label, to_the_end=to_the_end)
 
+    def _stream_log(self, reader: LogReader, prefix: str, *, to_the_end: bool) -> None:
         while self._is_streaming:
-            lines = active.log_reader.new_lines(to_the_end=to_the_end)
+            lines = reader.new_lines(to_the_end=to_the_end)
             if lines:
                 text = "\n".join(prefix + line for line in lines)
                 self._console.say(text)
@@ -93,12 +118,15 @@ class Display:
 
             if self._shown_bytes >= _MAX_TOTAL_LOG_BYTES:
                 self._console.say("[The output is cut here. The job's logs have all of it.]")
-            if not to_the_end or not active.log_reader.has_more:
+            if not to_the_end or not reader.has_more:
                 return
 
     def show_rest_of_log(self, active: ActiveBatch) -> None:
         """Call this when a process has ended."""
         self.stream(active, to_the_end=True)
+        if active.batch.demand.launcher:
+            self._show_ranks(active)
+            return
         if self._is_streaming:
             return
 
@@ -118,11 +146,26 @@ class Display:
             text = f"[The log is shown from its first failure on.]\n{text[heading.start() :]}"
         self._console.show_log(f"{active.batch.name}: {log}", text)
 
+    def _show_ranks(self, active: ActiveBatch) -> None:
+        """Each rank would repeat the others, and one that was ended has printed no traceback."""
+        if self._arguments.wants_output and not self._streams:
+            for label, reader in active.log_readers().items():
+                reader.skip_to_last(_MAX_LOG_BYTES)
+                lines = reader.new_lines(to_the_end=True)
+                self._console.show_log(f"{label}{active.batch.name}", "\n".join(lines))
+
+        for test in active.record.failures:
+            if self._shown_bytes < _MAX_TOTAL_LOG_BYTES:
+                self._console.show_log(f"{test.id}: {first_line(test.message)}", test.detail)
+                self._shown_bytes += len(test.detail)
+
     def show_before_prompt(self, active: ActiveBatch) -> None:
         """The debugger has printed the traceback and its place into the log."""
-        active.log_reader.skip_to_last(_MAX_BYTES_BEFORE_PROMPT)
-        heading = f"----- {active.batch.name} is in the debugger. Ctrl-C cancels the job. -----"
-        self._console.say("\n".join([heading, *active.log_reader.new_lines(to_the_end=True)]))
+        lines = [f"----- {active.batch.name} is in the debugger. Ctrl-C cancels the job. -----"]
+        for label, reader in active.log_readers().items():
+            reader.skip_to_last(_MAX_BYTES_BEFORE_PROMPT)
+            lines += [label + line for line in reader.new_lines(to_the_end=True)]
+        self._console.say("\n".join(lines))
 
     def cards_view(self, batches: Sequence[ActiveBatch], waiting: int) -> str:
         """A line for each card, with the test that it runs, or for each test that shares it."""

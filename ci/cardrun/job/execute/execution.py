@@ -18,7 +18,6 @@ from cardrun.job.execute.launch import Starter
 from cardrun.job.execute.memory import describe_suggestions
 from cardrun.job.execute.recording import Recorder
 from cardrun.job.execute.reruns import Reruns, next_run
-from cardrun.job.execute.streaming import LogReader
 from cardrun.job.findings import Findings
 from cardrun.job.prepare.cards import why_no_group
 from cardrun.model.jobs import JobKind
@@ -27,15 +26,15 @@ from cardrun.process.cancel import deferred
 from cardrun.process.run import ProcessResult
 from cardrun.process.terminal import Selectable, TerminalServer
 from cardrun.suite.outcome.details import DetailBudget
-from cardrun.suite.outcome.process_record import INTERRUPTED, Check, ProcessEnd, ProcessRecord
+from cardrun.suite.outcome.process_record import INTERRUPTED, Check, ProcessRecord
 from cardrun.suite.outcome.quarantine import Quarantine
+from cardrun.suite.outcome.ranks import RanksRecord
 from cardrun.suite.outcome.retries import STOPPED_AT_FIRST_FAILURE, BatchResults
 from cardrun.suite.schedule.batches import Batch
 from cardrun.suite.schedule.demand import Allocation
 from cardrun.suite.schedule.order import allocate_next
 
 _POLL_SECONDS = 0.25
-_TAIL_LINES = 40
 # A container's output takes this long to reach the log.
 _SECONDS_FOR_OUTPUT = 0.2
 
@@ -92,6 +91,8 @@ class Execution:
         self._waiting = list(batches)
         self._active: list[ActiveBatch] = []
         may_rerun = job.settings.retries > 0 or may_share or bool(job.settings.quarantine)
+        # The batches whose process has ended, and whose cards may still have memory in use.
+        self._ended: list[ActiveBatch] = []
         self._reruns = Reruns(starter.shell.cwd, console, are_possible=may_rerun)
         self._has_quit_debugger = False
 
@@ -101,7 +102,7 @@ class Execution:
         # A signal must not interrupt the book-keeping, so the loop looks for one itself.
         with deferred() as signals, self._console.live() as show:
             try:
-                while (self._waiting or self._active or self._reruns) and not signals:
+                while self._has_work and not signals:
                     if self._stop_at_first_failure and self._findings.failures:
                         why_stopped = STOPPED_AT_FIRST_FAILURE
                         break
@@ -110,7 +111,8 @@ class Execution:
                         why_stopped = "the debugger was quit"
                         break
 
-                    if not self._waiting and not self._active:
+                    self._hand_on_cards()
+                    if not self._waiting and not self._active and not self._ended and self._reruns:
                         self._waiting = self._reruns.restore_copy()
                     self._start_what_fits()
                     self._give_back_unneeded_cards()
@@ -126,8 +128,31 @@ class Execution:
                 if not signals:
                     self._cards.give_back_unneeded([], quietly=True)
 
+    @property
+    def _has_work(self) -> bool:
+        return bool(self._waiting or self._active or self._ended or self._reruns)
+
+    def _hand_on_cards(self) -> None:
+        """A driver may free a card's memory some seconds after its process has ended."""
+        for ended in list(self._ended):
+            goes_on = ended.results.needs_another_process
+            is_wanted = goes_on or self._waiting or self._active or self._reruns
+            is_shared = any(other.cards == ended.cards for other in self._active)
+            if is_wanted and not is_shared and not self._cards.are_idle(ended.cards):
+                continue
+
+            self._ended.remove(ended)
+            if goes_on:
+                self._go_on(ended)
+            else:
+                self._cards.allocator.release(ended.cards, ended.batch.demand)
+
     def _start_what_fits(self) -> None:
-        at_most = 1 - len(self._active) if self._starter.arguments.debugger_option else None
+        at_most = (
+            1 - len(self._active) - len(self._ended)
+            if self._starter.arguments.debugger_option
+            else None
+        )
         has_postponed = False
 
         for batch, cards in allocate_next(self._waiting, self._cards.allocator, at_most):
@@ -144,7 +169,7 @@ class Execution:
 
         if has_postponed:
             self._start_what_fits()
-        elif self._waiting and not self._active:
+        elif self._waiting and not self._active and not self._ended:
             names = first_few([batch.key for batch in self._waiting])
             raise Unavailable(why_no_group(self._cards.all, names))
 
@@ -167,15 +192,15 @@ class Execution:
         results.cards = list(cards)
         files_before = self._reruns.snapshot()
         process = self._starter.start(batch, self._cards.at(cards), results)
+        record_type = RanksRecord if batch.demand.launcher else ProcessRecord
         active = ActiveBatch(
             batch=batch,
             cards=cards,
             results=results,
             process=process,
-            record=ProcessRecord(batch.name, partial(self._judge, batch), self._details),
+            record=record_type(batch.name, partial(self._judge, batch), self._details),
             started=time.monotonic(),
             files_before=files_before,
-            log_reader=LogReader(process.shell),
             shown_files=earlier.shown_files if earlier else set(),
             ended=earlier.ended if earlier else [],
         )
@@ -197,13 +222,15 @@ class Execution:
         watched: list[Selectable] = [active.process for active in self._active]
         if terminal:
             watched.append(terminal)
-        ready, _, _ = select.select(watched, [], [], _POLL_SECONDS)
+        ready, _, _ = select.select(watched, [], [], _POLL_SECONDS if self._has_work else 0)
 
         for active in list(self._active):
             self._display.stream(active, to_the_end=active.process in ready)
             self._read_events(active)
             if active.process in ready:
                 self._handle_exit(active)
+            else:
+                active.end_stuck_ranks()
         return terminal if terminal in ready else None
 
     def _lend_terminal(self, terminal: TerminalServer, is_cancelled: Callable[[], bool]) -> None:
@@ -231,17 +258,8 @@ class Execution:
             self._display.show_files(active, active.record.take_clean_files())
 
     def _handle_exit(self, active: ActiveBatch) -> None:
-        shell = active.process.shell
-        result = shell.check(active.process.wait(), active.batch.name)
-        end = ProcessEnd(
-            code=result.code,
-            timed_out=result.timed_out,
-            description=result.cause(shell.timeout),
-            log_tail=shell.tail(_TAIL_LINES + result.stacks.count("\n")),
-            test_timeout=self._job.settings.test_timeout,
-        )
-
-        active.add_end(end, succeeded=result.ok)
+        result = active.process.shell.check(active.process.wait(), active.batch.name)
+        active.add_end(result, self._job.settings.test_timeout)
         self._close_process(active, result)
         self._display.show_rest_of_log(active)
 
@@ -256,10 +274,8 @@ class Execution:
                 "then; their driver may be stuck."
             )
 
-        if active.results.needs_another_process:
-            self._go_on(active)
-        else:
-            self._cards.allocator.release(active.cards, active.batch.demand)
+        self._ended.append(active)
+        if not active.results.needs_another_process:
             self._recorder.add_batch(active)
             if self._has_passed_without_cards(active):
                 check_frameworks_see(self._starter, self._cards.at(active.cards))
@@ -272,6 +288,7 @@ class Execution:
             return False
 
         left = [*self._waiting, *[other.batch for other in (*self._active, *self._reruns)]]
+        left += [other.batch for other in self._ended if other.results.needs_another_process]
         if any(batch.demand.cards for batch in left) or self._findings.failures:
             return False
         has_run = any(test.has_run for test in self._findings.tests)
@@ -318,6 +335,11 @@ class Execution:
             if not result.stuck and not result.keeper_lost:
                 self._cards.allocator.release(active.cards, active.batch.demand)
 
+        for ended in self._ended:
+            self._cards.allocator.release(ended.cards, ended.batch.demand)
+            if ended.results.needs_another_process:
+                ended.results.mark_not_run(ended.record.unfinished, why)
+                self._recorder.add_lost_rerun(ended, why)
         for rerun in self._reruns:
             self._recorder.add_lost_rerun(rerun.earlier, why)
 
@@ -326,6 +348,7 @@ class Execution:
                 self._recorder.add_unstarted(batch, why)
 
     def _close_process(self, active: ActiveBatch, result: ProcessResult) -> None:
-        self._findings.note(*active.process.close())
+        has_failed = any(test.detail for test in active.record.results.values()) or not result.ok
+        self._findings.note(*active.process.close(has_failed=has_failed))
         self._active.remove(active)
         self._recorder.add_process(active, result)

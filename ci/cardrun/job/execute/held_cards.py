@@ -1,5 +1,6 @@
 """A job's cards while its tests run: handing them out, and giving back those that have no work."""
 
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -10,6 +11,9 @@ from cardrun.hardware.leasing.leased import LeasedCards
 from cardrun.model.jobs import Job
 from cardrun.suite.schedule.demand import CardAllocator, CardMemory, Demand, Sharing
 
+_MAX_MEMORY_SECONDS = 60
+_SECONDS_BETWEEN_PROBES = 0.5
+
 
 class HeldCards:
     def __init__(self, job: Job, leased: LeasedCards, console: Console, *, may_share: bool) -> None:
@@ -17,7 +21,10 @@ class HeldCards:
         self._leased = leased
         self._console = console
         self._by_index = {card.index: card for card in leased.cards}
-        self._may_give_back = bool(leased.locks)
+        self._may_give_back = self._may_probe = bool(leased.locks)
+        self._expected_idle = set(self._by_index)
+        # For the cards whose memory is awaited: since when, and the time of the last probe.
+        self._busy_since: dict[tuple[int, ...], tuple[float, float]] = {}
 
         models = {card.index: card.name for card in leased.cards}
         groups = job.backend.vendor.groups
@@ -31,6 +38,35 @@ class HeldCards:
 
     def at(self, indices: Iterable[int]) -> list[Card]:
         return [self._by_index[index] for index in indices]
+
+    def are_idle(self, indices: Sequence[int]) -> bool:
+        """Ask until this is true. That comes after a limit, also if the memory stays in use."""
+        if not indices or self._job.is_simulated or not self._may_probe:
+            return True
+
+        now = time.monotonic()
+        since, asked = self._busy_since.get(tuple(indices), (now, 0.0))
+        if now - asked < _SECONDS_BETWEEN_PROBES:
+            return False
+        try:
+            busy = self._leased.busy_cards(self._expected_idle.intersection(indices))
+        except Unavailable:
+            self._may_probe = False  # A tool that hangs must not hold up every test.
+            return True
+
+        if busy and now - since < _MAX_MEMORY_SECONDS:
+            if not asked:
+                self._console.detail(f"Waiting for the memory of {describe_cards(busy)}.")
+            self._busy_since[tuple(indices)] = (since, time.monotonic())
+            return False
+        if busy:
+            self._expected_idle -= {card.index for card in busy}
+            self._console.warn(
+                f"The memory of {describe_cards(busy)} is still in use {_MAX_MEMORY_SECONDS} s "
+                "after its test has ended. The next tests start all the same."
+            )
+        self._busy_since.pop(tuple(indices), None)
+        return True
 
     def give_back_unneeded(self, waiting: Iterable[Demand], *, quietly: bool = False) -> None:
         if not self._may_give_back:
@@ -77,6 +113,6 @@ def _sharing(job: Job, cards: Sequence[Card], *, may_share: bool) -> Sharing:
     most = job.settings.processes_per_card
     return Sharing(
         memory=memory,
-        processes_per_card=most if may_share and job.backend.vendor.shares_cards else 1,
+        processes_per_card=most if may_share and job.shares_cards else 1,
         processes_without_cards=most,
     )

@@ -23,6 +23,7 @@ from cardrun.hardware.cards import Card
 from cardrun.hardware.leasing.leases import Ledger, Ticket
 from cardrun.hardware.leasing.ports import lease_ports
 from cardrun.job.execute.pytest_command import EVENTS_FILE, RUNNING_FOLDER, WORKDIR, PytestCommand
+from cardrun.job.execute.ranks import launcher_command
 from cardrun.job.execute.uploadable import publish_logs
 from cardrun.job.execute.variables import (
     HostView,
@@ -30,6 +31,7 @@ from cardrun.job.execute.variables import (
     held_cards_variable,
     memory_variables,
     with_cards,
+    words_of_process,
 )
 from cardrun.job.execute.workdir import keep_logs, make_workdir
 from cardrun.job.prepare.plan import Plan
@@ -54,7 +56,7 @@ from cardrun.suite.schedule.batches import Batch
 # These would start a second measurement, or tell the process that it is another pytest's child.
 _REMOVED_VARIABLES = re.compile(
     r"COVERAGE_(PROCESS_\w+|FILE)|COV_CORE_\w+|PYTEST_(XDIST_\w+|CURRENT_TEST)"
-    rf"|CARDRUN_(SIMULATED|MEMORY_MIB|MEMORY_FRACTION)|{TERMINAL_VARIABLE}"
+    rf"|CARDRUN_(SIMULATED|MEMORY_MIB|MEMORY_FRACTION|RANKS?)|{TERMINAL_VARIABLE}"
 )
 _MAX_LOG_NAME_LENGTH = 120
 _PAUSE_FILE = "at-a-prompt"
@@ -73,6 +75,9 @@ class TestProcess:
     folder: Path
     # Gives back its ports and removes its temporary folder.
     cleanup: ExitStack
+    # The setting `keep-logs`, and the file system's time at its start.
+    kept_logs: Sequence[str]
+    started_ns: int
     _events_read: int = 0
 
     def fileno(self) -> int:
@@ -125,13 +130,26 @@ class TestProcess:
         mark = self.folder / FAILURE_MARK
         return mark.stat().st_ctime_ns if mark.exists() else None
 
-    def close(self) -> list[str]:
+    @property
+    def is_at_a_prompt(self) -> bool:
+        return (self.folder / _PAUSE_FILE).exists()
+
+    @property
+    def extra_logs(self) -> Path:
+        """Its CARDRUN_LOGS. Once it is closed, that leads to the masked files."""
+        return _extra_logs_folder(self.shell.draft)
+
+    def close(self, *, has_failed: bool = False) -> list[str]:
         """Call this once the process has ended. Return a warning for each log that is lost."""
         self.cleanup.close()
 
-        drafts = _extra_logs_folder(self.shell.draft)
-        keep_logs(self.folder / WORKDIR, drafts)
-        return publish_logs(drafts, _extra_logs_folder(self.shell.log), self.shell.secrets)
+        workdir = self.folder / WORKDIR
+        if workdir.exists():
+            keep_logs(workdir, self.extra_logs, self.kept_logs, since=self.started_ns)
+        elif has_failed:
+            # In a shared folder, the next process may overwrite what explains this one's failure.
+            keep_logs(self.shell.cwd, self.extra_logs, self.kept_logs, since=self.started_ns)
+        return publish_logs(self.extra_logs, _extra_logs_folder(self.shell.log), self.shell.secrets)
 
 
 @dataclass
@@ -175,6 +193,7 @@ class Starter:
         log = self.shell.log.with_name(f"{name}.log")
         folder = make_empty(self.shell.cwd.parent / "processes" / name)
         (folder / EVENTS_FILE).touch()
+        started_ns = folder.stat().st_mtime_ns
 
         with ExitStack() as cleanup:
             ports, ports_lock = cleanup.enter_context(lease_ports(self.ledger, self.owner))
@@ -190,7 +209,8 @@ class Starter:
                 self.job, cards, self.host, env, owner=batch.name, events_file=folder / EVENTS_FILE
             )
             env |= memory_variables(batch.demand, cards)
-            env |= expand_test_env(self.job, cards, ports[0], logs)
+            words = words_of_process(self.job, batch.demand, cards, ports, logs)
+            env |= expand_test_env(self.job, batch.demand, words)
 
             if self.terminal:
                 access: TerminalAccess = {
@@ -208,6 +228,9 @@ class Starter:
             if batch.command is None:
                 command = PytestCommand(self.job, self.plan, self.arguments, self.shell.cwd)
                 argv = [str(self.python), *command.prepare(batch, len(cards), earlier, folder)]
+                if name_of_launcher := batch.demand.launcher:
+                    launcher = self.job.settings.launchers[name_of_launcher]
+                    argv = launcher_command(launcher, argv, words, env, folder / EVENTS_FILE)
             else:
                 argv = self._shell_command(batch.command, folder)
                 if "{junit}" not in batch.command:
@@ -221,11 +244,16 @@ class Starter:
                 command_log=log.with_name("commands.txt"),
                 pause_file=folder / _PAUSE_FILE,
                 test_limit=self._test_limit(folder),
+                events_file=folder / EVENTS_FILE,
                 temporary=temporary,
                 container=self._container_for(cards),
                 locks=[*self.shell.locks, ports_lock],
             )
-            return TestProcess(batch, shell, Process(shell, argv), folder, cleanup.pop_all())
+            process = Process(shell, argv)
+            patterns = self.job.settings.keep_logs
+            return TestProcess(
+                batch, shell, process, folder, cleanup.pop_all(), patterns, started_ns
+            )
 
     @contextmanager
     def running(self, batch: Batch, cards: Sequence[Card]) -> Iterator[TestProcess]:
@@ -254,11 +282,7 @@ class Starter:
             return None
 
         running = make_empty(folder / RUNNING_FOLDER)
-        return {
-            "seconds": seconds,
-            "folder": str(running),
-            "events_file": str(folder / EVENTS_FILE),
-        }
+        return {"seconds": seconds, "folder": str(running)}
 
     def _variables(self, cards: Sequence[Card]) -> dict[str, str]:
         inherited = {

@@ -69,6 +69,7 @@ class PytestCommand:
             "marker_names": sorted(self.job.backend.marker_names),
             "cards": cards,
             "memory_gib": batch.demand.memory_gib,
+            "launcher": batch.demand.launcher,
             "files": files,
             "runs_other_files": batch.runs_other_files,
             "ignore": ignore,

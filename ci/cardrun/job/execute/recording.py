@@ -116,6 +116,7 @@ class Recorder:
 
         self.display.show_files(active, tests_by_file)
         self.display.show_quarantined(tests)
+        self.display.show_server_logs(tests, self.folder)
 
     def add_lost_rerun(self, earlier: ActiveBatch, why: str) -> None:
         """The job has stopped while a batch waited for its next process."""
@@ -156,7 +157,7 @@ class Recorder:
     def _suggested_memory(self, active: ActiveBatch) -> dict[str, int]:
         batch = active.batch
         is_unmarked_case = batch.command is None and not batch.demand.memory_gib
-        if not is_unmarked_case or not self.job.backend.vendor.shares_cards:
+        if not is_unmarked_case or not self.job.shares_cards:
             return {}
 
         # Only a process that has run all of the file's tests tells what they need.

@@ -1,13 +1,22 @@
 """Finding the logs that a failed test's servers have left in CARDRUN_LOGS."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cardrun.guest.testing.log_names import owner_tag, tag_in
+from cardrun.guest.testing.shorten import last_lines
 from cardrun.model.results import Outcome, TestResult
 
 _MAX_LOGS_PER_TEST = 16
+_SEARCHED_LINES = 2_000
+_END_LINES = 20
+_TRACEBACK_LINES = 20
+_MAX_TRACEBACKS = 3
+_SNIFFED_BYTES = 1024
+_TRACEBACK = "Traceback (most recent call last)"
+_ERROR = re.compile(r"(?i)error|exception|fatal|traceback")
 
 
 def with_server_logs(tests: Sequence[TestResult], job_folder: Path) -> list[TestResult]:
@@ -37,5 +46,36 @@ def _failed_processes(test: TestResult) -> list[str]:
 
 def _logs_left_by(process_log: str, job_folder: Path) -> list[str]:
     folder = job_folder / process_log.removesuffix(".log")
-    files = [file for file in folder.rglob("*.log") if file.is_file()]
-    return sorted(file.relative_to(job_folder).as_posix() for file in files)
+    files = [file for file in sorted(folder.rglob("*")) if file.is_file() and _is_text(file)]
+    # Of a launcher's many logs, those with an error must not be the ones that are left out.
+    files.sort(key=lambda file: not has_error(excerpt(file)))
+    return [file.relative_to(job_folder).as_posix() for file in files]
+
+
+def excerpt(log: Path) -> str:
+    """A log's first few different tracebacks, which many lines may follow, and its end."""
+    lines = last_lines(log, _SEARCHED_LINES).splitlines()
+    earlier, end = lines[:-_END_LINES], lines[-_END_LINES:]
+
+    by_error: dict[str, list[str]] = {}
+    for start, line in enumerate(earlier):
+        if (column := line.find(_TRACEBACK)) < 0:
+            continue
+        # The frames are indented, also behind a prefix. The error is the first line that is not.
+        last = start + 1
+        while last < len(lines) - 1 and lines[last][column:].startswith(" "):
+            last += 1
+        traceback = earlier[start : last + 1][-_TRACEBACK_LINES:]
+        by_error.setdefault(lines[last][column:], traceback)
+
+    parts = [*list(by_error.values())[:_MAX_TRACEBACKS], end]
+    return "\n[...]\n".join("\n".join(part) for part in parts)
+
+
+def has_error(text: str) -> bool:
+    return bool(_ERROR.search(text))
+
+
+def _is_text(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return b"\0" not in stream.read(_SNIFFED_BYTES)

@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from cardrun.process.run import Shell
+from cardrun.base.masking import Secrets
 
 _MAX_BYTES_AT_ONCE = 1 << 20
 # A line without an end is shown after this long, such as a progress bar.
@@ -12,9 +12,10 @@ _SECONDS_FOR_A_LINE = 2.0
 
 
 class LogReader:
-    def __init__(self, shell: Shell) -> None:
-        self._shell = shell
-        self._secrets = shell.secrets
+    def __init__(self, draft: Path, log: Path, secrets: Secrets) -> None:
+        self._draft = draft
+        self._published = log
+        self._secrets = secrets
         self._position = 0
         self._size = 0
         self._last_growth = time.monotonic()
@@ -22,7 +23,7 @@ class LogReader:
     @property
     def _log(self) -> Path:
         """Masking moves the log when its process has ended, and keeps its length."""
-        return self._shell.draft if self._shell.draft.exists() else self._shell.log
+        return self._draft if self._draft.exists() else self._published
 
     @property
     def has_more(self) -> bool:

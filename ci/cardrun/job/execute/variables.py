@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,21 +107,36 @@ def memory_variables(demand: Demand, cards: Sequence[Card]) -> dict[str, str]:
     return {"CARDRUN_MEMORY_MIB": str(mib), "CARDRUN_MEMORY_FRACTION": fraction}
 
 
-def expand_test_env(job: Job, cards: Sequence[Card], port: int, logs: Path) -> dict[str, str]:
-    """The setting `test-env`, for one process."""
-    placeholders = {
-        "{cards}": str(len(cards)),
-        "{indices}": _indices(cards),
-        "{first_card}": str(cards[0].index) if cards else NO_CARDS,
-        "{port}": str(port),
-        "{logs}": str(logs),
+def words_of_process(
+    job: Job, demand: Demand, cards: Sequence[Card], ports: range, logs: Path
+) -> dict[str, str]:
+    """What the words in `test-env` and in a launcher stand for, in one process."""
+    return {
+        "backend": job.backend.name,
+        "vendor": job.backend.vendor.name,
+        "cards": str(len(cards)),
+        "indices": _indices(cards),
+        "first_card": str(cards[0].index) if cards else NO_CARDS,
+        "memory_fraction": memory_variables(demand, cards).get("CARDRUN_MEMORY_FRACTION", "1"),
+        "port": str(ports[0]),
+        "logs": str(logs),
+        "nodes": "1",
+        "node_rank": "0",
+        "master_address": "127.0.0.1",
+        "master_port": str(ports[-1]),
     }
 
-    variables = {}
+
+def expand(text: str, words: Mapping[str, str]) -> str:
+    return re.sub(r"\{(\w+)\}", lambda word: words.get(word[1], word[0]), text)
+
+
+def expand_test_env(job: Job, demand: Demand, words: Mapping[str, str]) -> dict[str, str]:
+    """With whole cards, a variable of the memory's fraction keeps the framework's own default."""
+    variables = {} if "MASTER_PORT" in job.settings.env else {"MASTER_PORT": words["master_port"]}
     for name, value in job.settings.test_env.items():
-        for placeholder, text in placeholders.items():
-            value = value.replace(placeholder, text)
-        variables[name] = job.backend.expand(value)
+        if demand.memory_gib or "{memory_fraction}" not in value:
+            variables[name] = expand(value, words)
     return variables
 
 

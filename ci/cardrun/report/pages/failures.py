@@ -12,7 +12,7 @@ from cardrun.report.inputs.merge import Input
 from cardrun.suite.outcome.details import split_detail
 
 # Such a message says what was compared, and nothing about why it differs.
-_BARE_ASSERTION = re.compile(r"(AssertionError:? ?)?(assert\b.*)?")
+_BARE_ASSERTION = re.compile(r"(rank \d+: )?(AssertionError:? ?)?(assert\b.*)?")
 # pytest ends a traceback with the place where the exception was raised.
 _PLACE = re.compile(r"(?m)^(\S+:\d+): ")
 # Addresses, ports, sizes and process ids differ between failures that have one cause.

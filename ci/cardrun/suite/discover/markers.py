@@ -24,6 +24,7 @@ class Marks(NamedTuple):
     # What is wrong with a marker whose literal arguments make no sense.
     mistake: str = ""
     memory_gib: float | None = None
+    launcher: str | None = None
 
     def skip_reason(self, backend: Backend) -> str | None:
         for name, reason in self.skipped_backends:
@@ -72,6 +73,8 @@ def apply_markers(
                 marks = marks._replace(cards=values.whole(0)(_single(arguments)))
             elif name == "memory":
                 marks = marks._replace(memory_gib=values.gibibytes(_single(arguments)))
+            elif name == "launcher":
+                marks = marks._replace(launcher=values.text(_single(arguments)))
             elif name == "duration":
                 duration = values.duration(_single(arguments))
             elif name == "suite":

@@ -12,13 +12,13 @@ from cardrun.suite.outcome.details import DetailBudget, join_details
 
 # pytest's exit codes.
 _ALL_PASSED = 0
-_TESTS_FAILED = 1
+TESTS_FAILED = 1
 INTERRUPTED = 2
 _NO_TESTS = 5
 SUCCESS_CODES = (_ALL_PASSED, _NO_TESTS)
 
-# A process may live on for some seconds after a test's timeout, while its children are being ended.
-_IGNORED_AFTER_TIMEOUT = ("started", "report", "tearing_down", "torn_down")
+# A process lives on for some seconds while it is being ended. Only these events then still count.
+_HEARD_WHILE_STOPPING = ("warning", "fault", "output")
 
 # Gets each finished test, and may change its outcome. The benchmark gate is one.
 Check = Callable[[TestResult], TestResult]
@@ -64,6 +64,7 @@ class ProcessRecord:
         # The tests that have reached `test-timeout`.
         self._overdue: list[str] = []
         self._session_finished = False
+        self._is_stopping = False
         # How many teardowns are under way that no test's quarantine excuses.
         self._shared_teardowns = 0
         # For each file, how many of its collected tests have yet to pass or be skipped.
@@ -92,7 +93,7 @@ class ProcessRecord:
         return files
 
     def add_event(self, event: Event) -> None:
-        if self._overdue and event["event"] in _IGNORED_AFTER_TIMEOUT:
+        if self._is_stopping and event["event"] not in _HEARD_WHILE_STOPPING:
             return
 
         if event["event"] == "report":
@@ -101,6 +102,8 @@ class ProcessRecord:
             self._running.setdefault(event["id"], TestResult(event["id"], Outcome.PASSED))
         elif event["event"] == "overdue":
             self._overdue.append(event["id"])
+        elif event["event"] == "stopping":
+            self._is_stopping = True
         elif event["event"] == "importing":
             self._importing = event["id"]
         elif event["event"] == "imported":
@@ -158,6 +161,9 @@ class ProcessRecord:
     def end_command(self, tests: Sequence[TestResult], end: ProcessEnd) -> None:
         """A command sends no events. Its results come all at once, from its JUnit files."""
         succeeded = end.code == 0 and not end.timed_out
+        if not succeeded and all(test.outcome is not Outcome.FAILED for test in tests):
+            # The files lack the failure, as when each rank has overwritten those of the others.
+            tests = []
         for test in tests:
             earlier = self.results.get(test.id)
             has_failed = earlier is not None and earlier.outcome is Outcome.FAILED
@@ -184,7 +190,7 @@ class ProcessRecord:
     def _ended_normally(self, end: ProcessEnd) -> bool:
         if end.timed_out or not self._session_finished:
             return False
-        if end.code in (_TESTS_FAILED, INTERRUPTED):
+        if end.code in (TESTS_FAILED, INTERRUPTED):
             return bool(self.failures)
         return end.code in SUCCESS_CODES
 

@@ -99,7 +99,7 @@ class BatchResults:
         self.done = (self.done | results.keys()) - to_measure_again
 
         if self._stop_at_first_failure and len(failures) > len(to_measure_again):
-            self._mark_not_run(process.unfinished, STOPPED_AT_FIRST_FAILURE)
+            self.mark_not_run(process.unfinished, STOPPED_AT_FIRST_FAILURE)
             self.needs_another_process = False
             return
 
@@ -135,7 +135,7 @@ class BatchResults:
     def add_stopped_process(self, process: ProcessRecord, log: str, why: str) -> None:
         """Add a process that the job has stopped. Its unfinished tests are not at fault."""
         self._add_results(process.results.values(), log)
-        self._mark_not_run(process.unfinished, why)
+        self.mark_not_run(process.unfinished, why)
 
     def _retry(self, failures: Sequence[TestResult]) -> None:
         collected = set(self.first_collected or ())
@@ -186,7 +186,7 @@ class BatchResults:
     def _give_up_unfinished(self, process: ProcessRecord) -> None:
         """Record the tests that the batch's last process did not reach."""
         if not _was_cut_short(process):
-            self._mark_not_run(process.unfinished, "pytest stopped early")
+            self.mark_not_run(process.unfinished, "pytest stopped early")
             return
 
         message = "Not run: too many timeouts or crashes before it."
@@ -204,7 +204,7 @@ class BatchResults:
         outcome = Outcome.FAILED if result.reason is Reason.QUARANTINED else result.outcome
         return Attempt(outcome, result.seconds, self.cards, log, result.reason)
 
-    def _mark_not_run(self, test_ids: Iterable[str], why: str) -> None:
+    def mark_not_run(self, test_ids: Iterable[str], why: str) -> None:
         for test_id in test_ids:
             self.tests.setdefault(test_id, not_run(test_id, why))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cardrun.base.text import plural
+from cardrun.base.text import plural, suggest
 from cardrun.model.jobs import Job, JobKind, Pipeline
 from cardrun.model.results import Reason
 from cardrun.suite.discover.markers import OWN_MARKER_HINT, Marks
@@ -21,6 +21,7 @@ class Placement:
     reason: Reason | None = None
     # What it needs of its one card, if it may share that.
     memory_gib: float | None = None
+    launcher: str | None = None
 
 
 def place(pipeline: Pipeline, owners: Owners, marks: Marks, answer: Answer) -> Placement:
@@ -29,8 +30,24 @@ def place(pipeline: Pipeline, owners: Owners, marks: Marks, answer: Answer) -> P
     placement = _place(pipeline, owners, marks, answer)
 
     if placement.job.kind is JobKind.CASES and placement.cards == 1:
-        return replace(placement, memory_gib=memory_gib)
-    return placement
+        placement = replace(placement, memory_gib=memory_gib)
+
+    launcher = marks.launcher or answer.launcher
+    if not launcher or placement.problem:
+        return placement
+    if problem := _launcher_problem(placement.job, launcher):
+        return replace(placement, problem=problem, reason=Reason.WRONG_MARKER)
+    return replace(placement, launcher=launcher)
+
+
+def _launcher_problem(job: Job, launcher: str) -> str | None:
+    known = job.settings.launchers
+    if job.kind is JobKind.BENCH:
+        return "A microbenchmark takes no launcher. Move it to 'cases'."
+    if launcher not in known:
+        hint = suggest(launcher, known) if known else OWN_MARKER_HINT
+        return f"The setting 'launchers' has no '{launcher}'. {hint}"
+    return None
 
 
 def _wanted_cards(marks: Marks, answer: Answer) -> int | None:

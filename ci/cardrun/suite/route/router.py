@@ -33,6 +33,7 @@ class Answer(NamedTuple):
     duration: float | None = None
     suite: str | None = None
     skip: str | None = None
+    launcher: str | None = None
 
 
 NO_ANSWER = Answer()
@@ -153,4 +154,5 @@ _CHECKS: Mapping[str, Callable[[object], Any]] = {
     "duration": values.duration,
     "suite": values.text,
     "skip": values.text,
+    "launcher": values.text,
 }

@@ -66,6 +66,8 @@ class Piece:
             parts.append(f"{demand.memory_gib}GiB")
         if demand.suite:
             parts.append(demand.suite)
+        if demand.launcher:
+            parts.append(f"launcher={demand.launcher}")
         return "@".join(parts)
 
     @property
@@ -97,8 +99,9 @@ class Piece:
 _ELSEWHERE = Decision("other")
 _LACKS_ITS_CARDS = Decision(
     "fail",
-    "Only an import shows this test, and the other tests of its file run without a card or share "
-    "one. If it can do so too, put their marker in the file's `pytestmark`. Otherwise move it.",
+    "Only an import shows this test, and the other tests of its file run without a card, share "
+    "one, or lack its launcher. If it can run as they do, put their marker in the file's "
+    "`pytestmark`. Otherwise move it.",
     Reason.WRONG_MARKER,
 )
 # The card count of tests that no job runs.
@@ -112,12 +115,15 @@ class _Destination(NamedTuple):
     cards: int
     # 0 for whole cards.
     memory_gib: float
+    launcher: str
 
     @property
     def demand(self) -> Demand | None:
         if self.cards == _NO_JOB:
             return None
-        return Demand(self.cards, self.memory_gib or None, self.suite or None)
+        return Demand(
+            self.cards, self.memory_gib or None, self.suite or None, self.launcher or None
+        )
 
     @property
     def has_whole_cards(self) -> bool:
@@ -125,12 +131,14 @@ class _Destination(NamedTuple):
 
     def has_less_than(self, other: "_Destination") -> bool:
         """A share of a card is less than whole cards, and no card is less than a share."""
+        if other.launcher and self.launcher != other.launcher:
+            return True
         return (self.has_whole_cards, self.cards != 0) < (other.has_whole_cards, other.cards != 0)
 
     def can_stand_in_for(self, other: "_Destination") -> bool:
         """Whether its process may run the tests that only an import shows, and that go there."""
         if self.has_whole_cards and other.has_whole_cards:
-            return self.suite == other.suite
+            return (self.suite, self.launcher) == (other.suite, other.launcher)
         return self == other
 
 
@@ -205,7 +213,9 @@ class Routing:
             decision = Decision("run", marked_cards=marks.cards)
 
         cards = _NO_JOB if placement.cards is None else placement.cards
-        destination = _Destination(job.suite or "", job.name, cards, placement.memory_gib or 0)
+        destination = _Destination(
+            job.suite or "", job.name, cards, placement.memory_gib or 0, placement.launcher or ""
+        )
         return _Route(destination, decision, answer.duration)
 
     def _unless_excluded(self, route: _Route, test_id: str) -> _Route:
@@ -288,7 +298,9 @@ def _moved_to_running(
     """Tests that show only at run time must land in exactly one process of their own suite."""
     running = sorted({route.destination for route in test_routes.values() if route.runs})
     # An unmarked test must not find itself without a card, or on a shared one.
-    running.sort(key=lambda destination: not destination.has_whole_cards)
+    running.sort(
+        key=lambda destination: (not destination.has_whole_cards, destination.launcher != "")
+    )
 
     moved = dict(scope_routes)
     for name, route in scope_routes.items():

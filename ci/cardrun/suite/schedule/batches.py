@@ -90,7 +90,8 @@ def make_batches(
 
 def with_other_files(batches: Sequence[Batch], files: Sequence[str], demand: Demand) -> list[Batch]:
     """Let pytest look at these files in one process. They hardly ever need one of their own."""
-    running = [batch for batch in batches if any(piece.runs for piece in batch.pieces)]
+    plain = [batch for batch in batches if not batch.demand.launcher]
+    running = [batch for batch in plain if any(piece.runs for piece in batch.pieces)]
     if not running:
         return [*batches, Batch(OTHER_FILES, demand, seconds=0, other_files=files)]
 
@@ -112,9 +113,12 @@ def take_shard(batches: Sequence[Batch], index: int, count: int) -> tuple[list[B
 def share_processes(
     batches: Sequence[Batch], name: str, processes: int, demand: Demand
 ) -> list[Batch]:
-    """Merge the batches of files into at most `processes` batches. Commands stay as they are."""
-    commands = [batch for batch in batches if batch.command is not None]
-    files = {batch.key: batch for batch in batches if batch.pieces}
+    """Merge the batches of files into at most `processes` batches.
+
+    Commands and the batches of launchers stay as they are.
+    """
+    apart = [batch for batch in batches if batch.command is not None or batch.demand.launcher]
+    files = {batch.key: batch for batch in batches if batch.pieces and not batch.demand.launcher}
     has_other_files = any(batch.runs_other_files for batch in batches)
 
     weights = {key: batch.seconds for key, batch in files.items()}
@@ -132,7 +136,7 @@ def share_processes(
             runs_other_files=has_other_files and number == len(parts),
         )
         merged.append(batch)
-    return commands + merged
+    return apart + merged
 
 
 def _split_evenly(weights: Mapping[str, float], count: int) -> list[list[str]]:

@@ -25,6 +25,8 @@ class Demand:
     memory_gib: float | None = None
     # The suite that it belongs to. None means that it is part of every run.
     suite: str | None = None
+    # The name of the launcher that starts it on several ranks.
+    launcher: str | None = None
     # A process that runs again after a failure never shares its card.
     is_rerun: bool = False
     # The cards of each earlier process whose failure has counted.

@@ -1,0 +1,3 @@
+from cardrun.sessions import register
+
+register()
