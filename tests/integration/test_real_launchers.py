@@ -1,8 +1,8 @@
 """One suite under torchrun, Open MPI's mpirun and Paddle's launcher, on three simulated cards."""
 
 import pytest
-from frameworks import LOOPBACK_ONLY, python_with, without_index
 
+from frameworks import LOOPBACK_ONLY, python_with, without_index
 from programs import program
 from throwaway import FAILED, is_alive
 

@@ -3,8 +3,8 @@
 import shutil
 
 import pytest
-from frameworks import python_with
 
+from frameworks import python_with
 from programs import program
 from throwaway import FAILED, ROOT
 
