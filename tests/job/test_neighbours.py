@@ -174,6 +174,8 @@ def test_new_logs_of_the_working_folder_are_kept_and_shown(project, own_workdir)
     kept = {name.split("/", 2)[2] for name in failure["server_logs"]}
     assert kept == {"server.log", "log/workerlog.1", "out/deep/engine.log"}
     assert "note of LOG/WORKERLOG.1" in ran.text
+    project.report(code=None)
+    assert "note of LOG/WORKERLOG.1" in (project.root / ".cardrun/report/index.html").read_text()
 
 
 def test_keep_logs_decides_what_a_passing_job_keeps(project):

@@ -131,3 +131,13 @@ def test_own_files_count_if_a_backend_that_is_like_their_owner_ran(project):
 
     assert without_other_backends({"cuda.py"}, backends, {"b200"}, notes.append) == {"cuda.py"}
     assert notes == []
+
+
+@pytest.mark.parametrize(
+    ("backend", "image", "shares"),
+    [("ascend", "", True), ("ascend", "image = 'a'", False), ("cuda", "image = 'a'", True)],
+)
+def test_an_ascend_card_serves_one_container_at_a_time(graph, backend, image, shares):
+    jobs = graph(f"cases = ['cases']\n{image}\n[backends.{backend}]\ncards = [1]")
+
+    assert {job.shares_cards for job in jobs[backend].jobs} == {shares}

@@ -13,7 +13,7 @@ LOGS = "logs"
 # A test process's log, such as "cuda_unit/logs/003-test_a.log".
 PROCESS_LOG = re.compile(r"(?:(?P<folder>.*)/)?(?P<log>logs/\d+-[^/]*\.log)")
 # A log that a test's server has left, such as "cuda_unit/logs/003-test_a/server.log".
-SERVER_LOG = re.compile(r"(?:(?P<folder>.*?)/)??(?P<log>logs/\d+-[^/]*/.*\.log)")
+SERVER_LOG = re.compile(r"(?:(?P<folder>.*?)/)??(?P<log>logs/\d+-[^/]*/.+)")
 # A log is shown only from its end.
 _LOG_TAIL_SIZE = 64 * 1024
 

@@ -110,7 +110,7 @@ class InputReader:
             names = [name for name in names if name != BUNDLE_DATA]
         if prefix and folder.name == LOGS and is_job_folder("", os.listdir(folder.parent)):
             if (folder.parent / BUNDLE_MANIFEST).exists():
-                for log in filter(Path.is_file, folder.glob("*/**/*.log")):
+                for log in filter(Path.is_file, folder.glob("*/**/*")):
                     self._read_server_log(prefix + log.relative_to(folder).as_posix(), log)
             logs = [name for name in names if PROCESS_LOG.fullmatch(f"{LOGS}/{name}")]
             names = [name for name in logs if (folder / name).is_file()]
