@@ -295,3 +295,64 @@ def test_a_wrong_launcher_is_refused(project, command, cause):
     project.package(f"launchers.mpi = '{command}'")
 
     assert cause in project.run("cardrun", "config", code=USAGE).text
+
+
+def test_one_ranks_expected_failure_does_not_hide_a_late_failure_of_another(project):
+    test = "def test_it():\n    if not RANK: pytest.xfail()\n    time.sleep(6); assert False"
+
+    ranked(project, HEAD + test).nox(JOB, code=FAILED)
+
+    assert tests_of(project)["test_it"]["message"] == "rank 1: assert False"
+
+
+def test_a_rerun_that_a_plugin_announces_and_never_starts_is_a_failure(project):
+    hook = "def pytest_runtest_logreport(report):\n    if report.failed: report.outcome = 'rerun'"
+    hook = "import pytest\n@pytest.hookimpl(tryfirst=True)\n" + hook
+    ranked(project, HEAD + "def test_it():\n    assert RANK == 0\n    collective()")
+
+    project.write({"tests/conftest.py": hook}).nox(JOB, code=FAILED)
+
+    assert outcomes(project) == {"test_it": "failed"}
+
+
+def test_a_rank_that_stops_early_and_cannot_exit_ends_the_others(project):
+    finalize = "import atexit; atexit.register(time.sleep, 600)\n"
+    tests = AROUND.format(finalize + "def test_it(): assert RANK == 0")
+
+    ran = ranked(project, tests, "fail-fast = true\ntimeout = 60\n").nox(JOB, code=FAILED)
+
+    assert outcomes(project)["test_it"] == "failed"
+    assert "timed out" not in ran.text
+    assert project.result(JOB)["tests"]["failed"] == 1
+
+
+def test_a_rank_may_start_late_and_logs_of_a_ranks_name_are_kept(project):
+    late = LAUNCH.replace("in range(int(count))", "in (0, 1) if not time.sleep(2 * rank)")
+    test = "def test_it(): open(f'rank-{RANK}.log', 'w').write('own')"
+
+    ranked(project, HEAD + test, "own-workdir = true\n", "import time" + late).nox(JOB)
+
+    (log,) = project.root.glob(f".cardrun/jobs/{JOB}/logs/*/workdir/rank-1.log")
+    assert log.read_text() == "own"
+
+
+def test_finally_runs_under_a_launcher_that_ends_its_ranks_with_sigterm(project):
+    launch = LAUNCH.replace("env=", "start_new_session=True, env=").replace(
+        "for rank in ranks:",
+        "import signal; signal.signal(2, lambda *_: [os.killpg(r.pid, 15) for r in ranks])\n"
+        "for rank in ranks:",
+    )
+    done = str(project.root / "done")
+    test = f"def test_it():\n    try: time.sleep(600)\n    finally: os.mkdir({done!r} + str(RANK))"
+
+    ranked(project, HEAD + test, "test-timeout = 1\n", launch).nox(JOB, code=FAILED)
+
+    assert len(list(project.root.glob("done?"))) == 2
+
+
+def test_a_single_rank_on_several_cards_is_named(project):
+    launch = LAUNCH.replace("sys.argv[1:]", "'1', sys.argv[2]")
+
+    ran = ranked(project, HEAD + "def test_it(): pass", launch=launch).nox(JOB)
+
+    assert "started only one rank of tests/test_a.py" in ran.text

@@ -6,7 +6,7 @@ def targets_of(project, links):
     project.write(files)
     for link, target in links.items():
         (project.root / link).symlink_to(target)
-    return link_targets(project.root, [*files, *links])
+    return link_targets(project.root, [*files, *links], links)
 
 
 def test_chains_of_links_and_links_to_folders_lead_to_the_real_file(project):

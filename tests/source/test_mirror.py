@@ -7,9 +7,10 @@ import shutil
 import pytest
 
 from cardrun.source import mirror as mirror_module
-from cardrun.source.files import all_files, fingerprint_files
+from cardrun.source.files import all_files, fingerprint_files, stat_files
 from cardrun.source.mirror import Mirror
 from cardrun.source.tree import copy_files
+from throwaway import Project
 
 FILES = {"a.py": "1", "pkg/b.py": "2", "pkg/c.py": "3", "pkg/sub/d.py": "4", "tests/e.py": "5"}
 
@@ -65,14 +66,19 @@ def test_the_copy_equals_a_new_one_after_random_changes(project, tmp_path, seed)
 
     for _ in range(15):
         files = all_files(project.root)
-        fingerprints = mirror.update(project.root, files)
+        fingerprints = mirror.update(project.root, stat_files(project.root, files))
+        mirror.restore_files()
         copy_files(project.root, files, tmp_path / "new")
         assert contents(mirror.folder) == contents(tmp_path / "new")
         assert fingerprints == fingerprint_files(project.root, files)
 
-        for file in chance.sample(files, len(files) // 2):
-            mirror.replace_with_link(file, f"/installed/{chance.randrange(2)}")
+        installed = tmp_path / "installed"
+        copy_files(project.root, files, installed)
+        for _ in range(2):
+            shipped = [file for file in files if chance.random() < 0.6]
+            mirror.show_links({file: f"{installed}/{file}" for file in shipped})
         wait_for_tick(tmp_path)
+        disturb(installed, chance)
         disturb(mirror.folder, chance)
         disturb(project.root, chance)
 
@@ -85,29 +91,31 @@ def wait_for_tick(folder):
         clock.touch()
 
 
-def test_an_unchanged_file_is_not_copied_again_even_after_a_link(project, tmp_path, monkeypatch):
+def test_a_link_stays_only_if_it_leads_to_the_originals_content(project, tmp_path):
     project.write(FILES)
+    installed = Project(tmp_path / "installed").write(FILES | {"pkg/c.py": "rewritten"}).root
     wait_for_tick(tmp_path)
     mirror = Mirror(tmp_path / "copy")
-    mirror.update(project.root, list(FILES))
-    mirror.replace_with_link("pkg/b.py", "/installed/b.py")
+    mirror.update(project.root, stat_files(project.root, FILES))
+    shipped = ["a.py", "pkg/b.py", "pkg/c.py"]
+    mirror.show_links({file: f"{installed}/{file}" for file in shipped})
+    wait_for_tick(tmp_path)
+    (mirror.folder / "a.py").write_text("9")
 
-    monkeypatch.delattr(shutil, "copy2")
-    mirror.update(project.root, list(FILES))
-    assert (mirror.folder / "pkg/b.py").read_text() == "2"
+    mirror.update(project.root, stat_files(project.root, FILES))
 
-    mirror.replace_with_link("pkg/b.py", "/other/b.py")
-    assert os.readlink(mirror.folder / "pkg/b.py") == "/other/b.py"
+    assert {file: (mirror.folder / file).read_text() for file in FILES} == FILES
+    assert [file for file in FILES if (mirror.folder / file).is_symlink()] == ["pkg/b.py"]
 
 
 def test_a_link_in_the_place_of_a_folder_is_not_followed(project, tmp_path):
     project.write(FILES)
     wait_for_tick(tmp_path)
     mirror = Mirror(tmp_path / "copy")
-    mirror.update(project.root, list(FILES))
+    mirror.update(project.root, stat_files(project.root, FILES))
     shutil.rmtree(mirror.folder / "tests")
     (mirror.folder / "tests").symlink_to(project.root / "pkg")
 
-    mirror.update(project.root, list(FILES))
+    mirror.update(project.root, stat_files(project.root, FILES))
 
     assert all_files(project.root) == all_files(mirror.folder) == list(FILES)

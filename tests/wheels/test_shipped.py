@@ -3,8 +3,9 @@ import pstats
 
 import pytest
 
+from cardrun.source.mirror import Mirror
 from cardrun.suite.discover.discovery import PytestSettings
-from cardrun.wheels.mapping.links import link_to_wheel
+from cardrun.wheels.mapping.links import links_to_wheel
 from cardrun.wheels.mapping.shipped import match_wheel
 from throwaway import Project
 
@@ -59,7 +60,9 @@ def test_linking_never_writes_through_a_link_out_of_the_copy(tmp_path):
     outside = Project(tmp_path / "outside").write({"m.json": "precious"}).root
     (tmp_path / "s/pkg/models").symlink_to(outside)
 
-    link_to_wheel(shipped, tmp_path / "site", list(wheel), tmp_path / "s")
+    Mirror(tmp_path / "s").show_links(
+        links_to_wheel(shipped, tmp_path / "site", list(wheel), tmp_path / "s")
+    )
 
     assert (tmp_path / "s/pkg/_c.so").resolve() == tmp_path / "site/pkg/_c.so"
     assert (outside / "m.json").read_text() == "precious"

@@ -7,7 +7,7 @@ that everything was read.
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +18,8 @@ from cardrun.base.tree import walk
 
 # Without the close events, the kernel would merge two opens in a row.
 _EVENTS = flags.OPEN | flags.CLOSE_NOWRITE | flags.CLOSE_WRITE | flags.ONLYDIR
+_WRITES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
+_WRITES |= flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB
 _LOST = flags.Q_OVERFLOW | flags.UNMOUNT
 _CANARY = ".cardrun-canary"
 _WAIT_MILLISECONDS = 500
@@ -93,3 +95,35 @@ def _reading(inotify: INotify, folders: dict[int, str], seen: Seen, canary: Path
             canary.unlink()
         thread.join()
         read(0)
+
+
+class WrittenFiles:
+    """Tells which files are written in some folders, so that nobody needs to walk them."""
+
+    def __init__(self, top: Path, stack: ExitStack) -> None:
+        self._top = top
+        self._folders: dict[int, str] = {}
+        self._inotify = None
+        with suppress(OSError):
+            self._inotify = stack.enter_context(INotify())
+
+    def watch(self, folders: Iterable[str]) -> bool:
+        """Each name ends with a slash, or is empty. Return whether all are watched."""
+        if not self._inotify:
+            return False
+        try:
+            for folder in folders:
+                self._folders[self._inotify.add_watch(f"{self._top}/{folder}", _WRITES)] = folder
+        except OSError:
+            return False
+        return True
+
+    def take(self) -> set[str] | None:
+        """The names since the last call. A folder's ends with a slash. None if some are lost."""
+        names = set()
+        for event in self._inotify.read(0) if self._inotify else ():
+            if event.mask & _LOST:
+                return None
+            slash = "/" if event.mask & flags.ISDIR and event.name else ""
+            names.add(self._folders[event.wd] + event.name + slash)
+        return names

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from cardrun.base.errors import Unavailable, UsageError
 from cardrun.base.files import make_empty
+from cardrun.base.tree import changed_names
 from cardrun.guest.protocol import PACKAGE
 from cardrun.hardware.cards import Card
 from cardrun.job.execute.launch import Starter
@@ -67,7 +68,8 @@ def shell(
             code = _run_with_our_streams(starter, leased.cards, command or _START_A_SHELL)
 
         project = context.settings.project
-        report_updates(job.name, tree, files_before, project, context.console, environ=host.environ)
+        changed = changed_names(files_before, take_snapshot(tree.folder))
+        report_updates(job.name, tree, changed, project, context.console, environ=host.environ)
     return code
 
 

@@ -82,9 +82,13 @@ class Project:
         return frozenset(self.files)
 
     @cached_property
+    def _link_files(self) -> set[str]:
+        return {file for file in self.files if os.path.islink(f"{self.folder}/{file}")}
+
+    @cached_property
     def links(self) -> dict[str, str]:
         """The real file for each path that leads to one through a link."""
-        return link_targets(self.folder, self.files)
+        return link_targets(self.folder, self.files, self._link_files)
 
     @cached_property
     def all_paths(self) -> frozenset[str]:
@@ -100,7 +104,7 @@ class Project:
         modules = []
         for file in self.files:
             is_python = file.endswith(PYTHON_SUFFIXES) and file.isprintable()
-            if is_python and not os.path.islink(self.folder / file):
+            if is_python and file not in self._link_files:
                 modules.append(file)
         return modules
 

@@ -28,27 +28,27 @@ class FileTimes:
     _files: dict[str, tuple[str, str]] = field(default_factory=dict)
     _times: dict[str, int] = field(default_factory=dict)
 
-    def date_source(self, tree: SourceTree, folder: Path) -> None:
-        """`folder` holds a copy of the tree's files."""
-        if self.cache:
-            files = tree.fingerprints.items()
-            self._apply({name: (f"{folder}/{name}", value) for name, value in files})
+    def date_source(self, tree: SourceTree, folder: Path) -> list[str]:
+        """`folder` holds a copy of the tree's files. Return those whose time has changed."""
+        if not self.cache:
+            return []
+        files = tree.fingerprints.items()
+        return self._apply({name: (f"{folder}/{name}", value) for name, value in files})
 
     def date_installed(self, checksums: Mapping[str, int], site_packages: Path) -> bool:
         """Return whether the time of one of these installed files has changed."""
         files = {}
         for name, checksum in checksums.items():
             files[f"/site-packages/{name}"] = (f"{site_packages}/{name}", str(checksum))
-        return self._apply(files)
+        return bool(self._apply(files))
 
-    def apply_again(self) -> None:
+    def apply_again(self) -> list[str]:
         """Call this after a wait, in which the cache may have seen another job's files."""
-        if self.cache:
-            self._apply(self._files, again=True)
+        return self._apply(self._files, again=True) if self.cache else []
 
-    def _apply(self, files: Mapping[str, tuple[str, str]], *, again: bool = False) -> bool:
+    def _apply(self, files: Mapping[str, tuple[str, str]], *, again: bool = False) -> list[str]:
         times = self._record(files)
-        has_changed = False
+        changed = []
 
         for name, (path, _) in files.items():
             if again and times[name] == self._times[name]:
@@ -56,11 +56,11 @@ class FileTimes:
             with suppress(FileNotFoundError):
                 if os.lstat(path).st_mtime_ns != times[name]:
                     os.utime(path, ns=(times[name], times[name]), follow_symlinks=False)
-                    has_changed = True
+                    changed.append(name)
 
         self._files |= files
         self._times |= times
-        return has_changed
+        return changed
 
     def _record(self, files: Mapping[str, tuple[str, str]]) -> dict[str, int]:
         """Note that the cache sees these files, and return since when it has seen each."""

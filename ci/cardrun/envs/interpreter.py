@@ -40,6 +40,10 @@ class Interpreter:
 
 def find_interpreter(wanted: str | None, root: Path, environ: Mapping[str, str]) -> Interpreter:
     """`wanted` is a path, a command or a version. By default it is the Python under cardrun."""
+    if wanted is None:
+        own = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+        return Interpreter(own, sys.version)
+
     advice = "Install it, or set 'python' to a path, a command on PATH or a version."
     executable = _locate(wanted, root, environ)
     if not executable:
@@ -76,9 +80,7 @@ def command_in_image(wanted: str | None) -> str:
     return f"python{command}" if _VERSION.fullmatch(command) else command
 
 
-def _locate(wanted: str | None, root: Path, environ: Mapping[str, str]) -> str | None:
-    if wanted is None:
-        return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+def _locate(wanted: str, root: Path, environ: Mapping[str, str]) -> str | None:
 
     if _VERSION.fullmatch(wanted):
         argv = [find_uv_bin(), "python", "find", "--system", "--no-project", "--no-config", wanted]

@@ -92,6 +92,11 @@ class Environment:
         names = [name for name in sorted(versions) if is_shared(name, self.venv.settings)]
         return {name: versions[name] for name in names if versions[name]}
 
+    @cached_property
+    def touched_files(self) -> list[str]:
+        """What has changed between the last install and this run."""
+        return [_short_name(name.removesuffix("/")) for name in changed_since_install(self.venv)]
+
     def upkeep(self, *, fresh: bool, replaceable: Collection[str] = ()) -> Upkeep | None:
         """None if all is in place. `replaceable` are files that the caller restores itself."""
         record = _read_record(self.venv)
@@ -100,8 +105,7 @@ class Environment:
         if record.base.key != self._base.key:
             return Upkeep(f"Changed since it was made: {self._base.changes_since(record.base)}.")
 
-        files = [name.removesuffix("/") for name in changed_since_install(self.venv)]
-        if damaged := [name for name in map(_short_name, files) if name not in replaceable]:
+        if damaged := [name for name in self.touched_files if name not in replaceable]:
             return Upkeep(f"Its files were changed after the install: {first_few(damaged, 3)}.")
 
         differing = self.packages.items() ^ record.packages.items()
@@ -180,7 +184,7 @@ class Environment:
             return digest(path, fingerprint(path), self.listed.paths)
 
         # The build of a package in the source may read any other file of the source.
-        links = outside_link_targets(source, self.tree.files)
+        links = outside_link_targets(source, self.tree.links)
         place = [path.relative_to(source), self.listed.paths]
         return digest(place, self.tree.manifest.content_id, links, self.venv.settings.env)
 

@@ -150,6 +150,9 @@ class JobDescription(TypedDict):
     data_folder: str | None
     # Where each process keeps a file through which it tells its keeper of signals and stacks.
     signal_folder: str
+    # Where the bytecode of the standard library and of these folders goes, if not beside them.
+    bytecode_folder: str | None
+    inherited_folders: list[str]
     # If this is given, each test process has a folder of its own in `data_folder`.
     watch: Watch | None
 
@@ -335,7 +338,7 @@ class RankExitEvent(TypedDict):
 class RankWaitEvent(TypedDict):
     """After an error, a rank waits for the others, and then goes on."""
 
-    event: Literal["waiting", "going_on"]
+    event: Literal["waiting", "going_on", "expecting_failure"]
 
 
 Event = (

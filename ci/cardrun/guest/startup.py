@@ -10,6 +10,7 @@ import os
 import sys
 
 from .ancestors import inherited_variable
+from .bytecode import keep_bytecode_in
 from .debugger import watch_for_breakpoints
 from .imports import WheelFinder
 from .protocol import HELD_CARDS_VARIABLE, JOB_FILE, PLAN_OPTION, RANK_SCRIPT, JobDescription
@@ -35,6 +36,9 @@ def start() -> None:
     if _is_test_process():
         gc.disable()  # Until `resume_garbage_collection`.
 
+    if job["bytecode_folder"]:
+        keep_bytecode_in(job["bytecode_folder"], job["inherited_folders"])
+
     _finder = WheelFinder(job)
     sys.meta_path.insert(0, _finder)
 
@@ -55,6 +59,8 @@ def start() -> None:
 
     from .watching import find_owner, start_watching
 
+    if job["bytecode_folder"]:
+        watch["skipped"].append(job["bytecode_folder"])
     owner = find_owner()
     _start_measuring(job, owner)
     start_watching(watch, owner, is_test_process=_is_test_process())

@@ -14,7 +14,7 @@ from cardrun.base.text import first_few
 from cardrun.coverage_data.data import read_journals
 from cardrun.coverage_data.measurements import Measurements
 from cardrun.envs.vendor.stand_ins import read_old_copy
-from cardrun.envs.watching.hook import install_guest
+from cardrun.envs.watching.hook import inherited_folders, install_guest
 from cardrun.guest.protocol import (
     JOB_FILE,
     PACKAGE,
@@ -91,6 +91,7 @@ def describe_job(
     checkout: Path,
     coverage_folder: Path | None,
     signal_folder: Path,
+    bytecode_folder: Path | None,
     watch: Watch | None,
 ) -> JobDescription:
     shipped = installation.shipped
@@ -121,6 +122,8 @@ def describe_job(
         "branch": pytest_cov.branch,
         "data_folder": str(coverage_folder) if coverage_folder else None,
         "signal_folder": str(signal_folder),
+        "bytecode_folder": str(bytecode_folder) if bytecode_folder else None,
+        "inherited_folders": inherited_folders(installation.venv),
         "watch": watch,
     }
 

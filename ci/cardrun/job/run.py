@@ -12,12 +12,14 @@ from cardrun.base.text import first_few
 from cardrun.base.tree import Snapshot
 from cardrun.bench.baselines import Baselines
 from cardrun.bench.comparison import Comparison, Revision, check_gate_can_apply, model_name
+from cardrun.envs.bytecode import compile_new_modules
 from cardrun.guest.protocol import NO_TERMINAL
 from cardrun.hardware.cards import Card
 from cardrun.hardware.leasing.leased import LeasedCards
 from cardrun.job.execute.execution import Execution
 from cardrun.job.execute.held_cards import HeldCards
 from cardrun.job.execute.memory import NO_SHARING_UNDER_XDIST, memory_watcher
+from cardrun.job.execute.reruns import may_rerun
 from cardrun.job.execute.workdir import keeping_shared_logs
 from cardrun.job.findings import BatchOutcome, Findings
 from cardrun.job.finish.accounting import check_selectors, whole_run_warnings
@@ -44,7 +46,7 @@ from cardrun.job.prepare.plan import Plan, plan_job
 from cardrun.job.prepare.routes import route_source
 from cardrun.job.prepare.workspace import Workspace
 from cardrun.job.reached import Reached
-from cardrun.job.source_copy import take_snapshot
+from cardrun.job.source_copy import CopyWatcher, take_snapshot
 from cardrun.model.benchmarks import Benchmarks
 from cardrun.model.jobs import Job, JobKind, Pipeline
 from cardrun.model.manifests import BUNDLE_TUNING
@@ -192,14 +194,26 @@ class _JobRun:
             return
 
         count = cards_needed(job, plan.batches, self.arguments, is_narrowed=bool(restored.origins))
-        with (
-            keeping_shared_logs(shell, job.settings.keep_logs, self.findings),
-            ExitStack() as lease,
-        ):
+        if count and job.backend.vendor.has_cards and not self.arguments.may_narrow:
+            with self.steps.step("compile"):
+                compile_new_modules(installation.venv, shell)
+
+        with ExitStack() as stack:
+            writes = stack.enter_context(
+                keeping_shared_logs(shell, job.settings.keep_logs, files_before, self.findings)
+            )
+            # Both watchers walk the source, which needs no cards.
+            watcher = CopyWatcher(tree.folder, stack) if may_rerun(job, plan.batches) else None
+            watching = stack.enter_context(ExitStack())
+            if recorder := restored.recorder:
+                watching.enter_context(recorder.watching(plan.batches, shell, self.findings))
+
             with self.steps.step(WAIT_STEP):
-                leased, shell = workspace.lease_cards(count, shell, lease)
+                leased, shell = workspace.lease_cards(count, shell, stack)
                 # Another job may have compiled other source into the caches meanwhile.
-                installation.file_times.apply_again()
+                redated = installation.file_times.apply_again()
+                if watcher:
+                    watcher.accept_new_times(redated)
             reached = replace(
                 reached, leased=leased, measured=measured if job.is_measured else None
             )
@@ -207,13 +221,14 @@ class _JobRun:
 
             with self.steps.step("tests"):
                 comparison = self._comparison(tree, leased.cards)
-                self._run_tests(plan, measured, leased, shell, restored, comparison)
+                self._run_tests(plan, measured, leased, shell, restored, comparison, watcher)
+                watching.close()
                 if job.is_measured:
                     measured = ask_plugins(measured, job, shell, self.findings)
                     yield (reached := replace(reached, measured=measured))
 
         checkout, environ = context.settings.project, context.host.environ
-        report_updates(job.name, tree, files_before, checkout, context.console, environ=environ)
+        report_updates(job.name, tree, writes, checkout, context.console, environ=environ)
         self._check_all_has_run(plan, reached)
         if comparison:
             benchmarks = comparison.results(self.findings.tests)
@@ -368,6 +383,7 @@ class _JobRun:
         shell: Shell,
         restored: Restored,
         comparison: Comparison | None,
+        watcher: CopyWatcher | None,
     ) -> None:
         console = self.context.console
         check = comparison.gate.check if comparison else None
@@ -391,13 +407,9 @@ class _JobRun:
             if uses_xdist:
                 self.findings.note(NO_SHARING_UNDER_XDIST)
             cards = HeldCards(self.job, leased, console, may_share=not uses_xdist)
-            execution = Execution(
-                starter, cards, self.findings, console, check=check, memory=memory
-            )
-            with (
-                recorder.watching(plan.batches, shell, self.findings) if recorder else nullcontext()
-            ):
-                execution.run()
+            Execution(
+                starter, cards, self.findings, console, check=check, memory=memory, watcher=watcher
+            ).run()
 
     def _conclude_benchmarks(
         self, comparison: Comparison, benchmarks: Benchmarks, reached: Reached

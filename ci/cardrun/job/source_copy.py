@@ -7,10 +7,13 @@ import os
 import re
 import shutil
 import stat
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 from cardrun.base.files import remove
-from cardrun.base.tree import Snapshot, changed_names, walk
+from cardrun.base.tree import Snapshot, change_times, changed_names, walk
+from cardrun.base.watcher import WrittenFiles
 
 # Python and pytest write these in every run. What tests put into pytest's cache does count.
 _CACHE_FOLDERS = frozenset({"__pycache__", ".hypothesis", ".benchmarks"})
@@ -23,7 +26,7 @@ Changes = dict[str, bool]
 class CopyWatcher:
     """Make this after the job's set-up, and before its first test."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
         self._folder = folder
         self._backup = folder.with_name("source-before-tests")
         self._undone = folder.with_name("undone")
@@ -33,12 +36,31 @@ class CopyWatcher:
         # What still holds the same as the backup.
         self._untouched = take_snapshot(folder)
 
+        self._written = WrittenFiles(folder, stack)
+        self._latest = dict(self._untouched)
+        self._sees_all = self._written.watch(_folders_in(self._latest))
+
+    def accept_new_times(self, names: Iterable[str]) -> None:
+        """Call this right after setting the times of these files."""
+        self._untouched |= change_times(self._folder, names)
+
     def snapshot(self) -> Snapshot:
-        return take_snapshot(self._folder)
+        """This runs before each process, while cards are held. So it walks only if it must."""
+        written = self._written.take()
+        names = {name for name in written or () if _counts(name)}
+        if self._sees_all and written is not None and not any(name.endswith("/") for name in names):
+            unwritten = {name: time for name, time in self._latest.items() if name not in names}
+            self._latest = unwritten | change_times(self._folder, names)
+        else:
+            watched = _folders_in(self._latest)
+            is_watching = self._written.watch(watched)
+            self._latest = take_snapshot(self._folder)
+            self._sees_all = is_watching and _folders_in(self._latest) <= watched
+        return self._latest
 
     def changes_to_undo(self, before: Snapshot, failed_at: int) -> Changes:
         """What differs from a process's start, except for what was written before its failure."""
-        current = self.snapshot()
+        current = take_snapshot(self._folder)
         started_at = max(before.values(), default=0)
 
         changes = {}
@@ -103,6 +125,15 @@ def take_snapshot(folder: Path) -> dict[str, int]:
     """The change time of each file and folder, in nanoseconds."""
     files = walk(folder, skip_names=_CACHE_FOLDERS)
     return {name: status.st_ctime_ns for name, status in files if not _PYTEST_CACHE.search(name)}
+
+
+def _counts(name: str) -> bool:
+    is_cache = _CACHE_FOLDERS.intersection(name.split("/")) or _PYTEST_CACHE.search(name)
+    return bool(name) and not is_cache
+
+
+def _folders_in(snapshot: Snapshot) -> set[str]:
+    return {"", *[name for name in snapshot if name.endswith("/")]}
 
 
 def _copy_regular_file(source: str, target: str) -> None:

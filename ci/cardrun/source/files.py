@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cardrun.base.tree import walk
@@ -20,12 +20,15 @@ _MISSING_SUBMODULE = (
     "It is a submodule that is not checked out. Run: `git submodule update --init --recursive`."
 )
 
+_Found = tuple[str, os.stat_result]
+
 
 @dataclass(frozen=True)
 class Listing:
     files: list[str]
     # What the checkout has not fetched, as in a Manifest.
     unfetched: dict[str, str]
+    statuses: Mapping[str, os.stat_result] = field(default_factory=dict)
 
 
 def project_files(root: Path, git: Git | None, warn: Callable[[str], None]) -> Listing:
@@ -34,17 +37,17 @@ def project_files(root: Path, git: Git | None, warn: Callable[[str], None]) -> L
     Without git it is every file, because an unpacked sdist needs files that its .gitignore names.
     """
     missing_submodules: list[Path] = []
-    candidates = (
+    found = (
         _list_with_git(git, missing_submodules) if git else _files_and_links(root, is_disposable)
     )
-    names = sorted({name for name in candidates if _EXCLUDED_NAMES.isdisjoint(name.split("/"))})
-
-    statuses = stat_files(root, names)
+    statuses = {
+        name: item for name, item in sorted(found) if _EXCLUDED_NAMES.isdisjoint(name.split("/"))
+    }
     unfetched = find_pointers(str(root), statuses)
     for path in missing_submodules:
         unfetched[path.relative_to(root).as_posix()] = _MISSING_SUBMODULE
 
-    links = [name for name in names if stat.S_ISLNK(statuses[name].st_mode)]
+    links = [name for name, status in statuses.items() if stat.S_ISLNK(status.st_mode)]
     for link in links:
         if _leads_outside(root, link):
             warn(
@@ -54,12 +57,13 @@ def project_files(root: Path, git: Git | None, warn: Callable[[str], None]) -> L
 
     # git still lists the files of a folder that has since become a link.
     link_prefixes = tuple(f"{link}/" for link in links)
-    return Listing([name for name in names if not name.startswith(link_prefixes)], unfetched)
+    statuses = {name: item for name, item in statuses.items() if not name.startswith(link_prefixes)}
+    return Listing(list(statuses), unfetched, statuses)
 
 
 def all_files(root: Path) -> list[str]:
     """List the files of an unpacked archive."""
-    return sorted(_files_and_links(root, lambda folder: False))
+    return sorted(name for name, _ in _files_and_links(root, lambda folder: False))
 
 
 def stat_files(root: Path, names: Iterable[str]) -> dict[str, os.stat_result]:
@@ -129,20 +133,23 @@ def _leads_outside(root: Path, link: str) -> bool:
     return os.path.normpath(target).split("/")[0] == ".."
 
 
-def _list_with_git(git: Git, missing_submodules: list[Path]) -> Iterator[str]:
+def _list_with_git(git: Git, missing_submodules: list[Path]) -> Iterator[_Found]:
     absent = set()
+    folder = str(git.folder)
     for name in git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard"):
-        # Nearly every name is a file, and making a Path of each would take longer than the check.
-        path_text = f"{git.folder}/{name}"
-        if os.path.isfile(path_text) or os.path.islink(path_text):
-            yield name
+        try:
+            status = os.lstat(f"{folder}/{name}")
+        except OSError:
+            status = None
+        if status and _is_file_or_link(status):
+            yield name, status
             continue
 
-        path = Path(path_text)
+        path = git.folder / name
         if (path / ".git").exists():
             submodule = name.rstrip("/")
-            for inner_name in _list_with_git(Git(path, git.environ), missing_submodules):
-                yield f"{submodule}/{inner_name}"
+            for inner_name, status in _list_with_git(Git(path, git.environ), missing_submodules):
+                yield f"{submodule}/{inner_name}", status
         else:
             absent.add(name)
 
@@ -153,10 +160,14 @@ def _list_with_git(git: Git, missing_submodules: list[Path]) -> Iterator[str]:
                 missing_submodules.append(git.folder / name)
 
 
-def _files_and_links(root: Path, skip_folder: Callable[[str], bool]) -> Iterator[str]:
+def _files_and_links(root: Path, skip_folder: Callable[[str], bool]) -> Iterator[_Found]:
     for name, status in walk(root, skip_names=_EXCLUDED_NAMES, skip_folder=skip_folder):
-        if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-            yield name
+        if _is_file_or_link(status):
+            yield name, status
+
+
+def _is_file_or_link(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
 
 
 def is_disposable(folder: Path | str) -> bool:

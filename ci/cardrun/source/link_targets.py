@@ -12,10 +12,9 @@ def real_path(root: Path, path: str) -> str:
     return os.path.relpath(os.path.realpath(root / path), os.path.realpath(root))
 
 
-def link_targets(root: Path, files: Collection[str]) -> dict[str, str]:
+def link_targets(root: Path, files: Collection[str], links: Collection[str]) -> dict[str, str]:
     """The real file for each link to a file, and for each path through a link to a folder."""
-    links = {file for file in files if os.path.islink(f"{root}/{file}")}
-    real_files = set(files) - links
+    real_files = set(files).difference(links)
 
     targets = {}
     links_by_folder: dict[str, list[str]] = {}

@@ -1,184 +1,218 @@
-"""A copy of the source that is brought up to date in place, and then equals a new copy.
+"""A copy of the source that is brought up to date in place, and then reads like a new copy.
 
 Removing and writing thousands of files would take longer than a test. So a record says what each
-file and its original looked like when it was copied. A job replaces the shipped files with links.
-Files and links that are out of use wait in a spare folder, since a rename is cheap too.
+file and its original looked like when it was copied.
+
+A job replaces the shipped files with links to the installed ones. Such a link stays for the next
+run while it leads to the original's content. `SourceTree.links` has the source's own links.
 """
 
-import hashlib
-import json
+import marshal
 import os
 import shutil
-import stat
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cardrun.base.files import atomic_write, make_empty, parent_folders, remove
+from cardrun.base.errors import Unavailable
+from cardrun.base.files import atomic_write, make_empty, remove
+from cardrun.base.hashing import sha256_of
 from cardrun.source.files import fingerprint_files
 
-_FORMAT = 1
 # A file system's clock may tick this slowly. A second edit within a tick leaves the same times.
 _TICK_NS = 2_000_000_000
 
+# The mode, the inode, the size, and the times of the last write and the last change.
+_Identity = tuple[int, int, int, int, int]
+
 
 class _Copied(NamedTuple):
-    # The identity of the original and of the copy, each with its change time.
-    original: str
-    original_changed: int
-    copy: str
-    copy_changed: int
+    original: _Identity
+    # Whether the original was older than a tick, so that a further edit would show.
+    is_settled: bool
+    # That of the copy, or of the file that its link leads to.
+    shown: _Identity
     fingerprint: str
+    # The target of the link that stands in for the copy.
+    link: str | None = None
 
 
 class Mirror:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        # The record and the spare files lie beside the copy.
         self.records = folder.with_name(f"{folder.name}.mirror")
-        self._record_file = self.records / "files.json"
-        self._spare = self.records / "spare"
+        self._record_file = self.records / "copied"
 
-    def update(self, source: Path, files: Sequence[str]) -> dict[str, str]:
+    def update(self, source: Path, files: Mapping[str, os.stat_result]) -> dict[str, str]:
         """Make the folder hold these files and nothing else. Return their fingerprints."""
         earlier = self._read_record()
         if not earlier or self.folder.is_symlink() or not self.folder.is_dir():
             make_empty(self.folder)
             make_empty(self.records)
-        self._spare.mkdir(exist_ok=True)
 
         # This is new, so it has the mode that a new folder gets, and the file system's time.
         started = make_empty(self.records / "started").stat()
         self.folder.chmod(started.st_mode)
-        folders = {folder for file in files for folder in parent_folders(file)}
-        present = self._remove_others(set(files), folders, started.st_mode)
 
-        unused_spares = set(os.listdir(self._spare))
-        entries = {}
-        for file in files:
-            original = os.lstat(f"{source}/{file}")
-            entry = earlier.get(file)
-            if entry and entry[:2] == (_identity(original), original.st_ctime_ns):
-                entry = self._reuse(file, entry, present.get(file), unused_spares)
-            else:
-                entry = None
-            entries[file] = entry or self._copy(source, file, original)
+        unchanged = {}
+        for file, entry in earlier.items():
+            if entry.is_settled and file in files and entry.original == _identity(files[file]):
+                unchanged[file] = entry
+        entries = self._remove_all_but(unchanged, _folders_of(files), started.st_mode)
 
-        for name in unused_spares:
-            remove(self._spare / name)
-
-        settled_before = started.st_ctime_ns - _TICK_NS
-        self._write_record(entries, settled_before)
-        return {file: entry.fingerprint for file, entry in entries.items()}
+        for file in files.keys() - entries.keys():
+            entries[file] = self._copy(source, file, started.st_ctime_ns - _TICK_NS)
+        if entries != earlier:
+            self._write_record(entries)
+        return {file: entries[file].fingerprint for file in files}
 
     def discard(self) -> None:
         """Call this before the folder is filled in another way."""
         remove(self.records)
 
-    def replace_with_link(self, file: str, target: str) -> None:
-        path = f"{self.folder}/{file}"
-        with suppress(FileNotFoundError):
-            if stat.S_ISREG(os.lstat(path).st_mode):
-                os.rename(path, f"{self._spare}/{_spare_name('file', file)}")
+    def show_links(self, targets: Mapping[str, str]) -> None:
+        """Put links into the place of these files, and of no others."""
+        earlier = self._read_record()
+        entries = dict(earlier)
+        linked = {file: entry.link for file, entry in earlier.items() if entry.link}
+        for file in linked.keys() - targets.keys():
+            entries[file] = self._restore(file, entries[file])
 
-        spare_link = f"{self._spare}/{_spare_name('link', file)}"
-        with suppress(FileNotFoundError):
-            if os.readlink(spare_link) == target:
-                os.rename(spare_link, path)
-                return
+        new = [file for file, target in targets.items() if linked.get(file) != target]
+        own_folders = set(filter(self._make_own_folder, set(map(os.path.dirname, new))))
+        for file in new:
+            if os.path.dirname(file) not in own_folders or os.path.isdir(f"{self.folder}/{file}"):
+                continue
+            if entry := self._link(file, targets[file], entries.pop(file, None)):
+                entries[file] = entry
 
-        with suppress(FileNotFoundError):
-            os.unlink(path)
-        os.symlink(target, path)
+        if entries != earlier:
+            self._write_record(entries)
 
-    def _remove_others(
-        self, files: Collection[str], folders: set[str], folder_mode: int
-    ) -> dict[str, os.stat_result]:
-        """Leave only these files and folders, and make the missing folders. Return the files."""
-        present = {}
-        found_folders = ["."]
-        for folder in found_folders:
-            prefix = "" if folder == "." else f"{folder}/"
-            with os.scandir(self.folder / folder) as scan:
-                entries = list(scan)
+    def restore_files(self, files: Collection[str] | None = None) -> None:
+        """Turn an earlier run's links into files, before they are copied or their targets go."""
+        entries = self._read_record()
+        linked = [file for file, entry in entries.items() if entry.link]
+        wanted = [file for file in linked if files is None or file in files]
+        for file in wanted:
+            entries[file] = self._restore(file, entries[file])
+        if wanted:
+            self._write_record(entries)
 
-            for entry in entries:
-                name = prefix + entry.name
-                status = entry.stat(follow_symlinks=False)
-                if name in folders and status.st_mode == folder_mode:
-                    found_folders.append(name)
-                elif name in files and not stat.S_ISDIR(status.st_mode):
-                    present[name] = status
+    def accept_new_times(self, files: Collection[str]) -> None:
+        """Call this right after setting the times of these files."""
+        entries = self._read_record() if files else {}
+        for file in files:
+            if file in entries and not entries[file].link:
+                shown = _identity(os.lstat(f"{self.folder}/{file}"))
+                entries[file] = entries[file]._replace(shown=shown)
+        if entries:
+            self._write_record(entries)
+
+    def _remove_all_but(
+        self, files: Mapping[str, _Copied], folders: set[str], folder_mode: int
+    ) -> dict[str, _Copied]:
+        """Leave only these folders and the intact ones of these files, and return the latter."""
+        intact = {}
+        found_folders = [""]
+        for prefix in found_folders:
+            with os.scandir(f"{self.folder}/{prefix}") as scan:
+                items = list(scan)
+
+            for item in items:
+                name = prefix + item.name
+                entry = files.get(name)
+                if entry and _is_intact(item, entry):
+                    intact[name] = entry
+                elif name in folders and item.stat(follow_symlinks=False).st_mode == folder_mode:
+                    found_folders.append(f"{name}/")
                 else:
-                    remove(Path(entry.path))
+                    remove(Path(item.path))
 
-        for folder in sorted(folders.difference(found_folders)):
-            (self.folder / folder).mkdir(parents=True, exist_ok=True)
-        return present
+        for folder in sorted(folders.difference(name[:-1] for name in found_folders)):
+            os.mkdir(f"{self.folder}/{folder}")
+        return intact
 
-    def _reuse(
-        self, file: str, entry: _Copied, status: os.stat_result | None, unused_spares: set[str]
-    ) -> _Copied | None:
-        """Keep or bring back the copy of an unchanged original. None if that copy is gone."""
-        if status and (_identity(status), status.st_ctime_ns) == (entry.copy, entry.copy_changed):
-            return entry
-
-        # A rename sets the change time, but no test gets to see a spare file.
-        name = _spare_name("file", file)
-        spare_file = f"{self._spare}/{name}"
-        if name not in unused_spares or _identity(os.lstat(spare_file)) != entry.copy:
-            return None
-
+    def _copy(self, source: Path, file: str, settled_before: int) -> _Copied:
         path = f"{self.folder}/{file}"
-        if status and stat.S_ISLNK(status.st_mode):
-            link_name = _spare_name("link", file)
-            os.rename(path, f"{self._spare}/{link_name}")
-            unused_spares.discard(link_name)
-
-        os.rename(spare_file, path)
-        unused_spares.remove(name)
-        return entry._replace(copy_changed=os.lstat(path).st_ctime_ns)
-
-    def _copy(self, source: Path, file: str, original: os.stat_result) -> _Copied:
-        path = f"{self.folder}/{file}"
-        with suppress(FileNotFoundError):
-            os.unlink(path)
+        original = os.lstat(f"{source}/{file}")
         shutil.copy2(f"{source}/{file}", path, follow_symlinks=False)
 
         # The copy is hashed and not the original, which may be edited meanwhile.
         fingerprint = fingerprint_files(self.folder, [file])[file]
-        copy = os.lstat(path)
-        return _Copied(
-            _identity(original),
-            original.st_ctime_ns,
-            _identity(copy),
-            copy.st_ctime_ns,
-            fingerprint,
-        )
+        is_settled = original.st_ctime_ns < settled_before
+        return _Copied(_identity(original), is_settled, _identity(os.lstat(path)), fingerprint)
+
+    def _make_own_folder(self, folder: str) -> bool:
+        """A link among the parents could lead out of the copy, to files that are not disposable."""
+        path = f"{self.folder}/{folder}"
+        if not f"{os.path.realpath(path)}/".startswith(f"{self.folder}/"):
+            return False
+        os.makedirs(path, exist_ok=True)
+        return True
+
+    def _link(self, file: str, target: str, entry: _Copied | None) -> _Copied | None:
+        """Return the link's entry, if it may stay for the next run."""
+        path = f"{self.folder}/{file}"
+        before = None
+        with suppress(FileNotFoundError):
+            before = os.lstat(path)
+            os.unlink(path)
+        os.symlink(target, path)
+
+        was_intact = entry and before and _identity(before) == entry.shown
+        if not entry or not before or not was_intact or not _has_content(path, entry):
+            return None
+        # The link keeps the file's time, for when it is restored.
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns), follow_symlinks=False)
+        return entry._replace(shown=_identity(os.stat(path)), link=target)
+
+    def _restore(self, file: str, entry: _Copied) -> _Copied:
+        path = f"{self.folder}/{file}"
+        if not _has_content(path, entry):
+            raise Unavailable(f"{entry.link} has changed during this run. Run it again.")
+
+        link = os.lstat(path)
+        content = Path(path).read_bytes()
+        os.unlink(path)
+        Path(path).write_bytes(content)
+        os.chmod(path, entry.original[0])
+        os.utime(path, ns=(link.st_atime_ns, link.st_mtime_ns))
+        return entry._replace(shown=_identity(os.lstat(path)), link=None)
 
     def _read_record(self) -> dict[str, _Copied]:
         try:
-            record = json.loads(self._record_file.read_bytes())
-            if record["format"] != _FORMAT:
-                return {}
-            return {file: _Copied(*values) for file, values in record["files"].items()}
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            record = marshal.loads(self._record_file.read_bytes())
+            return {file: _Copied._make(values) for file, values in record.items()}
+        except (OSError, EOFError, ValueError, TypeError, AttributeError):
             return {}
 
-    def _write_record(self, entries: dict[str, _Copied], settled_before: int) -> None:
-        settled = {
-            file: entry
-            for file, entry in entries.items()
-            if entry.original_changed < settled_before
-        }
+    def _write_record(self, entries: dict[str, _Copied]) -> None:
         with atomic_write(self._record_file) as draft:
-            draft.write_text(json.dumps({"format": _FORMAT, "files": settled}))
+            draft.write_bytes(marshal.dumps({file: tuple(item) for file, item in entries.items()}))
 
 
-def _identity(status: os.stat_result) -> str:
-    return f"{status.st_ino} {status.st_mode} {status.st_size} {status.st_mtime_ns}"
+def _identity(status: os.stat_result) -> _Identity:
+    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _spare_name(kind: str, file: str) -> str:
-    return f"{kind}-{hashlib.sha256(os.fsencode(file)).hexdigest()[:32]}"
+def _is_intact(item: os.DirEntry[str], entry: _Copied) -> bool:
+    try:
+        return _identity(item.stat(follow_symlinks=entry.link is not None)) == entry.shown
+    except OSError:
+        return False
+
+
+def _has_content(path: str, entry: _Copied) -> bool:
+    return os.path.isfile(path) and sha256_of(Path(path)) == entry.fingerprint[1:]
+
+
+def _folders_of(files: Iterable[str]) -> set[str]:
+    folders: set[str] = set()
+    for file in files:
+        folder = file.rpartition("/")[0]
+        while folder and folder not in folders:
+            folders.add(folder)
+            folder = folder.rpartition("/")[0]
+    return folders

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from cardrun.base.files import is_within
 from cardrun.source.files import id_of
@@ -27,19 +26,20 @@ def files_reached_from(tree: SourceTree, paths: Sequence[str]) -> set[str]:
     pending = list(paths)
 
     for path in pending:
-        links, target = _follow(tree.folder, path)
+        links, target = _follow(tree, path)
         reached.update(links)
         if target is None:
             continue
 
-        found = [file for file in tree.files if is_within(file, target) and file not in reached]
+        candidates = [target] if target in tree.fingerprints else tree.files
+        found = [file for file in candidates if is_within(file, target) and file not in reached]
         reached.update(found)
-        pending += [file for file in found if os.path.islink(f"{tree.folder}/{file}")]
+        pending += [file for file in found if file in tree.links]
     return reached.intersection(tree.files)
 
 
-def _follow(root: Path, path: str) -> tuple[list[str], str | None]:
-    """The links that a path passes through, and its end. That is None if it leaves `root`."""
+def _follow(tree: SourceTree, path: str) -> tuple[list[str], str | None]:
+    """The links that a path passes through, and its end. That is None if it leaves the source."""
     links: list[str] = []
     passed: list[str] = []
     ahead = path.split("/")
@@ -55,12 +55,12 @@ def _follow(root: Path, path: str) -> tuple[list[str], str | None]:
             continue
 
         name = "/".join([*passed, part])
-        if not os.path.islink(root / name):
+        if name not in tree.links:
             passed.append(part)
             continue
 
         links.append(name)
-        target = os.readlink(root / name)
+        target = os.readlink(tree.folder / name)
         if os.path.isabs(target) or len(links) > _MAX_LINKS:
             return links, None
         ahead = target.split("/") + ahead

@@ -30,6 +30,11 @@ class SourceTree:
         """For each file, a letter for its kind and then the hash of its content."""
         return _fingerprints(self.folder, self.files, self.known_fingerprints)
 
+    @cached_property
+    def links(self) -> set[str]:
+        """Ask this and not the folder, where a job's shipped files are links too."""
+        return {file for file, value in self.fingerprints.items() if value[0] == "l"}
+
 
 def describe_tree(
     folder: Path,

@@ -31,6 +31,7 @@ from cardrun.source.files import (
 from cardrun.source.git import Git, find_git
 from cardrun.source.lfs import find_pointers
 from cardrun.source.mirror import Mirror
+from cardrun.source.subset import files_reached_from
 from cardrun.source.tree import SourceTree, copy_files, describe_tree
 from cardrun.stage.apart import OtherCommit, names_other_commit
 from cardrun.stage.context import Context
@@ -62,7 +63,7 @@ def _copy_source(context: Context, url: str | None, to: Path, *, in_place: bool)
     if folder and folder.is_dir():
         git, listing = list_project(folder.resolve(), environ, context.console)
         if in_place:
-            fingerprints = Mirror(to).update(folder, listing.files)
+            fingerprints = Mirror(to).update(folder, listing.statuses)
         else:
             copy_files(folder, listing.files, to)
     else:
@@ -78,7 +79,11 @@ def _copy_source(context: Context, url: str | None, to: Path, *, in_place: bool)
 
     # The copy is described and not the original, which may be edited meanwhile.
     changes = pull_request_changes(git, context.ci.target, context.console)
-    return describe_tree(to, listing, git, changes, fingerprints)
+    tree = describe_tree(to, listing, git, changes, fingerprints)
+    if in_place and tree.links:
+        # The source's own links must end at its own files.
+        Mirror(to).restore_files(files_reached_from(tree, sorted(tree.links)))
+    return tree
 
 
 def list_project(

@@ -6,11 +6,11 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from cardrun.base.files import atomic_write
 from cardrun.base.hashing import digest, sha256_of
-from cardrun.base.tree import change_times
 from cardrun.envs.file_times import FileTimes
 from cardrun.envs.venv import Venv
 from cardrun.process.run import Shell
@@ -23,16 +23,18 @@ from cardrun.wheels.wheel_set import ProjectWheel
 class InstalledWheel:
     item: ProjectWheel
     venv: Venv
+    # Whether the environment is to stay, and none of these files has changed since its install.
+    is_untouched: bool
 
     def is_in_place(self) -> bool:
         """Whether it is the last run's wheel, and no test has touched it."""
-        return self._read_state()[0] == self._state()
+        return self.is_untouched and self._read_state()[0] == self._state
 
     def update(self, shell: Shell, file_times: FileTimes) -> bool:
         """Install the wheel and lay its edits over it. Return whether any file has changed."""
         wheel, venv = self.item.wheel, self.venv
-        state, *patched = self._read_state()
-        is_in_place = state == self._state()
+        _, *patched = self._read_state()
+        is_in_place = self.is_in_place()
         if not is_in_place:
             venv.pip(
                 shell, "install", venv.python, "--reinstall", "--no-deps", "--no-cache", wheel.path
@@ -49,7 +51,7 @@ class InstalledWheel:
             return False
 
         with atomic_write(self._state_file) as draft:
-            draft.write_text("\0".join([self._state(), *patched]))
+            draft.write_text("\0".join([self._state, *patched]))
         return True
 
     @contextmanager
@@ -81,9 +83,9 @@ class InstalledWheel:
         """The state is followed by the members that edits have replaced."""
         return self._state_file.read_text().split("\0") if self._state_file.is_file() else [""]
 
+    @cached_property
     def _state(self) -> str:
-        files = self.item.wheel.files
-        return digest(files, change_times(self.venv.site_packages, files))
+        return digest(self.item.wheel.files)
 
     def _checksums(self, patched: Sequence[str]) -> dict[str, int]:
         checksums = dict(self.item.wheel.files)

@@ -36,6 +36,7 @@ from cardrun.model.keys import (
 )
 from cardrun.model.manifests import Edits, FrameworksNote
 from cardrun.source.ignored import ignored_files_warning
+from cardrun.source.mirror import Mirror
 from cardrun.source.tree import SourceTree
 from cardrun.source.untracked import check_packs_no_untracked, check_ships_no_untracked
 from cardrun.stage.context import Context
@@ -272,6 +273,7 @@ class WheelMaker:
         """Put the build's products into the job's folder, and return them with the wheel last."""
         context, builder = self.context, recipe.builder
         settings = builder.settings
+        Mirror(self.tree.folder).restore_files()
         source = builder.lay_out(self.tree, context.host.environ, visible=recipe.source.files)
         built = builder.build(source, log, recipe.locks, fresh=self.fresh)
 

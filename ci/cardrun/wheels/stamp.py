@@ -99,7 +99,7 @@ class Stamper:
                     "platform": [platform.machine(), settings.image or platform.libc_ver()],
                     "whether git is used": history and history.prefix,
                 },
-                "what links lead to": outside_link_targets(self.tree.folder, self._links),
+                "what links lead to": outside_link_targets(self.tree.folder, self.tree.links),
                 "files above the project": history.outer_rules if history else {},
                 "further wheels": self.further,
             }
@@ -139,10 +139,6 @@ class Stamper:
     def search_path(self) -> str:
         environ = {**self.runtime.inherited, **self.runtime.venv.settings.env}
         return environ.get("PATH", os.defpath)
-
-    @property
-    def _links(self) -> list[str]:
-        return [file for file, value in self.tree.fingerprints.items() if value.startswith("l")]
 
     def _folder(self, name: str, reads: Reads) -> str | None:
         path = self.outside.on_host(name)

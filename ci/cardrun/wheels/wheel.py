@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from dataclasses import dataclass, field
 from email.message import Message
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -40,6 +41,11 @@ class Wheel:
     overlay: OverlayNote | None = None
     # The versions that it was built with, if cardrun has built it.
     frameworks: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def installed(self) -> list[str]:
+        """The files that go into site-packages, unlike scripts and headers."""
+        return [name for name in self.files if not name.partition("/")[0].endswith(".data")]
 
 
 def read_wheel(path: Path, shown_as: str) -> Wheel:

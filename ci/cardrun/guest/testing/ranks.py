@@ -17,6 +17,7 @@ import pytest
 from .events import EventLog, stable_id
 
 _POLL_SECONDS = 0.002
+_SECONDS_FOR_LATE_RANKS = 15
 _HASH_BYTES = 32
 # How far the end of each phase is from the start of its test.
 _STEPS = {"setup": 1, "call": 2, "teardown": 3}
@@ -46,6 +47,11 @@ class RanksInStep:
         os.write(self._own, own_hash)
         self._position = _HASH_BYTES
 
+        deadline = time.monotonic() + _SECONDS_FOR_LATE_RANKS
+        promised = int(os.environ.get("CARDRUN_RANKS", 0))
+        while len(os.listdir(self._folder)) < promised and time.monotonic() < deadline:
+            self._sleep(_POLL_SECONDS)
+
         for name in set(os.listdir(self._folder)) - self._all.keys():
             self._all[name] = os.open(os.path.join(self._folder, name), os.O_RDONLY)
         self._wait(after_error=session.testsfailed > 0)
@@ -54,10 +60,12 @@ class RanksInStep:
         return None if is_same else True
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self) -> Generator[None, None, None]:
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, None, None]:
         self._test_start += _STEPS_PER_TEST
         self._advance(self._test_start)
         self._wait(after_error=False)
+        if any(map(_applies, item.iter_markers("xfail"))):
+            self._events.write({"event": "expecting_failure"})
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -84,3 +92,9 @@ class RanksInStep:
                 self._sleep(_POLL_SECONDS)
         if after_error:
             self._events.write({"event": "going_on"})
+
+
+def _applies(mark: pytest.Mark) -> bool:
+    """A condition that is a text is not evaluated, and counts as false."""
+    conditions = mark.args or [mark.kwargs.get("condition", True)]
+    return any(condition is True for condition in conditions)

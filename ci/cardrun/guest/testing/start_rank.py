@@ -33,20 +33,27 @@ def main() -> None:
     order: RankOrder = json.loads(Path(__file__).with_suffix(".json").read_bytes())
     rank, ranks = _take_rank(order)
 
-    signals = []
+    signals: list[int] = []
     env = os.environ | {"CARDRUN_RANK": str(rank), "CARDRUN_RANKS": str(ranks)}
     with open(order["log"].replace("{rank}", str(rank)), "wb") as log:
         _tell_host(order, event="rank_started", rank=rank, ranks=ranks)
         # MPICH gives a rank its connection as an open descriptor.
         pytest = subprocess.Popen(
-            [*order["argv"], *sys.argv[1:]], env=env, stdout=log, stderr=log, close_fds=False
+            [*order["argv"], *sys.argv[1:]],
+            env=env,
+            stdout=log,
+            stderr=log,
+            close_fds=False,
+            start_new_session=True,
         )
 
     def on_signal(signum: int, frame: object) -> None:
+        # Launchers end a rank with either signal. Only after SIGINT do `finally` blocks run, and a
+        # second one would interrupt them.
+        if not signals:
+            with suppress(ProcessLookupError):
+                os.killpg(pytest.pid, signal.SIGINT)
         signals.append(signum)
-        # SIGINT goes to the whole process group, and a second one would interrupt the clean-up.
-        if signum != signal.SIGINT:
-            pytest.send_signal(signum)
 
     for signum in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signum, on_signal)

@@ -105,6 +105,11 @@ class ActiveBatch:
             return
 
         self.record.end_pytest(end)
+        if isinstance(record, RanksRecord) and len(record.ranks) == 1 < len(self.cards):
+            record.warnings.append(
+                f"The launcher started only one rank of {self.batch.name}, "
+                f"on {len(self.cards)} cards."
+            )
 
         # A debugger that was quit leaves no chance to run it again.
         if self.has_shared and not self.was_in_debugger:

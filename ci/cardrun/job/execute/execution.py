@@ -20,6 +20,7 @@ from cardrun.job.execute.recording import Recorder
 from cardrun.job.execute.reruns import Reruns, next_run
 from cardrun.job.findings import Findings
 from cardrun.job.prepare.cards import why_no_group
+from cardrun.job.source_copy import CopyWatcher
 from cardrun.model.jobs import JobKind
 from cardrun.model.results import TestResult
 from cardrun.process.cancel import deferred
@@ -49,6 +50,7 @@ class Execution:
         *,
         check: Check | None,
         memory: MemoryWatcher | None,
+        watcher: CopyWatcher | None,
     ) -> None:
         job = starter.job
         self._job = job
@@ -90,10 +92,9 @@ class Execution:
         )
         self._waiting = list(batches)
         self._active: list[ActiveBatch] = []
-        may_rerun = job.settings.retries > 0 or may_share or bool(job.settings.quarantine)
         # The batches whose process has ended, and whose cards may still have memory in use.
         self._ended: list[ActiveBatch] = []
-        self._reruns = Reruns(starter.shell.cwd, console, are_possible=may_rerun)
+        self._reruns = Reruns(watcher, console)
         self._has_quit_debugger = False
 
     def run(self) -> None:

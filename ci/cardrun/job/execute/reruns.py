@@ -1,14 +1,14 @@
 """The batches that are to get another process, and what that must not see of the earlier ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from cardrun.base.console import Console
 from cardrun.base.text import first_few
 from cardrun.base.tree import Snapshot
 from cardrun.job.execute.active import ActiveBatch
 from cardrun.job.source_copy import Changes, CopyWatcher
+from cardrun.model.jobs import Job
 from cardrun.suite.schedule.batches import Batch
 
 
@@ -41,11 +41,16 @@ def next_run(active: ActiveBatch, *, avoid_cards: bool) -> Rerun:
     return Rerun(replace(active.batch, demand=demand), active, undo_from)
 
 
+def may_rerun(job: Job, batches: Sequence[Batch]) -> bool:
+    """Only a job that may run a test again needs to know what its tests write."""
+    may_share = sum(batch.demand.memory_gib is not None for batch in batches) > 1
+    return job.settings.retries > 0 or may_share or bool(job.settings.quarantine)
+
+
 class Reruns:
-    def __init__(self, source_copy: Path, console: Console, *, are_possible: bool) -> None:
+    def __init__(self, watcher: CopyWatcher | None, console: Console) -> None:
         self._console = console
-        # Only a job that may run a test again needs to know what its tests write.
-        self._watcher = CopyWatcher(source_copy) if are_possible else None
+        self._watcher = watcher
         self._by_key: dict[str, Rerun] = {}
 
     def __iter__(self) -> Iterator[Rerun]:

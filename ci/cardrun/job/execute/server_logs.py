@@ -6,16 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from cardrun.guest.testing.log_names import owner_tag, tag_in
-from cardrun.guest.testing.shorten import last_lines
+from cardrun.guest.testing.shorten import read_ends
 from cardrun.model.results import Outcome, TestResult
 
 _MAX_LOGS_PER_TEST = 16
-_SEARCHED_LINES = 2_000
+_SEARCHED_BYTES = 16 << 20
 _END_LINES = 20
 _TRACEBACK_LINES = 20
 _MAX_TRACEBACKS = 3
 _SNIFFED_BYTES = 1024
 _TRACEBACK = "Traceback (most recent call last)"
+# How C++, NCCL and loggers tell of an error, without a traceback.
+_ERROR_LINE = re.compile(r"Error:|Exception:|ERROR|FATAL|NCCL WARN|what\(\):|Segmentation fault")
 _ERROR = re.compile(r"(?i)error|exception|fatal|traceback")
 
 
@@ -53,8 +55,8 @@ def _logs_left_by(process_log: str, job_folder: Path) -> list[str]:
 
 
 def excerpt(log: Path) -> str:
-    """A log's first few different tracebacks, which many lines may follow, and its end."""
-    lines = last_lines(log, _SEARCHED_LINES).splitlines()
+    """A log's first different tracebacks or errors, which many lines may follow, and its end."""
+    lines = read_ends(log, _SEARCHED_BYTES).decode(errors="replace").splitlines()
     earlier, end = lines[:-_END_LINES], lines[-_END_LINES:]
 
     by_error: dict[str, list[str]] = {}
@@ -68,6 +70,8 @@ def excerpt(log: Path) -> str:
         traceback = earlier[start : last + 1][-_TRACEBACK_LINES:]
         by_error.setdefault(lines[last][column:], traceback)
 
+    if not by_error:
+        by_error = {line: [line] for line in earlier if _ERROR_LINE.search(line)}
     parts = [*list(by_error.values())[:_MAX_TRACEBACKS], end]
     return "\n[...]\n".join("\n".join(part) for part in parts)
 

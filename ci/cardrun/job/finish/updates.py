@@ -11,8 +11,6 @@ from cardrun.base.files import parent_folders
 from cardrun.base.hashing import sha256_of
 from cardrun.base.litter import is_litter
 from cardrun.base.text import first_few
-from cardrun.base.tree import Snapshot, changed_names
-from cardrun.job.source_copy import take_snapshot
 from cardrun.model.codec import dumps
 from cardrun.source.files import is_disposable
 from cardrun.source.git import Git, find_git
@@ -37,15 +35,15 @@ class Updates:
 def report_updates(
     job_name: str,
     tree: SourceTree,
-    before: Snapshot,
+    changed: Collection[str],
     checkout: Path,
     console: Console,
     *,
     environ: Mapping[str, str],
 ) -> None:
-    """Name the files that differ from `before` and from the checkout, and record them."""
-    after = take_snapshot(tree.folder)
-    names = sorted(name for name in changed_names(before, after) if not name.endswith("/"))
+    """Name the files that have changed and differ from the checkout, and record them."""
+    names = sorted(name for name in changed if not name.endswith("/"))
+    after = {name for name in names if _is_there(tree.folder / name)}
     if not names:
         return
 
@@ -86,6 +84,10 @@ def _worth_keeping(new_files: Collection[str], copy: Path, git: Git | None) -> s
         ignored = git.run("check-ignore", "-z", "--stdin", stdin=names).stdout
         files.difference_update(os.fsdecode(ignored).split("\0"))
     return files
+
+
+def _is_there(file: Path) -> bool:
+    return file.is_symlink() or (file.exists() and not file.is_dir())
 
 
 def _differs(in_copy: Path, in_checkout: Path) -> bool:

@@ -59,10 +59,9 @@ def make_recorder(
     if job.settings.setup or job.settings.artifacts:
         source = source.with_additions(tree.folder, files_before, venv.site_packages)
 
-    links = [file for file, value in tree.fingerprints.items() if value.startswith("l")]
     link_targets = {
         path: status
-        for path, status in outside_link_targets(tree.folder, links).items()
+        for path, status in outside_link_targets(tree.folder, tree.links).items()
         if not Path(path).is_relative_to(venv.folder)
     }
     places = {

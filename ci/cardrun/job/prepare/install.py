@@ -1,6 +1,6 @@
 """Installing the wheels and the tests' requirements into a job's environment."""
 
-import os
+import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -26,6 +26,7 @@ from cardrun.model.keys import source_of_wheel
 from cardrun.model.manifests import OverlayNote
 from cardrun.process.run import Shell
 from cardrun.source.ignored import ignored_files_warning
+from cardrun.source.mirror import Mirror
 from cardrun.source.tree import SourceTree
 from cardrun.store.download import Downloader
 from cardrun.suite.discover.discovery import PytestSettings
@@ -33,7 +34,7 @@ from cardrun.wheels.artifacts import unpack_artifacts
 from cardrun.wheels.handover import BuildOutput
 from cardrun.wheels.installed import InstalledWheel
 from cardrun.wheels.kept import fetch_wheel
-from cardrun.wheels.mapping.links import link_to_wheel, remove_unshipped_data
+from cardrun.wheels.mapping.links import links_to_wheel, remove_unshipped_data
 from cardrun.wheels.mapping.shipped import Shipped, combined, match_wheel
 from cardrun.wheels.mapping.wheel_map import hash_source_file
 from cardrun.wheels.wheel import Wheel
@@ -84,8 +85,10 @@ class Installer:
     ) -> Installation:
         tree = self.tree
         wheels = self._fetch_wheels(build)
-        source_hashes = _hash_python_files(tree)
-        self.file_times.date_source(tree, tree.folder)
+        source_hashes = _hash_python_files(
+            tree, self._scratch / WHEELS_FOLDER / "source-hashes.json"
+        )
+        self._mirror.accept_new_times(self.file_times.date_source(tree, tree.folder))
 
         # A job that was killed leaves this file, which would make the installers save coverage.
         (self.venv.folder / JOB_FILE).unlink(missing_ok=True)
@@ -109,8 +112,10 @@ class Installer:
             unpack_artifacts(build.artifacts_url, build_dir, self._scratch, self.downloader)
 
         site_packages = self.venv.site_packages
+        targets: dict[str, str] = {}
         for item, part in zip(wheels.all, parts, strict=True):
-            link_to_wheel(part, site_packages, self._installed_names(item.wheel), tree.folder)
+            targets |= links_to_wheel(part, site_packages, item.wheel.installed, tree.folder)
+        self._mirror.show_links(targets)
         for item, part in zip(wheels.all, parts, strict=True):
             if part.inner_tests or item.wheel.is_pytest_plugin:
                 remove_unshipped_data(part, item.source.files, tree.folder)
@@ -134,6 +139,10 @@ class Installer:
         )
 
     @property
+    def _mirror(self) -> Mirror:
+        return Mirror(self.tree.folder)
+
+    @property
     def _scratch(self) -> Path:
         return self.tree.folder.parent
 
@@ -154,21 +163,18 @@ class Installer:
             further.append(ProjectWheel(wheel, item.settings, item.source))
         return WheelSet(further, main)
 
-    def _installed_names(self, wheel: Wheel) -> list[str]:
-        site_packages = self.venv.site_packages
-        return [name for name in wheel.files if os.path.isfile(f"{site_packages}/{name}")]
-
     def _match(
         self, item: ProjectWheel, pytest_settings: PytestSettings, source_hashes: dict[str, str]
     ) -> Shipped:
         return match_wheel(
             self.venv.site_packages,
-            self._installed_names(item.wheel),
+            item.wheel.installed,
             self.tree.folder,
             item.source.files,
             pytest_settings,
             test_paths=self.job.paths,
             source_hashes=source_hashes,
+            links=item.source.links,
         )
 
     def _check_settings(self, wheel: Wheel) -> None:
@@ -217,7 +223,14 @@ class Installer:
         reason = upkeep.message(venv) if upkeep else f"Reusing the environment {venv.folder}."
         self.console.say(reason)
 
-        installed = [InstalledWheel(item, venv) for item in wheels.all]
+        touched = set() if upkeep else set(environment.touched_files)
+        installed = [
+            InstalledWheel(item, venv, not upkeep and touched.isdisjoint(item.wheel.files))
+            for item in wheels.all
+        ]
+        if not all(wheel.is_in_place() for wheel in installed):
+            self._mirror.restore_files()
+
         with ExitStack() as stack:
             for wheel in installed:
                 may_keep = upkeep.changed is not None if upkeep else not wheel.is_in_place()
@@ -282,13 +295,23 @@ def _is_from_this_source(wheel_url: str, shipped: Shipped, content_id: str) -> b
     return not shipped.rewritten
 
 
-def _hash_python_files(tree: SourceTree) -> dict[str, str]:
+def _hash_python_files(tree: SourceTree, kept: Path) -> dict[str, str]:
+    """`kept` has the last run's hashes by fingerprint, so that only edited files are read."""
+    try:
+        known = json.loads(kept.read_bytes())
+    except (OSError, ValueError):
+        known = {}
+
     hashes = {}
-    for file in tree.files:
+    for file, fingerprint in tree.fingerprints.items():
         if not file.endswith((".py", ".pyw", ".pyx")):
             continue
-        if checksum := hash_source_file(tree.folder, file):
+        if checksum := known.get(fingerprint) or hash_source_file(tree.folder, file):
             hashes[file] = checksum
+
+    now = {tree.fingerprints[file]: hashes[file] for file in hashes.keys() - tree.links}
+    if now != known:
+        kept.write_text(json.dumps(now))
     return hashes
 
 

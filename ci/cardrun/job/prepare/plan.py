@@ -14,7 +14,7 @@ from cardrun.source.ignored import ignored_files
 from cardrun.source.tree import SourceTree
 from cardrun.suite.discover.discovery import PytestSettings, pytest_settings_of
 from cardrun.suite.route.left_out import find_left_out
-from cardrun.suite.route.ownership import case_folder_of
+from cardrun.suite.route.ownership import case_folders_of
 from cardrun.suite.route.project import has_wildcard, routing_warnings, wildcard_message
 from cardrun.suite.route.routing import Piece
 from cardrun.suite.route.selection import PieceSelectors
@@ -242,9 +242,7 @@ def _assigned_paths(
     """Every file that was routed, and the folders of other kinds of job inside this job's paths."""
     folders = set(job.ignored_bench_paths)
     if job.kind is JobKind.UNIT:
-        for file in files:
-            if folder := case_folder_of(pipeline, file):
-                folders.add(folder)
+        folders |= case_folders_of(pipeline, files)
 
     assigned = {piece.file for piece in all_pieces}
     for folder in folders:

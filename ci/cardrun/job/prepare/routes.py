@@ -22,7 +22,9 @@ def route_source(context: Context, pipeline: Pipeline, job: Job, tree: SourceTre
     with cached_outlines(tree.folder, cache_dir, settings.project, pull_request) as outlines:
 
         def route(line: Pipeline) -> list[Piece]:
-            return route_project(line, outlines, tree.files, settings.top.router, show_progress)
+            return route_project(
+                line, outlines, tree.files, settings.top.router, show_progress, tree.links
+            )
 
         others = [
             line for line in job_graph(settings).values() if line.backend.name != job.backend.name

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from cardrun.base.errors import Damaged
 from cardrun.base.files import make_empty, remove
+from cardrun.envs.bytecode import kept_bytecode_folder
 from cardrun.envs.file_times import FileTimes
 from cardrun.envs.runtime import make_runtime, user_name
 from cardrun.guest.protocol import Watch
@@ -133,6 +134,7 @@ class Workspace:
     ) -> Iterator[Starter]:
         """While the block runs, the environment's processes import the wheel."""
         signal_folder = make_empty(self.folder / "signals")
+        bytecode_folder = kept_bytecode_folder(installation.venv, self.context.state.container_home)
         description = describe_job(
             installation,
             self.job,
@@ -140,6 +142,7 @@ class Workspace:
             checkout=self.context.settings.project,
             coverage_folder=coverage_folder,
             signal_folder=signal_folder,
+            bytecode_folder=bytecode_folder,
             watch=watch,
         )
 

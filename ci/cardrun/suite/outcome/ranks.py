@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
 from typing import Any
 
 from cardrun.guest.protocol import ReportEvent
-from cardrun.model.results import Reason
+from cardrun.model.results import Outcome, Reason
 from cardrun.suite.outcome.process_record import (
     SUCCESS_CODES,
     TESTS_FAILED,
@@ -23,6 +23,7 @@ class _Rank:
     busy_with: str | None = None
     tests_done: int = 0
     is_waiting: bool = False
+    expects_failure: bool = False
     has_finished: bool = False
 
     @property
@@ -58,8 +59,17 @@ class RanksRecord(ProcessRecord):
         for number, code in self.exit_codes.items():
             if self._has_died(number, code) or not self.ranks[number].has_done_all:
                 return number
-        waiting = [rank for rank in self.ranks.values() if rank.is_waiting]
-        return (len(self.results), self.current_test) if waiting else None
+        return (len(self.results), self.current_test) if self._is_stranded else None
+
+    @property
+    def _is_stranded(self) -> bool:
+        """Whether a rank waits after an error, and the others need not finish their test."""
+        ranks = self.ranks.values()
+        if not any(rank.is_waiting for rank in ranks):
+            return False
+        # One rank's expected failure says nothing about a rank that expects none.
+        is_excused = any(test.reason is Reason.EXPECTED_FAILURE for test in self._running.values())
+        return not is_excused or all(rank.is_waiting or rank.expects_failure for rank in ranks)
 
     @property
     def worst_exit(self) -> int | None:
@@ -82,6 +92,8 @@ class RanksRecord(ProcessRecord):
             self.exit_codes[number] = event["code"]
         elif kind in ("waiting", "going_on"):
             rank.is_waiting = kind == "waiting"
+        elif kind == "expecting_failure":
+            rank.expects_failure = True
         elif kind in ("started", "importing"):
             rank.busy_with = event["id"]
         elif kind == "imported":
@@ -90,6 +102,11 @@ class RanksRecord(ProcessRecord):
             rank.collected = event["ids"]
         elif kind == "finished":
             rank.has_finished = True
+            if not rank.has_done_all:
+                # MPI keeps it from exiting until the others do, and they wait for its next test.
+                tests = [*self.results.values(), *self._running.values()]
+                has_failed = any(test.outcome is Outcome.FAILED for test in tests)
+                self.exit_codes[number] = TESTS_FAILED if has_failed else 0
         elif kind == "report":
             event = self._joined(number, event)
 
@@ -109,8 +126,7 @@ class RanksRecord(ProcessRecord):
             self._blamed = [worst]
             self._session_finished = self.ranks[worst].has_finished
 
-        is_stranded = any(rank.is_waiting for rank in self.ranks.values())
-        if is_stranded and not has_died and not end.timed_out:
+        if self._is_stranded and not has_died and not end.timed_out:
             self._end_stranded()
             return
 
@@ -156,9 +172,10 @@ class RanksRecord(ProcessRecord):
             return joined
 
         self.ranks[number].busy_with = None
+        self.ranks[number].expects_failure = False
         self.ranks[number].tests_done += 1
         reports.ended.add(number)
-        if reports.ended != self.ranks.keys():
+        if len(reports.ended) < max(len(self.ranks), self._promised):
             joined["phase"] = "call"
             return joined
 
@@ -173,7 +190,9 @@ class RanksRecord(ProcessRecord):
         """The others never came after a rank's error, so that error is the test's result."""
         for test in self._running.values():
             self.ended_in.add(test.id)
-            self._add_result(test)
+            # A plugin has announced a rerun, which never came.
+            is_failure = test.outcome is Outcome.FLAKY
+            self._add_result(replace(test, outcome=Outcome.FAILED) if is_failure else test)
         self._running.clear()
 
     def _mismatch(self) -> str | None:

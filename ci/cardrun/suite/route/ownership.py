@@ -48,6 +48,12 @@ def case_folder_of(pipeline: Pipeline, file: str) -> str | None:
     return _innermost_folder(_case_patterns(pipeline), _ANY_BACKEND, file)
 
 
+def case_folders_of(pipeline: Pipeline, files: Sequence[str]) -> set[str]:
+    patterns = _case_patterns(pipeline)
+    folders = {_innermost_folder(patterns, _ANY_BACKEND, file) for file in files if patterns}
+    return {folder for folder in folders if folder}
+
+
 def is_case_of(pipeline: Pipeline, backend: str, file: str) -> bool:
     """Whether a file lies in a folder of cases that has this backend's name in it."""
     patterns = [pattern for pattern in _case_patterns(pipeline) if _names_backend(pattern)]

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
@@ -25,10 +25,15 @@ def route_project(
     files: Sequence[str],
     router_file: str | None = None,
     show_progress: ShowProgress = lambda done, total: None,
+    links: Collection[str] | None = None,
 ) -> list[Piece]:
-    """All tests of one backend, among the project's files under the root of `outlines`."""
+    """All tests of one backend, among the project's files under the root of `outlines`.
+
+    `links` are those of the files that are links, if that is known.
+    """
     root = outlines.root
-    modules = [file for file in [*files, *_files_behind_links(root, files)] if file.endswith(".py")]
+    linked = _files_behind_links(root, files, files if links is None else links)
+    modules = [file for file in [*files, *linked] if file.endswith(".py")]
 
     pytest_settings = {}
     for job in pipeline.jobs:
@@ -127,10 +132,10 @@ def unmatched_warning(key: str, setting: str) -> str:
     return f"'{key}' in '{setting}' matches no test."
 
 
-def _files_behind_links(root: Path, files: Sequence[str]) -> list[str]:
+def _files_behind_links(root: Path, files: Sequence[str], links: Collection[str]) -> list[str]:
     """pytest follows a link to a folder, as when two backends share their cases."""
     linked = []
-    for link in files:
+    for link in links:
         if not os.path.isdir(f"{root}/{link}"):
             continue
 

@@ -3,44 +3,33 @@
 import os
 import posixpath
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
-from cardrun.source.mirror import Mirror
 from cardrun.wheels.mapping.shipped import Shipped
 
 # These stay in the copy, because Cython's coverage.py plugin looks for its C files beside them.
 CYTHON_SUFFIXES = (".pyx", ".pxd", ".pxi")
 
 
-def link_to_wheel(shipped: Shipped, site_packages: Path, names: Sequence[str], copy: Path) -> None:
-    """Turn each shipped file into a link, so that a path into the copy leads to the wheel too."""
+def links_to_wheel(
+    shipped: Shipped, site_packages: Path, names: Sequence[str], copy: Path
+) -> dict[str, str]:
+    """Each shipped file becomes a link, so that a path into the copy leads to the wheel too."""
     test_folders = tuple(f"{path}/" for path in shipped.inner_tests.values())
-    mirror = Mirror(copy)
-
-    @cache
-    def is_ours(folder: str) -> bool:
-        # A link among the parents could lead out of the copy, to files that are not disposable.
-        if not (copy / folder).resolve().is_relative_to(copy):
-            return False
-        (copy / folder).mkdir(parents=True, exist_ok=True)
-        return True
-
+    targets = {}
     for name in names:
         file = shipped.file_for(name)
         if file is None:
             continue
 
-        path = f"{copy}/{file}"
         stays_if_present = file.endswith(CYTHON_SUFFIXES) or file.startswith(test_folders)
-        if (stays_if_present and os.path.exists(path)) or os.path.isdir(path):
-            continue
-        if is_ours(posixpath.dirname(file)):
-            mirror.replace_with_link(file, f"{site_packages}/{name}")
+        if not stays_if_present or not os.path.exists(f"{copy}/{file}"):
+            targets[file] = f"{site_packages}/{name}"
+    return targets
 
 
 def remove_unshipped_data(shipped: Shipped, files: Sequence[str], copy: Path) -> None:
-    """Remove the packages' data files that the wheel lacks. Call this after `link_to_wheel`.
+    """Remove the packages' data files that the wheel lacks. Call this after linking.
 
     pytest's own loaders may import a package from the copy, and it would then find them.
     """

@@ -85,11 +85,12 @@ def match_wheel(
     *,
     test_paths: Collection[str] = (),
     source_hashes: Mapping[str, str] | None = None,
+    links: Collection[str] = (),
 ) -> Shipped:
     """`names` are installed in `site_packages`, and `files` are in `project`."""
     code = [name for name in names if name.endswith((".py", ".so")) and _top_level_name(name)]
     wheel_map = WheelMap(
-        code, partial(hash_source_file, site_packages), project, files, source_hashes
+        code, partial(hash_source_file, site_packages), project, files, source_hashes, links=links
     )
     packages, origins = wheel_map.packages, wheel_map.origins
 
@@ -110,7 +111,7 @@ def match_wheel(
         rewritten=rewritten,
         generated=generated,
         inner_tests=_inner_tests(packages, files, origins.values(), pytest_settings, test_paths),
-        siblings=match_siblings(site_packages, project, list(files)),
+        siblings=match_siblings(site_packages, project, list(files), set(links)),
     )
 
 

@@ -21,7 +21,9 @@ class SiblingOrigins:
     files: dict[str, str] = field(default_factory=dict)
 
 
-def match_siblings(site_packages: Path, project: Path, files: list[str]) -> SiblingOrigins:
+def match_siblings(
+    site_packages: Path, project: Path, files: list[str], links: set[str]
+) -> SiblingOrigins:
     siblings = SiblingOrigins()
 
     for origin in read_origins(site_packages):
@@ -34,7 +36,10 @@ def match_siblings(site_packages: Path, project: Path, files: list[str]) -> Sibl
 
         own_files = [file for file in files if is_within(file, folder)]
         names = [str(file) for file in recorded_files(origin.dist_info)]
-        wheel_map = WheelMap(names, partial(hash_source_file, site_packages), project, own_files)
+        hash_name = partial(hash_source_file, site_packages)
+        wheel_map = WheelMap(
+            names, hash_name, project, own_files, links=links.intersection(own_files)
+        )
 
         siblings.folders.append(folder)
         for name in names:

@@ -7,7 +7,7 @@ import hashlib
 import os
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -33,6 +33,8 @@ class WheelMap:
         project: Path,
         files: Sequence[str],
         source_hashes: Mapping[str, str] | None = None,
+        *,
+        links: Collection[str],
     ) -> None:
         """`hash_name` gives a name's source hash. `source_hashes` are those of some files."""
         self._hash_name = cache(hash_name)
@@ -42,7 +44,7 @@ class WheelMap:
         self._files_by_content: dict[str, dict[str | None, list[str]]] = {}
 
         modules = sorted((file for file in files if file.endswith(".py")), key=_likeliest_first)
-        self._links = link_targets(project, files)
+        self._links = link_targets(project, files, links)
 
         # Each file under every ending of its path: "a.py", "pkg/a.py" and "src/pkg/a.py".
         self._files_ending_in: dict[str, list[str]] = defaultdict(list)

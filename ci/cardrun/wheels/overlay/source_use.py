@@ -47,7 +47,9 @@ def describe_use(
         modules = [name for name in members if name.endswith(".py")]
         hashes = {name: source_hash(archive.read(members[name])) for name in modules}
 
-    wheel_map = WheelMap(modules, hashes.get, tree.folder, opened)
+    wheel_map = WheelMap(
+        modules, hashes.get, tree.folder, opened, links=tree.links.intersection(opened)
+    )
     copies = wheel_map.certain_copies(checksums, tree.fingerprints)
     # Stubs that the project has written itself are no product of the build.
     made = members.keys() - copies.values()
