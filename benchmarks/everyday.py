@@ -4,13 +4,12 @@ Downloads the sdist of itsdangerous from your package index. Takes about two min
 """
 
 import shutil
-import statistics
 import sys
 import sysconfig
 import tempfile
 from pathlib import Path
 
-from timing import NOXFILE, timed, verdict, write
+from timing import NOXFILE, side_by_side, timed, verdict, write
 
 EMPTY = "import nox\n@nox.session\ndef empty(session): pass\n"
 BY_HAND = """\
@@ -23,18 +22,6 @@ def tests(session):
 TREE_MB = 100
 
 
-def side_by_side(rounds: int, *commands: tuple[str, Path]) -> list[float]:
-    """Medians of alternating runs, after one run of each command that fills the caches."""
-    for command, folder in commands:
-        timed(command, folder)
-
-    times: list[list[float]] = [[] for _ in commands]
-    for _ in range(rounds):
-        for index, (command, folder) in enumerate(commands):
-            times[index].append(timed(command, folder))
-    return [statistics.median(seconds) for seconds in times]
-
-
 def listing(root: Path) -> bool:
     settings = "cases = ['t']\n"
     for backend in ("cuda", "rocm", "xpu"):
@@ -45,7 +32,7 @@ def listing(root: Path) -> bool:
     ours, empty = side_by_side(31, ("nox --list", root / "ours"), ("nox --list", root / "empty"))
 
     print(f"nox --list: cardrun {ours:.3f} s, one empty session {empty:.3f} s")
-    return verdict("cardrun / empty", ours / empty, most=1.3)
+    return verdict("cardrun / empty", ours / empty, most=1.2)
 
 
 def second_run(root: Path) -> bool:

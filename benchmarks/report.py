@@ -40,9 +40,9 @@ def served(archives: list[Path]) -> Iterator[list[str]]:
         server.shutdown()
 
 
-def prepare_report(repo: Path, urls: list[str], formats: str) -> str:
-    """Remove all that an earlier report left, and return the command for the next one."""
-    shutil.rmtree(repo / ".cardrun", ignore_errors=True)
+def prepare_report(repo: Path, urls: list[str], formats: str, *, keep_cache: bool = False) -> str:
+    """Remove what an earlier report left, and return the command for the next one."""
+    shutil.rmtree(repo / (".cardrun/report" if keep_cache else ".cardrun"), ignore_errors=True)
     inputs = " ".join(f"--url {url}" for url in urls)
     return f"cardrun coverage-report {inputs} --base base --diff-fail-under 0 --formats {formats}"
 
@@ -122,11 +122,17 @@ def main() -> int:
             gate = timed(prepare_report(repo, urls, "none"), repo)
             whole, memory = time_and_memory(prepare_report(repo, urls, ALL_FORMATS), repo)
 
-        check_equal(repo)
+            check_equal(repo)
+
+        # This also edits five files, at their ends so that the data still fits.
+        timed("git ls-files '*.py' | tail -n 5 | xargs sed -i '$a # edited'", repo)
+        with served(make_archives(Path(folder, "next"), programs, FILES - 1)) as urls:
+            again = timed(prepare_report(repo, urls, ALL_FORMATS, keep_cache=True), repo)
         print(f"all formats: cardrun {whole:.1f} s and {memory:.0f} MiB, stock {stock_all:.1f} s")
         print(f"to the verdict: cardrun {gate:.1f} s, stock {stock_gate:.1f} s")
         met = [
-            verdict("stock / cardrun, all formats", stock_all / whole, least=3),
+            verdict("stock / cardrun, all formats", stock_all / whole, least=10),
+            verdict(f"the same with a cache, {again:.1f} s", stock_all / again, least=20),
             verdict("stock / cardrun, to the verdict", stock_gate / gate, least=5),
         ]
 

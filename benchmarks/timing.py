@@ -1,6 +1,7 @@
 """What the benchmarks share: timing real commands, and printing a ratio beside its target."""
 
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -47,3 +48,15 @@ def verdict(title: str, value: float, *, least: float = 0, most: float = float("
 
     print(f"{title}: {value:.3f} (target {target}: {outcome})", flush=True)
     return met
+
+
+def side_by_side(rounds: int, *commands: tuple[str, Path]) -> list[float]:
+    """Medians of alternating runs, after one run of each command that fills the caches."""
+    for command, folder in commands:
+        timed(command, folder)
+
+    times: list[list[float]] = [[] for _ in commands]
+    for _ in range(rounds):
+        for index, (command, folder) in enumerate(commands):
+            times[index].append(timed(command, folder))
+    return [statistics.median(seconds) for seconds in times]

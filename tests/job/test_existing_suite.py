@@ -131,7 +131,7 @@ def test_a_process_in_its_own_folder_is_measured(engine):
 
 def test_setup_comes_before_the_wait_for_cards(engine):
     steps = [step["name"] for step in engine.result("cuda_4cards")["steps"]]
-    assert steps[2:5] == ["install", "setup", "wait for cards"]
+    assert steps[2:6] == ["install", "setup", "compile", "wait for cards"]
 
 
 def test_a_failed_setup_ends_the_job(project):

@@ -6,7 +6,7 @@ from throwaway import FAILED, Project
 
 pytestmark = pytest.mark.slow
 
-STEPS = ["source", "build", "install", "wait for cards", "tests", "publish"]
+STEPS = ["source", "build", "install", "compile", "wait for cards", "tests", "publish"]
 TESTS = """
     import os, pytest
     def test_passes():

@@ -4,7 +4,6 @@ import codecs
 import os
 import shutil
 import stat
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -98,7 +97,7 @@ def link_or_copy(source: Path, target: Path) -> None:
 def draft_of(path: Path) -> Path:
     """A hidden, unused name beside `path`, under which to write its next content."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".draft-{uuid.uuid4().hex}")
+    return path.with_name(f".draft-{os.urandom(16).hex()}")
 
 
 @contextmanager

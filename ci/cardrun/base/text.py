@@ -1,6 +1,5 @@
 """Small pieces of messages, and making other programs' text safe to show."""
 
-import difflib
 import html
 import re
 from collections.abc import Iterable, Sequence
@@ -51,6 +50,8 @@ def suggest(word: str, valid: Iterable[str]) -> str:
     choices = sorted(valid)
     if not choices:
         return "There is none to choose from."
+
+    import difflib  # Only errors need it.
 
     nearest = difflib.get_close_matches(word.lower(), choices, n=1)
     if nearest:

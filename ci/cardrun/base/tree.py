@@ -2,12 +2,16 @@
 
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 # A value for each file and folder, which changes if the file does.
 Snapshot = Mapping[str, int]
+
+# Only Linux can open a folder without reading it.
+_NO_READ = getattr(os, "O_PATH", os.O_RDONLY)
 
 
 def _is_unreadable(folder: str) -> bool:
@@ -20,15 +24,23 @@ def walk(
     skip_names: Collection[str] = (),
     skip_folder: Callable[[str], bool] = _is_unreadable,
     follow_links: bool = False,
+    earlier: Snapshot | None = None,
 ) -> Iterator[tuple[str, os.stat_result]]:
     """The name and status of all below `top`. A folder's name ends with a slash.
 
     What another process removes meanwhile is left out, and so is a link that cannot be followed.
+    A folder that still has its change time in `earlier` is not listed, so no watcher sees that.
     """
+    earlier = earlier or {}
+    earlier_names = defaultdict(list)
+    for name in earlier:
+        parent, slash, last = name.removesuffix("/").rpartition("/")
+        earlier_names[parent + slash].append(last)
+
     seen = {os.path.realpath(top)}
-    folders = [""]
-    for folder in folders:
-        for name, status in _list(f"{top}/{folder}", skip_names, follow_links=follow_links):
+    folders: list[tuple[str, list[str] | None]] = [("", None)]
+    for folder, names in folders:
+        for name, status in _list(f"{top}/{folder}", names, skip_names, follow_links=follow_links):
             if not stat.S_ISDIR(status.st_mode):
                 yield folder + name, status
                 continue
@@ -38,9 +50,12 @@ def walk(
             real_path = os.path.realpath(path) if follow_links else path
             if real_path not in seen:
                 seen.add(real_path)
-                yield f"{folder}{name}/", status
-                if not skip_folder(path):
-                    folders.append(f"{folder}{name}/")
+                inner = f"{folder}{name}/"
+                yield inner, status
+                if earlier.get(inner) == status.st_ctime_ns:
+                    folders.append((inner, earlier_names[inner]))
+                elif not skip_folder(path):
+                    folders.append((inner, None))
 
 
 def changed_names(before: Snapshot, after: Snapshot) -> set[str]:
@@ -59,17 +74,19 @@ def change_times(folder: Path, names: Iterable[str]) -> dict[str, int]:
 
 
 def _list(
-    folder: str, skip_names: Collection[str], *, follow_links: bool
+    folder: str, names: list[str] | None, skip_names: Collection[str], *, follow_links: bool
 ) -> list[tuple[str, os.stat_result]]:
     try:
         # With a descriptor, the system need not walk the whole path again for each file.
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        descriptor = os.open(folder, os.O_DIRECTORY | (os.O_RDONLY if names is None else _NO_READ))
     except (FileNotFoundError, NotADirectoryError):
         return []
 
     entries = []
     try:
-        for name in sorted(set(os.listdir(descriptor)).difference(skip_names)):
+        if names is None:
+            names = sorted(set(os.listdir(descriptor)).difference(skip_names))
+        for name in names:
             try:
                 status = os.stat(name, dir_fd=descriptor, follow_symlinks=follow_links)
             except OSError as error:

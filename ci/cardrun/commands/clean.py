@@ -101,32 +101,38 @@ def _prune(items: Iterable[_Prunable], age: float, *, dry_run: bool) -> _Pruned:
     cutoff = time.time() - age
     pruned = _Pruned()
     for item in items:
-        # A look at the locks saves a walk through all that is in daily use.
-        if any(lock.stat().st_mtime >= cutoff for lock in item.own_locks):
-            continue
-
-        with try_to_lock_all(sorted({*item.own_locks, *item.other_locks})) as is_idle:
-            statuses = _statuses(item.path)
-            last_uses = [status.st_mtime for status in (*statuses, *map(os.stat, item.own_locks))]
-            if not statuses or max(last_uses) >= cutoff:
-                continue
-            if not is_idle:
-                pruned.in_use.append(str(item.path))
-                continue
-
-            is_folder = item.path.is_dir()
-            try:
-                if not dry_run:
-                    remove(item.path)
-                    _remove_empty_parents(item.path, item.top)
-            except PermissionError:
-                pruned.foreign.append(str(item.path))
-                continue
-
-            pruned.size += sum(status.st_size for status in statuses)
-            if is_folder:
-                pruned.folders.append(str(item.path))
+        # An earlier item, or another process, may have taken its folder or its locks along.
+        with suppress(FileNotFoundError):
+            _prune_one(item, cutoff, pruned, dry_run=dry_run)
     return pruned
+
+
+def _prune_one(item: _Prunable, cutoff: float, pruned: _Pruned, *, dry_run: bool) -> None:
+    # A look at the locks saves a walk through all that is in daily use.
+    if any(lock.stat().st_mtime >= cutoff for lock in item.own_locks):
+        return
+
+    with try_to_lock_all(sorted({*item.own_locks, *item.other_locks})) as is_idle:
+        statuses = _statuses(item.path)
+        last_uses = [status.st_mtime for status in (*statuses, *map(os.stat, item.own_locks))]
+        if not statuses or max(last_uses) >= cutoff:
+            return
+        if not is_idle:
+            pruned.in_use.append(str(item.path))
+            return
+
+        is_folder = item.path.is_dir()
+        try:
+            if not dry_run:
+                remove(item.path)
+                _remove_empty_parents(item.path, item.top)
+        except PermissionError:
+            pruned.foreign.append(str(item.path))
+            return
+
+        pruned.size += sum(status.st_size for status in statuses)
+        if is_folder:
+            pruned.folders.append(str(item.path))
 
 
 def _on_this_host(context: Context) -> Iterator[_Prunable]:

@@ -1,12 +1,12 @@
 """Having coverage.py find each file's statements and branches, on all cores."""
 
 import tokenize
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 from coverage import CoverageException
 
@@ -44,28 +44,45 @@ class Analysis:
     files: dict[str, FileAnalysis] = field(default_factory=dict)
     # The cause for each file that cannot be parsed.
     errors: dict[str, str] = field(default_factory=dict)
+    # What saves a later report the parsing, by a key of each file's text.
+    parsed: dict[str, bytes] = field(default_factory=dict)
+
+
+_known: Mapping[str, bytes] = {}
 
 
 def analyse(
-    project: Project, data: MergedData, files: Sequence[str], console: Console, *, cache: bool
+    project: Project,
+    data: MergedData,
+    files: Sequence[str],
+    console: Console,
+    *,
+    known: Mapping[str, bytes],
+    formats: bool,
 ) -> Analysis:
-    """Analyse the files. With `cache`, keep what makes `write_formats` faster."""
+    """`known` is an earlier `parsed`. With `formats`, keep what makes `write_formats` faster."""
     log.debug("The report uses coverage.py's %s API.", "private" if private_api() else "public")
-
     batches = _batches(project, files)
-    prepare = partial(load_coverage, project, data, {})
+    prepare = partial(_prepare_worker, project, data, known)
+
     analysed: dict[str, FileAnalysis] = {}
     errors: dict[str, str] = {}
-
+    parsed: dict[str, bytes] = {}
     with worker_pool(len(files), prepare) as pool, console.progress("analysing") as show_progress:
-        tasks = [pool.submit(_analyse_batch, batch, cache) for batch in batches]
+        tasks = [pool.submit(_analyse_batch, batch, formats) for batch in batches]
         for task in as_completed(tasks):
             result = task.result()
             analysed |= result.files
             errors |= result.errors
+            parsed |= result.parsed
             show_progress(len(analysed) + len(errors), len(files))
+    return Analysis(dict(sorted(analysed.items())), dict(sorted(errors.items())), parsed)
 
-    return Analysis(files=dict(sorted(analysed.items())), errors=dict(sorted(errors.items())))
+
+def _prepare_worker(project: Project, data: MergedData, known: Mapping[str, bytes]) -> None:
+    global _known
+    _known = known
+    load_coverage(project, data, {})
 
 
 def _batches(project: Project, files: Sequence[str]) -> list[list[str]]:
@@ -75,14 +92,16 @@ def _batches(project: Project, files: Sequence[str]) -> list[list[str]]:
     return [by_size[start : start + size] for start in range(0, len(files), size)]
 
 
-def _analyse_batch(files: Sequence[str], cache: bool) -> Analysis:
+def _analyse_batch(files: Sequence[str], formats: bool) -> Analysis:
     internals = private_api()
     result = Analysis()
 
     for file in files:
         try:
             if internals:
-                result.files[file] = _analyse_with_private_api(internals, file, cache)
+                found = internals.analyse_file(current_coverage(), file, _known, formats=formats)
+                result.files[file] = _from_private_api(found)
+                result.parsed.update(found.parsed)
             else:
                 result.files[file] = _analyse_with_public_api(file)
         except _PARSE_ERRORS as error:
@@ -92,15 +111,15 @@ def _analyse_batch(files: Sequence[str], cache: bool) -> Analysis:
     return result
 
 
-def _analyse_with_private_api(internals: ModuleType, file: str, cache: bool) -> FileAnalysis:
-    analysis, first_line, cached = internals.analyse_file(current_coverage(), file, cache=cache)
+def _from_private_api(found: Any) -> FileAnalysis:
+    analysis = found.analysis
     return FileAnalysis(
         statements=analysis.statements,
         missing=analysis.missing,
         branches=analysis.numbers.n_branches,
         missed_branches=analysis.numbers.n_missing_branches,
-        first_line=first_line,
-        cached=cached,
+        first_line=found.multiline_map,
+        cached=found.cache_entry,
     )
 
 

@@ -1,21 +1,21 @@
-"""The report's only use of coverage.py's private APIs.
+"""The report's use of coverage.py's private APIs, with `parsing` and `faster_writers`.
 
 Through its public API, coverage.py parses each file again for every format, on one core. With these
 classes a file is analysed once, in any process, and coverage.py's own reporters write from that.
 """
 
-import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from types import SimpleNamespace
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import coverage
 import coverage.html
 import coverage.jsonreport
-from coverage.html import HtmlReporter, IndexItem
 from coverage.python import PythonFileReporter
+
+from cardrun.coverage_data.faster_writers import PartialHtmlReporter, use_faster_writers
+from cardrun.coverage_data.parsing import parse, share_tokens_and_trees, unpack
 
 # The versions of coverage.py with which this module was tested.
 _OLDEST_VERSION = (7, 16)
@@ -28,31 +28,23 @@ def is_usable() -> bool:
     return _OLDEST_VERSION <= coverage.version_info[:2] <= _NEWEST_VERSION
 
 
-def use_faster_writers() -> None:
-    """Replace two slow helpers of the reporters, in this process. The output stays the same."""
-    vars(coverage.html)["write_html"] = _write_html
-    vars(coverage.jsonreport)["json"] = SimpleNamespace(**vars(json) | {"dump": _dump_json})
+def prepare_process() -> None:
+    share_tokens_and_trees()
+    use_faster_writers()
 
 
-def _write_html(fname: str, html: str) -> None:
-    """coverage.py trims the lines with a regular expression, which it tries at every character."""
-    lines = filter(None, map(str.rstrip, html.lstrip().split("\n")))
-    text = "\n".join(lines) + "\n"
-    Path(fname).write_bytes(text.encode("ascii", "xmlcharrefreplace"))
-
-
-def _dump_json(document: object, file: IO[str], **options: Any) -> None:
-    """`json.dump` encodes in Python, and `json.dumps` in C."""
-    file.write(json.dumps(document, **options))
+def write_html(cov: coverage.Coverage, files: list[str], pages: list[str]) -> None:
+    """Write the pages of some of the files. With no `pages`, write the index pages."""
+    PartialHtmlReporter(cov, pages).report(files)
 
 
 class _CachedReporter(PythonFileReporter):
     """A reporter that keeps the parser's answers and not the parser, so that it pickles small."""
 
-    def __init__(self, reporter: PythonFileReporter, analysis: Any) -> None:
+    def __init__(self, reporter: PythonFileReporter, analysis: Any, packed: bytes) -> None:
         self.__dict__.update(vars(reporter), coverage=None, _parser=None, _source=None)
         self._multiline_map = reporter.multiline_map()
-        self._code_regions = reporter.code_regions()
+        self._packed = packed
 
         taken = _arcs(analysis.executed_branch_arcs())
         missed = _arcs(analysis.missing_branch_arcs())
@@ -74,7 +66,10 @@ class _CachedReporter(PythonFileReporter):
         return self._multiline_map
 
     def code_regions(self) -> Any:
-        return self._code_regions
+        return unpack(self._packed).regions
+
+    def html_lines(self) -> list[str]:
+        return unpack(self._packed).html_lines()
 
     def arc_description(self, start: int, end: int) -> str:
         return self._descriptions[start, end]
@@ -96,17 +91,25 @@ class _CacheEntry(NamedTuple):
     analysis: Any
 
 
-def analyse_file(
-    cov: Any, file: str, *, cache: bool
-) -> tuple[Any, dict[int, int], _CacheEntry | None]:
-    """A file's Analysis, its map of continuation lines, and with `cache` its cache entry."""
-    reporter = cov._get_file_reporter(file)
-    analysis = cov._analyze(file, file_reporter=reporter)
-    if type(reporter) is not PythonFileReporter:
-        return analysis, {}, None  # A plugin's reporter may not pickle.
+class Analysed(NamedTuple):
+    analysis: Any
+    multiline_map: dict[int, int]
+    # What a later report needs in place of parsing the file, by its key.
+    parsed: dict[str, bytes]
+    cache_entry: _CacheEntry | None
 
-    entry = _CacheEntry(_CachedReporter(reporter, analysis), analysis) if cache else None
-    return analysis, reporter.multiline_map(), entry
+
+def analyse_file(cov: Any, file: str, known: Mapping[str, bytes], *, formats: bool) -> Analysed:
+    """`known` is what earlier reports have parsed. Only `formats` need a cache entry."""
+    reporter = cov._get_file_reporter(file)
+    if type(reporter) is not PythonFileReporter:
+        # A plugin's reporter may not pickle.
+        return Analysed(cov._analyze(file, file_reporter=reporter), {}, {}, None)
+
+    parsed, packed = parse(reporter, known, branches=cov.get_data().has_arcs(), formats=formats)
+    analysis = cov._analyze(file, file_reporter=reporter)
+    entry = _CacheEntry(_CachedReporter(reporter, analysis, packed), analysis) if formats else None
+    return Analysed(analysis, parsed.multiline_map, {parsed.key: packed}, entry)
 
 
 class CachingCoverage(coverage.Coverage):
@@ -127,30 +130,3 @@ class CachingCoverage(coverage.Coverage):
         if entry := self._cached_files.get(morf):
             return entry.analysis
         return super()._analyze(morf, file_reporter)
-
-
-class PartialHtmlReporter(HtmlReporter):
-    """Writes the pages of the given files. Given no files, it writes the index pages."""
-
-    def __init__(self, cov: coverage.Coverage, files: Iterable[str]) -> None:
-        super().__init__(cov)
-        self._files_to_write = set(files)
-
-    def write_html_page(self, ftr: Any) -> None:
-        name = ftr.fr.relative_filename()
-        if name in self._files_to_write:
-            # The folder is new, so the check for an unchanged page would only cost time.
-            self.incr.can_skip_file = lambda *_: False  # type: ignore[method-assign]
-            super().write_html_page(ftr)
-        else:
-            item = IndexItem(url=ftr.html_filename, file=name, nums=ftr.analysis.numbers)
-            self.index_pages["file"].summaries.append(item)
-
-    def write_file_index_page(self, first_html: str, final_html: str) -> None:
-        if not self._files_to_write:
-            page = self.index_pages["file"]
-            self.write_index_page(page, first_html=first_html, final_html=final_html)
-
-    def write_region_index_pages(self, files_to_report: Any) -> None:
-        if not self._files_to_write:
-            super().write_region_index_pages(files_to_report)

@@ -50,7 +50,7 @@ def load_coverage(project: Project, data: MergedData, cache: Mapping[str, object
     config_file = project.config.file or True
     internals = private_api()
     if internals:
-        internals.use_faster_writers()
+        internals.prepare_process()
         _coverage = internals.CachingCoverage(data.file, config_file, cache)
     else:
         _coverage = Coverage(data_file=data.file, config_file=config_file)

@@ -90,6 +90,6 @@ def _write_html(files: list[str], pages: list[str], folder: Path, title_suffix: 
 
     internals = private_api()
     if internals:
-        internals.PartialHtmlReporter(coverage, pages).report(files)
+        internals.write_html(coverage, files, pages)
     else:
         coverage.html_report(files)

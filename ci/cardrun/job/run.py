@@ -221,7 +221,9 @@ class _JobRun:
 
             with self.steps.step("tests"):
                 comparison = self._comparison(tree, leased.cards)
-                self._run_tests(plan, measured, leased, shell, restored, comparison, watcher)
+                self._run_tests(
+                    plan, measured, leased, shell, restored, comparison, watcher, files_before
+                )
                 watching.close()
                 if job.is_measured:
                     measured = ask_plugins(measured, job, shell, self.findings)
@@ -384,6 +386,7 @@ class _JobRun:
         restored: Restored,
         comparison: Comparison | None,
         watcher: CopyWatcher | None,
+        files_before: Snapshot,
     ) -> None:
         console = self.context.console
         check = comparison.gate.check if comparison else None
@@ -402,7 +405,7 @@ class _JobRun:
             terminal_server() if self._has_terminal else nullcontext() as terminal,
             memory.running() if memory else nullcontext(),
         ):
-            starter = replace(starter, terminal=terminal)
+            starter = replace(starter, terminal=terminal, files_before=files_before)
             uses_xdist = starter.marked_cases_use_xdist
             if uses_xdist:
                 self.findings.note(NO_SHARING_UNDER_XDIST)

@@ -54,13 +54,13 @@ class CopyWatcher:
         else:
             watched = _folders_in(self._latest)
             is_watching = self._written.watch(watched)
-            self._latest = take_snapshot(self._folder)
+            self._latest = take_snapshot(self._folder, self._untouched)
             self._sees_all = is_watching and _folders_in(self._latest) <= watched
         return self._latest
 
     def changes_to_undo(self, before: Snapshot, failed_at: int) -> Changes:
         """What differs from a process's start, except for what was written before its failure."""
-        current = take_snapshot(self._folder)
+        current = take_snapshot(self._folder, self._untouched)
         started_at = max(before.values(), default=0)
 
         changes = {}
@@ -121,9 +121,9 @@ class CopyWatcher:
         return parent.is_dir() and parent.resolve() == self._folder.resolve() / Path(name).parent
 
 
-def take_snapshot(folder: Path) -> dict[str, int]:
+def take_snapshot(folder: Path, before_tests: Snapshot | None = None) -> dict[str, int]:
     """The change time of each file and folder, in nanoseconds."""
-    files = walk(folder, skip_names=_CACHE_FOLDERS)
+    files = walk(folder, skip_names=_CACHE_FOLDERS, earlier=before_tests)
     return {name: status.st_ctime_ns for name, status in files if not _PYTEST_CACHE.search(name)}
 
 

@@ -13,6 +13,7 @@ WHEEL_LIST_FILE = "wheels.json"
 OVERLAY_FILE = "overlay.json"
 HISTORY = "history"
 PULL_REQUESTS = "pr"
+PARSE_CACHE_KEY = "cache/report/1/parsed.msgpack"
 OWNER_KEY = "owner/repository.json"
 # Patterns of the folders that can be made again, and go when they are old. Durations,
 # baselines and history are small, and stay.

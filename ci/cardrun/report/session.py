@@ -38,6 +38,7 @@ from cardrun.report.pages.folder import (
 )
 from cardrun.report.pages.render import write_pages
 from cardrun.report.pages.terminal import annotate_uncovered, give_verdict, print_summary
+from cardrun.report.parse_cache import ParseCache
 from cardrun.report.roster import Expectation, roster
 from cardrun.report.subject import find_subject
 from cardrun.report.summarise import (
@@ -138,6 +139,7 @@ def report(context: Context, options: Options) -> None:
                 files,
                 changes,
                 data=data,
+                cache=ParseCache(context, draft / "parsed.msgpack"),
                 gates=gates,
                 formats=formats,
                 draft=draft,

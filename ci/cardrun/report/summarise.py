@@ -21,6 +21,7 @@ from cardrun.report.inputs.gather import why_nothing_stored
 from cardrun.report.inputs.merge import Input, Merger
 from cardrun.report.inputs.shards import shard_faults
 from cardrun.report.pages.folder import DATA_FILE
+from cardrun.report.parse_cache import ParseCache
 from cardrun.report.skipped import skipped_everywhere
 from cardrun.report.summary import Summary
 from cardrun.source.changes import CODE_SUFFIXES
@@ -234,6 +235,7 @@ def add_figures(
     changes: Changes | None,
     *,
     data: MergedData,
+    cache: ParseCache,
     gates: GateSettings,
     formats: list[str],
     draft: Path,
@@ -252,7 +254,10 @@ def add_figures(
     # Parsing takes most of the time, and the diff gate needs only the changed files.
     needs_total = bool(formats) or gates.fail_under is not None
     to_analyse = sorted(files if needs_total else changed)
-    analysis = analyse(project, data, to_analyse, console, cache=bool(formats))
+    known = cache.load() if needs_total else {}
+    analysis = analyse(project, data, to_analyse, console, known=known, formats=bool(formats))
+    if needs_total:
+        cache.save(analysis.parsed, known)
     has_total_gate = gates.fail_under is not None and not project.config.ignores_errors
     _add_parse_errors(summary, analysis.errors, changed, has_total_gate=has_total_gate)
 

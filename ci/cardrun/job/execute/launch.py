@@ -6,11 +6,13 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from cardrun.base.errors import Unavailable
 from cardrun.base.files import make_empty
+from cardrun.base.tree import Snapshot
 from cardrun.guest.protocol import (
     FAILURE_MARK,
     LOGS_VARIABLE,
@@ -78,6 +80,7 @@ class TestProcess:
     # The setting `keep-logs`, and the file system's time at its start.
     kept_logs: Sequence[str]
     started_ns: int
+    files_before: Snapshot
     _events_read: int = 0
 
     def fileno(self) -> int:
@@ -144,11 +147,14 @@ class TestProcess:
         self.cleanup.close()
 
         workdir = self.folder / WORKDIR
+        keep = partial(
+            keep_logs, logs=self.extra_logs, patterns=self.kept_logs, since=self.started_ns
+        )
         if workdir.exists():
-            keep_logs(workdir, self.extra_logs, self.kept_logs, since=self.started_ns)
+            keep(workdir, before={})
         elif has_failed:
             # In a shared folder, the next process may overwrite what explains this one's failure.
-            keep_logs(self.shell.cwd, self.extra_logs, self.kept_logs, since=self.started_ns)
+            keep(self.shell.cwd, before=self.files_before)
         return publish_logs(self.extra_logs, _extra_logs_folder(self.shell.log), self.shell.secrets)
 
 
@@ -168,6 +174,8 @@ class Starter:
     host: HostView
     # None where no user can type.
     terminal: TerminalServer | None = None
+    # The copy of the source before the first test.
+    files_before: Snapshot = field(default_factory=dict)
     _started: int = 0
 
     @property
@@ -252,7 +260,14 @@ class Starter:
             process = Process(shell, argv)
             patterns = self.job.settings.keep_logs
             return TestProcess(
-                batch, shell, process, folder, cleanup.pop_all(), patterns, started_ns
+                batch,
+                shell,
+                process,
+                folder,
+                cleanup.pop_all(),
+                patterns,
+                started_ns,
+                self.files_before,
             )
 
     @contextmanager

@@ -33,9 +33,11 @@ def make_workdir(copy: Path, workdir: Path) -> Path:
     return workdir
 
 
-def keep_logs(workdir: Path, logs: Path, patterns: Sequence[str], *, since: int) -> None:
+def keep_logs(
+    workdir: Path, logs: Path, patterns: Sequence[str], *, since: int, before: Snapshot
+) -> None:
     """Copy the files of these patterns that were written from that time on, in nanoseconds."""
-    files = walk(workdir, skip_names=("__pycache__", ".git")) if patterns else ()
+    files = walk(workdir, skip_names=("__pycache__", ".git"), earlier=before) if patterns else ()
     written = [name for name, status in files if status.st_mtime_ns >= since]
     _copy_logs(workdir, select_files(patterns, written), logs)
 
@@ -64,7 +66,7 @@ def keeping_shared_logs(
     try:
         yield changed
     finally:
-        changed |= changed_names(before, take_snapshot(shell.cwd))
+        changed |= changed_names(before, take_snapshot(shell.cwd, before))
         drafts = make_empty(shell.draft.with_name(_SHARED_LOGS))
         _copy_logs(shell.cwd, select_files(patterns, changed), drafts)
         findings.note(*publish_logs(drafts, shell.log.with_name(_SHARED_LOGS), shell.secrets))

@@ -167,7 +167,9 @@ class PassRecorder:
         """For each process that may have left a file which matters to another, one such file."""
         usages = {ran.owner: ran.usage for ran in batches if ran.usage}
         writers: dict[str, str] = {}
-        for name in sorted(changed_names(self.files_before, take_snapshot(self.notes.copy))):
+        for name in sorted(
+            changed_names(self.files_before, take_snapshot(self.notes.copy, self.files_before))
+        ):
             if name.endswith("/"):
                 continue
 
