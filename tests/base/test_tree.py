@@ -1,6 +1,8 @@
 import os
 
 from cardrun.base.tree import changed_names, walk
+from cardrun.base.watcher import watching
+from throwaway import eventually
 
 
 def names(folder, **options):
@@ -33,3 +35,25 @@ def test_a_folder_has_changed_only_if_it_came_or_went():
     after = {"stays/": 2, "stays/edited": 2, "stays/same": 1, "new/": 2}
 
     assert changed_names(before, after) == {"stays/edited", "gone/", "new/"}
+
+
+def test_only_folders_that_have_changed_are_listed_again(project):
+    project.write({"same/inner/old": "", "same/file": "", "other/gone": ""})
+    earlier = {name: status.st_ctime_ns for name, status in walk(project.root)}
+    eventually(
+        lambda: (
+            (project.root / "clock").touch() or time_of("clock", project) > max(earlier.values())
+        )
+    )
+    project.write({"same/inner/new/file": ""})
+    (project.root / "other/gone").unlink()
+
+    with watching(project.root, lambda canary: canary.read_bytes()) as seen:
+        found = names(project.root, earlier=earlier)
+
+    assert found == names(project.root)
+    assert seen.listed == {".", "other", "same/inner", "same/inner/new"}
+
+
+def time_of(name, project):
+    return (project.root / name).stat().st_ctime_ns

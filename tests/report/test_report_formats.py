@@ -1,9 +1,12 @@
 """The report's files equal those that coverage.py writes, through either of its APIs."""
 
 import json
+import pickle
 import re
+import shutil
 from xml.etree import ElementTree
 
+import msgspec
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -34,6 +37,10 @@ MODULE = """
             return n if n else 0
     def unused(x):
         while x: x -= 1
+        with open("<b>&'é{0}") as file:
+            match file:
+                case 1: return f'''{x!r:>3} {{}}
+    \t\x01'''
 """
 SCRIPT = """
     import pkg.a, pkg.b
@@ -90,15 +97,75 @@ def without_additions(page):
 
 def read_formats(folder):
     report = json.loads((folder / "coverage.json").read_text())
-    xml = ElementTree.parse(folder / "coverage.xml")
+    xml = (folder / "coverage.xml").read_text()
     pages = folder.glob("html/*.html")
     return {
         "files": report["files"],
         "totals": report["totals"],
         "lcov": (folder / "lcov.info").read_text(),
         "html": {page.name: without_additions(page.read_text()) for page in pages},
-        "xml": [line.attrib for line in xml.iter("line")],
+        "xml": re.findall(r"(?s)<lines.*?</class>", xml),
     }
+
+
+CACHE = ".cardrun/store/cache/report/1/parsed.msgpack"
+
+
+def rewrite_cache(project, change):
+    path = project.root / CACHE
+    for mark in path.parent.glob(".*sha256*"):
+        mark.unlink()
+    path.write_bytes(change(path.read_bytes()))
+
+
+def with_values(change):
+    def change_cache(cache):
+        entries = msgspec.msgpack.decode(cache)
+        return msgspec.msgpack.encode(dict(zip(entries, change([*entries.values()]), strict=True)))
+
+    return change_cache
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda cache: cache[: len(cache) // 2],
+        lambda _: pickle.dumps({}),
+        with_values(lambda values: values[1:] + values[:1]),
+        with_values(lambda values: [value[:40] + b"x" + value[41:] for value in values]),
+    ],
+    ids=["cut", "other format", "swapped", "one byte"],
+)
+def test_a_damaged_cache_changes_nothing_and_heals(measured, damage):
+    measured.report("--url=.coverage")
+    rewrite_cache(measured, damage)
+
+    measured.report("--url=.coverage", "--out=damaged")
+    healed = (measured.root / CACHE).stat()
+    measured.report("--url=.coverage", "--out=cached")
+
+    assert (measured.root / CACHE).stat().st_ino == healed.st_ino
+    stock = read_formats(measured.root / "stock")
+    assert read_formats(measured.root / "damaged") == stock
+    assert read_formats(measured.root / "cached") == stock
+
+
+def test_the_cache_follows_the_exclusions(project):
+    project.write({"cardrun.toml": "", "a.py": "if 0 > id(1):\n    x = 1\n"})
+    project.run("coverage", "run", "a.py")
+    project.report("--url=.coverage")
+
+    project.write({".coveragerc": "[report]\nexclude_also = x = 1"}).report("--url=.coverage")
+
+    assert project.json("report/coverage.json")["totals"]["percent_covered"] == 100
+
+
+def test_a_pull_request_writes_no_cache(measured):
+    shutil.rmtree(measured.root / ".cardrun/store", ignore_errors=True)
+
+    measured.report("--url=.coverage", CARDRUN_PULL_REQUEST=7)
+
+    assert not list(measured.root.glob(".cardrun/store/**/parsed.msgpack"))
 
 
 def test_every_format_equals_coverage_pys_own(measured, ours, api, printed):

@@ -39,7 +39,7 @@ def archive(context: Context, base: str | None) -> str:
     for path, why in list(listing.unfetched.items())[:_MAX_NAMED]:
         console.warn(f"The archive lacks the content of {path}. {why}")
 
-    times_before = change_times(project, files)
+    times_before = {file: listing.statuses[file].st_ctime_ns for file in files}
 
     if not base:
         changes = pull_request_changes(git, _implied_base(context, git), console)
