@@ -14,7 +14,7 @@ from timing import side_by_side, timed, verdict
 
 PROJECTS = {project.name: project for project in (SMALL, DJANGO, SYMPY)}
 TASKS = (
-    "cards",
+    "cards --backend cpu",
     "clean --dry-run",
     "config",
     "doctor",

@@ -15,6 +15,7 @@ SECTIONS = {
     "`backends.<name>`": schema.BackendSettings,
     "`suites.<name>`": schema.SuiteSettings,
     "`wheels.<name>`": schema.WheelSettings,
+    "`metrics.<name>`": schema.MetricSettings,
     "`coverage`": schema.CoverageSettings,
     "`workflow`": schema.WorkflowSettings,
     "`limits`": schema.Limits,

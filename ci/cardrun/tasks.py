@@ -267,6 +267,47 @@ def workflow(
     _run(run_workflow, debug=debug)
 
 
+@_task(
+    positional=["job", "test"],
+    job=_JOB,
+    test="A test's id, or a test file.",
+    good="A commit on which it passes. Default: its last pass in the history.",
+    bad="A commit on which it fails. Default: the first failure after that, or with --good, HEAD.",
+)
+def bisect(
+    _: Invocation,
+    job: str,
+    test: str,
+    good: str | None = None,
+    bad: str | None = None,
+    *,
+    debug: bool = False,
+) -> None:
+    """Find the first commit on which a test fails, or its metric is worse."""
+    from cardrun.commands.bisect.command import bisect
+
+    _run(lambda context: bisect(context, job, test, good, bad), debug=debug)
+
+
+@_task(backend=_BACKEND)
+def publish_wheels(
+    _: Invocation,
+    backend: _Repeated = None,
+    suite: _Repeated = None,
+    archive_url: str | None = None,
+    debug: bool = False,
+) -> None:
+    """Add the tested wheels of a green run to a page in the store, for `pip -f`."""
+    from cardrun.commands.publish import publish_wheels
+
+    def run_publish(context: Context) -> None:
+        suites = require_values(sys.argv, "--suite", suite)
+        options = Options(backend=_backends(backend), suite=suites, archive_url=archive_url)
+        publish_wheels(context, options)
+
+    _run(run_publish, debug=debug)
+
+
 @_task(backend=_BACKEND)
 def submit(
     _: Invocation,
@@ -432,6 +473,8 @@ namespace = Collection(
     shell,
     apply_updates,
     why,
+    bisect,
+    publish_wheels,
     workflow,
     submit,
     clean,

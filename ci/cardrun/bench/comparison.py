@@ -27,8 +27,8 @@ from cardrun.source.git import Git
 
 # A name like this stands for a commit and not a branch, so it has no baseline of its own.
 _COMMIT_NAME = re.compile(r"[0-9a-f]{7,}|HEAD|.*[~^@].*")
-_NO_LASTING_STORE = (
-    "A CI service's checkout removes the store, and the baselines with it. Set 'store' to a "
+NO_LASTING_STORE = (
+    "A CI service's checkout removes the store, and all earlier values with it. Set 'store' to a "
     "bucket, or to a folder outside the checkout."
 )
 _BRANCH_PREFIX = re.compile(r"^(refs/(heads|remotes)/)?((origin|upstream)/)?")
@@ -120,7 +120,7 @@ class Comparison:
     def show(self, benchmarks: Benchmarks, console: Console) -> None:
         for name, timings in table.by_benchmark(benchmarks).items():
             console.say(f"\n{name}")
-            console.table(table.HEADER, [table.row(timing) for timing in timings])
+            console.table(*table.header_and_rows(timings))
         console.say(f"\n{table.caption(benchmarks, self._baselines.simulated)}")
 
     def write_tuning_table(self, benchmarks: Benchmarks, path: Path, *, partial: bool) -> None:
@@ -139,7 +139,7 @@ class Comparison:
         measured = [timing for timing in benchmarks.timings if timing.figures]
         new = [timing for timing in measured if timing.ratio is None]
         if not self._base and not self._store_lasts:
-            warnings.append(f"The benchmarks are not gated. {_NO_LASTING_STORE}")
+            warnings.append(f"The benchmarks are not gated. {NO_LASTING_STORE}")
         elif not self._base:
             branches = " or ".join(self._candidates) or "any branch"
             warnings.append(
@@ -190,17 +190,17 @@ def check_gate_can_apply(settings: Settings, job: Job) -> None:
         "bench_threshold", job.backend.name, job.name
     )
     if has_gate and not settings.store_is_outside:
-        raise UsageError(f"'bench-threshold' is set, and cannot be applied. {_NO_LASTING_STORE}")
+        raise UsageError(f"'bench-threshold' is set, and cannot be applied. {NO_LASTING_STORE}")
 
 
 def model_name(job: Job, cards: Sequence[Card]) -> str:
     """What a baseline was measured on, such as "2 x MI300X"."""
-    if job.is_simulated or not job.backend.vendor.has_cards:
+    if job.is_simulated or not job.backend.vendor.has_cards or not cards:
         name = _processor_name()
     else:
         name = " and ".join(sorted({card.name or "unnamed card" for card in cards}))
 
-    if len(cards) == 1:
+    if len(cards) <= 1:
         return name
     return f"{len(cards)} x {name}"
 

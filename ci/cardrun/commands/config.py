@@ -138,6 +138,8 @@ def _suite_and_wheel_rows(
 
 def _subtable_rows(settings: Settings) -> list[_SettingLine]:
     rows = _section_rows(settings.coverage, "coverage", key_prefix="coverage.")
+    for name, metric in settings.metrics.items():
+        rows += _section_rows(metric, f"metrics.{name}", key_prefix=f"metrics.{name}.")
     rows += _section_rows(settings.workflow, "workflow", key_prefix="workflow.")
     rows += _section_rows(settings.limits, "limits", key_prefix="limits.")
     return rows

@@ -151,6 +151,12 @@ def make_layout(settings: Settings, backends: Sequence[str], environ: Mapping[st
         if pipeline.bench.has_tests:
             check_gate_can_apply(settings, pipeline.bench)
 
+    if settings.workflow.publish_wheels and not settings.store_is_outside:
+        raise UsageError(
+            "workflow.publish-wheels needs a store that outlasts the checkout. Set 'store' to a "
+            "bucket, or to a folder that all runners share."
+        )
+
     suites = suites_with_tests(pipelines)
     git = find_git(settings.root, environ)
     return Layout(

@@ -12,6 +12,7 @@ from cardrun.config.schema import (
     BackendSettings,
     CoverageSettings,
     Limits,
+    MetricSettings,
     SuiteSettings,
     TopSettings,
     WheelSettings,
@@ -55,6 +56,14 @@ def _make_schema() -> JsonSchema:
             "additionalProperties": {
                 **_table("One further wheel.", _properties(WheelSettings)),
                 "required": ["build-dir"],
+            },
+        },
+        "metrics": {
+            "description": "Numbers that tests report, by name.",
+            "type": "object",
+            "additionalProperties": {
+                **_table("One metric.", _properties(MetricSettings)),
+                "required": ["better"],
             },
         },
         "jobs": {

@@ -11,7 +11,7 @@ from cardrun.base.files import read_text
 from cardrun.base.text import suggest
 from cardrun.base.toml import parse_value, read_toml
 from cardrun.config.job_settings import JobSettings
-from cardrun.config.named_tables import check_backends, check_suites, check_wheels
+from cardrun.config.named_tables import check_backends, check_metrics, check_suites, check_wheels
 from cardrun.config.schema import (
     CoverageSettings,
     Limits,
@@ -29,7 +29,7 @@ Section = TypeVar("Section")
 # A settings file that names no backend has this one.
 DEFAULT_BACKEND = cpu.CPU.name
 
-_SUBTABLES = ("backends", "suites", "wheels", "jobs", "coverage", "workflow", "limits")
+_SUBTABLES = ("backends", "suites", "wheels", "metrics", "jobs", "coverage", "workflow", "limits")
 # Each of these job settings is also read from CARDRUN_<KEY>.
 _KEYS_WITH_VARIABLES = (
     "simulate",
@@ -123,6 +123,9 @@ def load_settings(
         backends=backends,
         suites=suites,
         wheels=wheels,
+        metrics=check_metrics(
+            require_table(document.get("metrics", {}), f"{prefix}metrics"), prefix
+        ),
         coverage=coverage,
         workflow=workflow,
         limits=limits,

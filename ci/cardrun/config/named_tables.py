@@ -1,4 +1,4 @@
-"""Checking the tables that users name: backends, suites and further wheels."""
+"""Checking the tables that users name: backends, suites, further wheels and metrics."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -10,6 +10,7 @@ from cardrun.config.job_settings import JobSettings
 from cardrun.config.schema import (
     ORDINARY,
     BackendSettings,
+    MetricSettings,
     SuiteSettings,
     WheelSettings,
     suite_layer,
@@ -83,6 +84,18 @@ def check_wheels(
         _check_known(wheel.backends, backends, f"{where}.backends")
         wheels[name] = wheel
     return wheels
+
+
+def check_metrics(tables: Mapping[str, object], prefix: str) -> dict[str, MetricSettings]:
+    metrics = {}
+    for name, table in tables.items():
+        where = f"{prefix}metrics.{name}"
+        metrics[name] = MetricSettings(
+            **check_table(table, f"{where}.", [MetricSettings])[MetricSettings]
+        )
+        if not metrics[name].better:
+            raise UsageError(f'{where} needs better = "higher" or better = "lower".')
+    return metrics
 
 
 def _check_backend_name(name: str, own_values: Mapping[str, Any], where: str) -> None:

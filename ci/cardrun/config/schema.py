@@ -101,6 +101,24 @@ class WheelSettings:
 
 
 @dataclass(frozen=True)
+class MetricSettings:
+    """A number that a test gives to pytest's record_property under this table's name."""
+
+    better: str = setting(None, values.one_of("higher", "lower"), '"higher" or "lower". Required.')
+    unit: str = setting("", values.any_text, 'Its unit, such as "tokens/s".')
+    min_change: float = setting(1.0, percent, "A change of fewer percent never fails.")
+    pattern: str | None = setting(
+        None,
+        values.regex_with_group,
+        "Take it from the tests' output, with this expression's group.",
+    )
+    tests: tuple[str, ...] = setting((), texts, "Take it only from these, with keys as in exclude.")
+    accepted: Mapping[str, float] = setting(
+        EMPTY_TABLE, values.levels, "New levels that a person has accepted, by test."
+    )
+
+
+@dataclass(frozen=True)
 class CoverageSettings:
     rcfile: str | None = setting(
         None, values.path, "coverage.py's settings file, for the jobs and the report alike."
@@ -131,6 +149,9 @@ class WorkflowSettings:
         ("main",), texts, "The branches that are pushed to or merged into. They keep baselines."
     )
     git_tags: tuple[str, ...] = setting((), texts, 'A push of such a tag starts it, as in ["v*"].')
+    publish_wheels: bool = setting(
+        False, flag, "Publish the tested wheels after a green run on a branch or a tag."
+    )
     callable: bool = setting(False, flag, "Let another workflow call this one.")
     inputs: Mapping[str, str] = setting(
         EMPTY_TABLE,
@@ -248,6 +269,7 @@ class Settings:
     backends: Mapping[str, BackendSettings]
     suites: Mapping[str, SuiteSettings]
     wheels: Mapping[str, WheelSettings]
+    metrics: Mapping[str, MetricSettings]
     coverage: CoverageSettings
     workflow: WorkflowSettings
     limits: Limits

@@ -10,6 +10,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Generic, TypeGuard, TypeVar
@@ -280,6 +281,30 @@ def own_jobs(value: object) -> Mapping[str, Mapping[str, object]]:
     if not all(re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII) for name in value):
         raise ValueError("a table of jobs whose names are letters, digits, - and _")
     return {name: service_keys(job) for name, job in value.items()}
+
+
+@_value_type({"type": "string"})
+def any_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a string")
+    return value
+
+
+@_value_type({"type": "string", "pattern": r"\("})
+def regex_with_group(value: object) -> str:
+    with suppress(re.error):
+        if isinstance(value, str) and re.compile(value).groups:
+            return value
+    raise ValueError("a regular expression with a group, such as 'Accuracy: ([0-9.]+)'")
+
+
+@_value_type({"type": "object", "additionalProperties": {"type": "number"}})
+def levels(value: object) -> Mapping[str, float]:
+    if isinstance(value, dict) and all(
+        _is_number(at) and math.isfinite(at) for at in value.values()
+    ):
+        return MappingProxyType(value)
+    raise ValueError('a table of numbers, such as { "tests/test_a.py" = 0.91 }')
 
 
 def table_of_text(example: str) -> ValueType[Mapping[str, str]]:

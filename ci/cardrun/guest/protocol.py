@@ -211,6 +211,8 @@ class ProcessPlan(TypedDict):
     exclude: dict[str, str]
     # The keys of the setting `quarantine`.
     quarantine: list[str]
+    # The `pattern` of each metric that has one, by its name.
+    metric_patterns: dict[str, str]
     # The tests and files that an earlier process has finished.
     done: list[str]
     # The tests that the batch's first process has collected. Empty in that process.

@@ -9,9 +9,10 @@ from cardrun.history.tests import QuarantinedTest, TestHistory, quarantined_test
 from cardrun.history.trends import (
     BenchmarkTrend,
     CoverageTrend,
+    MetricTrend,
     SlowerFile,
-    benchmark_trends,
     coverage_trends,
+    metric_trends,
     slower_files,
 )
 from cardrun.history.usage import (
@@ -42,6 +43,7 @@ class Overview:
     slower_files: list[SlowerFile]
     hosts: list[HostHistory]
     coverage: list[CoverageTrend]
+    metrics: list[MetricTrend]
     benchmarks: list[BenchmarkTrend]
     # Why records were left out.
     problems: list[str]
@@ -55,6 +57,7 @@ def make_overview(history: History, days: float, settings: Settings) -> Overview
     for pipeline in job_graph(settings).values():
         thresholds |= {job.name: job.settings.bench_threshold for job in pipeline.jobs}
 
+    trends = metric_trends(history, thresholds)
     return Overview(
         days=days,
         runs=count_runs(history.jobs),
@@ -68,6 +71,7 @@ def make_overview(history: History, days: float, settings: Settings) -> Overview
         slower_files=slower_files(history),
         hosts=failures_by_host(history.jobs),
         coverage=coverage_trends(history),
-        benchmarks=benchmark_trends(history, thresholds),
+        metrics=[trend for trend in trends if not isinstance(trend, BenchmarkTrend)],
+        benchmarks=[trend for trend in trends if isinstance(trend, BenchmarkTrend)],
         problems=history.problems,
     )

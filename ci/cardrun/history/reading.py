@@ -83,10 +83,15 @@ class HistoryReader:
         return history
 
     def read_recent(
-        self, branch: str | None, jobs: Collection[str], before: float, tests: Collection[str]
+        self,
+        branch: str | None,
+        jobs: Collection[str],
+        before: float,
+        tests: Collection[str],
+        count: int = RECENT_RECORDS,
     ) -> History:
         """A branch's latest records of some jobs. `tests` are the ids of interest."""
-        return self._read_jobs(self._latest(branch, jobs, before, RECENT_RECORDS), tests)
+        return self._read_jobs(self._latest(branch, jobs, before, count), tests)
 
     def read_last(self, branch: str | None, job: str) -> list[JobRecord]:
         """A job's last record on a branch, or the last of each of its shards."""

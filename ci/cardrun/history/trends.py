@@ -1,24 +1,31 @@
-"""What changes from commit to commit on a branch: files' times, coverage and benchmarks.
+"""What changes from commit to commit on a branch: files' times, coverage and metrics.
 
 A gate compares one commit with the last, so it lets many small slowdowns through. A trend compares
 the period's first runs with its last.
 """
 
+import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, zip_longest
 
 from cardrun.history.reading import History
 from cardrun.model.history import JobRecord
+from cardrun.model.metrics import BENCHMARK_METRIC, JudgedMetric
 
 # Each end of a trend is the median of this many runs, or of half the runs if there are fewer.
 _RUNS_AT_EACH_END = 5
 # A file's time varies much more than a benchmark's, so one run at each end would not do.
 _LEAST_RUNS_OF_A_FILE = 4
+_RUNS_OF_THE_USUAL = 20
 _SLOWER_FILE_RATIO = 1.25
 _SLOWER_FILE_SECONDS = 1.0
+
+
+# The first fields of a MetricTrend.
+_Key = tuple[str, str, str, str, str | None, bool]
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class Point:
     # The Unix time of the run.
     time: float
     value: float
+    regressed: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,24 +58,37 @@ class CoverageTrend:
 
 
 @dataclass(frozen=True)
-class BenchmarkTrend:
-    id: str
+class MetricTrend:
+    test: str
+    name: str
     backend: str
     model: str
     branch: str | None
     simulated: bool
-    # The time at the period's end, divided by that at its start.
+    unit: str
+    better: str
+    # The range in which the last value was expected, if that is known.
+    usual: tuple[float, float] | None
+    # The value at the period's end divided by that at its start, and the last value divided by
+    # the median of those before it.
     ratio: float
-    slower: bool
-    # Each value is the median seconds for one call.
+    last_ratio: float
     points: list[Point]
+
+
+@dataclass(frozen=True)
+class BenchmarkTrend(MetricTrend):
+    """Each value is the median seconds for one call."""
+
+    id: str
+    slower: bool
 
 
 def slower_files(history: History) -> list[SlowerFile]:
     """Those that have gained the most seconds come first."""
     by_job: defaultdict[tuple[str, str | None, bool], list[JobRecord]] = defaultdict(list)
     for record in history.jobs:
-        if record.origin.is_of_a_branch and not record.partial and not record.benchmarks:
+        if record.origin.is_of_a_branch and not record.partial and not record.has_benchmarks:
             by_job[record.job, record.origin.branch, record.simulated].append(record)
 
     slower = []
@@ -95,25 +116,48 @@ def coverage_trends(history: History) -> list[CoverageTrend]:
     return sorted(trends, key=lambda trend: (-len(trend.points), trend.scope))
 
 
-def benchmark_trends(history: History, thresholds: dict[str, float]) -> list[BenchmarkTrend]:
-    """`thresholds` has each job's `bench-threshold`. Those that have slowed most come first."""
-    series: defaultdict[tuple[str, str, str, str | None, bool], list[Point]] = defaultdict(list)
-    percents = {}
+def metric_trends(history: History, thresholds: Mapping[str, float]) -> list[MetricTrend]:
+    """`thresholds` has each job's `bench-threshold`. The largest changes come first."""
+    series: defaultdict[_Key, list[Point]] = defaultdict(list)
+    latest = {}
     for record in history.jobs:
-        if not record.origin.is_of_a_branch:
+        origin = record.origin
+        if not origin.is_of_a_branch:
             continue
-        for test_id, seconds in record.benchmarks.items():
-            key = (test_id, record.backend, record.model, record.origin.branch, record.simulated)
-            series[key].append(Point(record.origin.commit, record.started, seconds))
-            percents[key] = thresholds[record.job]
+        for metric in record.metrics:
+            # The gate keeps no value of a partial run.
+            if record.partial and metric.name != BENCHMARK_METRIC:
+                continue
+            place = (record.backend, record.model, origin.branch, record.simulated)
+            key = (metric.test, metric.name, *place)
+            series[key].append(Point(origin.commit, record.started, metric.value, metric.regressed))
+            latest[key] = (metric, thresholds[record.job])
 
-    trends = []
-    for key, points in series.items():
-        before, now = _ends([point.value for point in points])
-        ratio = now / before if before > 0 else 1.0
-        is_slower = ratio > 1 + percents[key] / 100
-        trends.append(BenchmarkTrend(*key, ratio=ratio, slower=is_slower, points=points))
-    return sorted(trends, key=lambda trend: (-trend.ratio, trend.id))
+    trends = [_trend(key, points, *latest[key]) for key, points in series.items()]
+    return sorted(trends, key=lambda trend: (-_worsening(trend), trend.test, trend.name))
+
+
+def _trend(key: _Key, points: list[Point], last: JudgedMetric, threshold: float) -> MetricTrend:
+    first, end = _ends([point.value for point in points])
+    earlier = [point.value for point in points[:-1] if not point.regressed][-_RUNS_OF_THE_USUAL:]
+    expected = statistics.median(earlier or [last.value])
+    ratios = (end / first if first else 1.0, last.value / expected if expected else 1.0)
+    if last.name != BENCHMARK_METRIC:
+        return MetricTrend(*key, last.unit, last.better, last.usual, *ratios, points)
+
+    limit = 1 + threshold / 100
+    usual = (expected / limit, expected * limit) if earlier else None
+    is_slower = max(ratios) > limit
+    return BenchmarkTrend(
+        *key, last.unit, last.better, usual, *ratios, points, last.test, is_slower
+    )
+
+
+def _worsening(trend: MetricTrend) -> float:
+    if trend.points[-1].regressed:
+        return math.inf
+    sign = 1 if trend.better == "lower" else -1
+    return max(sign * (ratio - 1) for ratio in (trend.ratio, trend.last_ratio))
 
 
 def _times_by_file(records: Sequence[JobRecord], history: History) -> dict[str, list[float]]:

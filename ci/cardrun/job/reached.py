@@ -1,5 +1,6 @@
 """How far a job has come: the values that its steps have returned."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from cardrun.job.passes.reuse import Restored
 from cardrun.job.prepare.install import Installation
 from cardrun.model.benchmarks import Benchmarks
 from cardrun.model.jobs import Job
+from cardrun.model.metrics import JudgedMetric
 from cardrun.model.results import Shard, shard_name
 from cardrun.services.detect import CiRun
 from cardrun.source.tree import SourceTree
@@ -37,6 +39,9 @@ class Reached:
     leased: LeasedCards | None = None
     measured: Measured | None = None
     benchmarks: Benchmarks | None = None
+    # The model of its cards, and what its tests have reported on them.
+    model: str = ""
+    metrics: Sequence[JudgedMetric] = ()
 
     @property
     def name(self) -> str:

@@ -1,7 +1,7 @@
 """A unit, case or benchmark job, step by step from its source to its bundle."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +10,7 @@ from cardrun.base.errors import Cancelled, CardrunError, NoTests, UsageError
 from cardrun.base.files import make_empty
 from cardrun.base.text import first_few
 from cardrun.base.tree import Snapshot
-from cardrun.bench.baselines import Baselines
-from cardrun.bench.comparison import Comparison, Revision, check_gate_can_apply, model_name
+from cardrun.bench.comparison import check_gate_can_apply
 from cardrun.envs.bytecode import compile_new_modules
 from cardrun.guest.protocol import NO_TERMINAL
 from cardrun.hardware.cards import Card
@@ -27,6 +26,7 @@ from cardrun.job.finish.disk import as_unavailable, reserve_room
 from cardrun.job.finish.publish import Publisher
 from cardrun.job.finish.updates import report_updates
 from cardrun.job.finish.verdict import why_failed
+from cardrun.job.gates import Gates, open_gates
 from cardrun.job.measure import Measured, ask_plugins
 from cardrun.job.options import (
     desk_command,
@@ -47,14 +47,11 @@ from cardrun.job.prepare.routes import route_source
 from cardrun.job.prepare.workspace import Workspace
 from cardrun.job.reached import Reached
 from cardrun.job.source_copy import CopyWatcher, take_snapshot
-from cardrun.model.benchmarks import Benchmarks
 from cardrun.model.jobs import Job, JobKind, Pipeline
-from cardrun.model.manifests import BUNDLE_TUNING
 from cardrun.model.results import WAIT_STEP, Outcome, shard_name
 from cardrun.process.cancel import deferred
 from cardrun.process.run import Shell
 from cardrun.process.terminal import has_terminal, terminal_server
-from cardrun.source.git import find_git
 from cardrun.source.tree import SourceTree
 from cardrun.stage.context import Context
 from cardrun.stage.options import Options
@@ -220,9 +217,9 @@ class _JobRun:
             yield reached
 
             with self.steps.step("tests"):
-                comparison = self._comparison(tree, leased.cards)
+                gates = self._gates(tree, leased.cards)
                 self._run_tests(
-                    plan, measured, leased, shell, restored, comparison, watcher, files_before
+                    plan, measured, leased, shell, restored, gates, watcher, files_before
                 )
                 watching.close()
                 if job.is_measured:
@@ -232,11 +229,8 @@ class _JobRun:
         checkout, environ = context.settings.project, context.host.environ
         report_updates(job.name, tree, writes, checkout, context.console, environ=environ)
         self._check_all_has_run(plan, reached)
-        if comparison:
-            benchmarks = comparison.results(self.findings.tests)
-            yield (reached := replace(reached, benchmarks=benchmarks))
-            self._conclude_benchmarks(comparison, benchmarks, reached)
-        elif not reached.is_partial(self.findings):
+        yield (reached := gates.conclude(reached, self.findings))
+        if job.kind is not JobKind.BENCH and not reached.is_partial(self.findings):
             self._durations.record()
 
     @property
@@ -354,28 +348,9 @@ class _JobRun:
             why_not = "A partial run reuses nothing."
         return restore(plan.batches, recorder, self.findings, self.context.console, why_not=why_not)
 
-    def _comparison(self, tree: SourceTree, cards: list[Card]) -> Comparison | None:
-        if self.job.kind is not JobKind.BENCH:
-            return None
-
-        context = self.context
-        # A pull request records no baselines, so the main part of the store has them all.
-        baselines = Baselines(
-            store=context.stores.main,
-            records=self._records,
-            backend=self.job.backend.name,
-            simulated=self.job.is_simulated,
-            model=model_name(self.job, cards),
-        )
-        git = find_git(context.settings.project, context.host.environ)
-        return Comparison(
-            baselines,
-            Revision(tree.manifest, context.ci, git),
-            base=self.options.base,
-            main_branches=context.settings.workflow.branches,
-            threshold_percent=self.job.settings.bench_threshold,
-            store_lasts=context.settings.store_is_outside or not context.ci.service,
-        )
+    def _gates(self, tree: SourceTree, cards: Sequence[Card]) -> Gates:
+        base = self.options.base
+        return open_gates(self.context, self.job, tree.manifest, cards, self._records, base=base)
 
     def _run_tests(
         self,
@@ -384,12 +359,11 @@ class _JobRun:
         leased: LeasedCards,
         shell: Shell,
         restored: Restored,
-        comparison: Comparison | None,
+        gates: Gates,
         watcher: CopyWatcher | None,
         files_before: Snapshot,
     ) -> None:
         console = self.context.console
-        check = comparison.gate.check if comparison else None
         memory = memory_watcher(self.job, self.workspace.pool, leased.cards)
         recorder = restored.recorder
 
@@ -411,26 +385,14 @@ class _JobRun:
                 self.findings.note(NO_SHARING_UNDER_XDIST)
             cards = HeldCards(self.job, leased, console, may_share=not uses_xdist)
             Execution(
-                starter, cards, self.findings, console, check=check, memory=memory, watcher=watcher
+                starter,
+                cards,
+                self.findings,
+                console,
+                checks=gates.checks,
+                memory=memory,
+                watcher=watcher,
             ).run()
-
-    def _conclude_benchmarks(
-        self, comparison: Comparison, benchmarks: Benchmarks, reached: Reached
-    ) -> None:
-        if not benchmarks.timings:
-            return
-
-        findings = self.findings
-        console = self.context.console
-        partial = reached.is_partial(findings)
-        comparison.show(benchmarks, console)
-        tuning_file = reached.folder / BUNDLE_TUNING
-        comparison.write_tuning_table(benchmarks, tuning_file, partial=partial)
-        console.say(f"Tuning table: {tuning_file}")
-
-        findings.note(*comparison.gaps(benchmarks, partial=partial))
-        if not partial:
-            findings.note(*comparison.record_baseline(benchmarks, findings.tests, console))
 
     def _check_all_has_run(self, plan: Plan, reached: Reached) -> None:
         findings = self.findings

@@ -1,8 +1,9 @@
 """The records that jobs and reports add to the history. The code for it is in `history/`."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from cardrun.model.metrics import BENCHMARK_METRIC, JudgedMetric, benchmark_metric
 from cardrun.model.results import Outcome, Status
 
 
@@ -86,9 +87,20 @@ class JobRecord:
     # The time of each of the TestList's files, in their order. 0 if one of its tests failed.
     file_seconds: list[float] = field(default_factory=list)
     cards: list[CardUse] = field(default_factory=list)
-    # For a benchmark job: the cards' model, and each benchmark's median seconds.
+    # The cards' model, and what the tests and benchmarks have measured on it.
     model: str = ""
-    benchmarks: dict[str, float] = field(default_factory=dict)
+    metrics: list[JudgedMetric] = field(default_factory=list)
+
+    @staticmethod
+    def upgrade(document: dict[str, Any]) -> dict[str, Any]:
+        """Earlier releases kept each benchmark's median seconds apart."""
+        seconds = document.get("benchmarks", {})
+        metrics = [vars(benchmark_metric(test, value)) for test, value in seconds.items()]
+        return {"metrics": metrics} | document
+
+    @property
+    def has_benchmarks(self) -> bool:
+        return any(metric.name == BENCHMARK_METRIC for metric in self.metrics)
 
     @property
     def order(self) -> tuple[int, float]:

@@ -3,7 +3,7 @@
 import enum
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain
 
@@ -11,7 +11,13 @@ from cardrun.base.errors import UsageError
 from cardrun.base.files import is_within
 from cardrun.base.text import suggest
 from cardrun.config.job_settings import JobSettings
-from cardrun.config.schema import BackendSettings, Settings, WheelSettings, suite_layer
+from cardrun.config.schema import (
+    BackendSettings,
+    MetricSettings,
+    Settings,
+    WheelSettings,
+    suite_layer,
+)
 from cardrun.hardware.groups import Groups
 from cardrun.hardware.vendor import Vendor
 from cardrun.hardware.vendors import VENDORS, custom
@@ -83,6 +89,11 @@ class Job:
     after: tuple[str, ...] = ()
     # The setting coverage.rcfile.
     rcfile: str | None = None
+    metrics: Mapping[str, MetricSettings] = field(default_factory=dict, hash=False)
+
+    @property
+    def metric_patterns(self) -> dict[str, str]:
+        return {name: metric.pattern for name, metric in self.metrics.items() if metric.pattern}
 
     @property
     def path_patterns(self) -> tuple[str, ...]:
@@ -297,6 +308,7 @@ def _make_pipeline(settings: Settings, backend: Backend) -> Pipeline:
             bench.paths,
             suite,
             rcfile=settings.coverage.rcfile,
+            metrics=settings.metrics,
         )
 
     def make_case_jobs(card_counts: Sequence[int], suite: str | None = None) -> tuple[Job, ...]:
@@ -369,4 +381,4 @@ def _make_bench_job(settings: Settings, backend: Backend) -> Job:
     # Benchmarks are always one pytest process, whatever the backend's test jobs are.
     job_settings = replace(settings.of(backend.name, name), commands={}, shards=1)
     job = Job(name, JobKind.BENCH, backend, job_settings.bench_cards, job_settings)
-    return replace(job, bench_paths=job.paths)
+    return replace(job, bench_paths=job.paths, metrics=settings.metrics)

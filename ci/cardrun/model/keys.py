@@ -143,6 +143,14 @@ def baseline_key(backend: str, model: str, branch: str, *, simulated: bool) -> s
     return f"{folder}/{_segment(branch)}.json"
 
 
+def published_prefix(backend: str) -> str:
+    return f"published/{backend}"
+
+
+def metrics_prefix(backend: str, model: str, branch: str, *, simulated: bool) -> str:
+    return f"metrics/{_kind_of_cards(simulated)}/{backend}/{_segment(model)}/{_segment(branch)}"
+
+
 def history_prefix(moment: float) -> str:
     """The folder of the month that has this Unix time."""
     return f"{HISTORY}/{time.strftime('%Y-%m', time.gmtime(moment))}"

@@ -11,6 +11,7 @@ from cardrun.base.text import first_line
 from cardrun.model.benchmarks import Benchmarks
 from cardrun.model.codec import Word
 from cardrun.model.manifests import OverlayNote
+from cardrun.model.metrics import JudgedMetric, Metric
 
 # The step in which a job waits for its lease.
 WAIT_STEP = "wait for cards"
@@ -61,6 +62,7 @@ class Reason(Word):
     # Only for an attempt: it failed on a shared card, and the test then ran alone.
     FAILED_WHILE_SHARING = "failed_while_sharing"
     SLOWER_THAN_BASELINE = "slower_than_baseline"
+    METRIC_REGRESSED = "metric_regressed"
     UNKNOWN = "unknown"
 
     @classmethod
@@ -151,6 +153,11 @@ class TestResult:
         return self.outcome is not Outcome.SKIPPED or ran_and_failed
 
     @property
+    def regressions(self) -> int:
+        """In how many of its attempts a metric has failed it."""
+        return sum(attempt.reason is Reason.METRIC_REGRESSED for attempt in self.attempts)
+
+    @property
     def has_skipped_itself(self) -> bool:
         return self.outcome is Outcome.SKIPPED and self.reason is None
 
@@ -221,6 +228,15 @@ class RanAgain:
 
 
 @dataclass(frozen=True)
+class TestedWheel:
+    __test__ = False  # pytest would take this class for a test.
+
+    file: str
+    url: str
+    sha256: str
+
+
+@dataclass(frozen=True)
 class JobResult:
     FORMAT: ClassVar[int] = 1
 
@@ -240,6 +256,7 @@ class JobResult:
     # The commit's Unix time, and whether the source had uncommitted edits.
     committed: int = 0
     edited: bool = False
+    has_untracked_files: bool = False
     partial: bool = False
     allowed_to_fail: bool = False
     # False if the setting `measure` is off.
@@ -265,8 +282,14 @@ class JobResult:
     spans: list[Span] = field(default_factory=list)
     # By file, the GiB of a `memory` marker that would fit its unmarked one-card cases.
     suggested_memory: dict[str, int] = field(default_factory=dict)
+    # What its tests have reported, on which model of card, and what the gate made of it.
+    metrics: list[Metric] = field(default_factory=list)
+    model: str = ""
+    judged_metrics: list[JudgedMetric] = field(default_factory=list)
     # None unless it is a benchmark job.
     benchmarks: Benchmarks | None = None
+    # The main wheel is the last.
+    wheels: list[TestedWheel] = field(default_factory=list)
     # None unless edits were laid over the wheel of an earlier build.
     overlay: OverlayNote | None = None
     # Why each wheel was built and the environment changed, or that they were reused.

@@ -9,9 +9,11 @@ from cardrun.model.jobs import Job, JobKind, Pipeline
 from cardrun.model.order import in_order
 from cardrun.model.runs import suite_name, suites_with_tests
 
-# The names of the two sessions that belong to no backend.
+# The names of the sessions that belong to no backend.
 ARCHIVE = "archive"
 REPORT = "coverage_report"
+# This is a task. It has a job in a workflow, after the one that sums up the run.
+PUBLISH = "publish_wheels"
 
 # The names of the outputs that sessions hand on.
 ARCHIVE_URL = "archive_url"

@@ -9,7 +9,7 @@ from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable, UsageError
 from cardrun.base.files import make_empty, remove
 from cardrun.base.hashing import digest
-from cardrun.base.text import suggest
+from cardrun.base.text import first_few, suggest
 from cardrun.config import values
 from cardrun.config.schema import CoverageSettings, Settings
 from cardrun.coverage_data.gates import GateSettings
@@ -18,6 +18,7 @@ from cardrun.coverage_data.project import Project, read_coverage_config
 from cardrun.model.jobs import Job, select_pipelines
 from cardrun.model.keys import bundles_prefix
 from cardrun.model.manifests import FORMATS, Changes
+from cardrun.model.results import Status
 from cardrun.model.runs import select_suites
 from cardrun.report.changed_lines import changed_lines
 from cardrun.report.history import use_history
@@ -68,13 +69,26 @@ _NAME_A_BASE = "\nThe diff gate needs a base. Give --base, or correct 'workflow.
 
 def report(context: Context, options: Options) -> None:
     """Write the report. Raise if a gate was missed, or if coverage could not be judged."""
+    console = context.console
+    out = Path(options.out).resolve() if options.out else context.state.report
+    given = given_inputs(options.url, context.host.coverage_urls)
+    summary = write_report(context, options, given, out)
+
+    print_summary(summary, console)
+    project, environ = context.settings.project, context.host.environ
+    _show_in_ci(summary, out, context.ci, project=project, environ=environ, console=console)
+    console.say(f"Report: {out / INDEX_PAGE}")
+    give_verdict(summary, console)
+
+
+def write_report(
+    context: Context, options: Options, given: Sequence[ExpectedInput], out: Path
+) -> Summary:
+    """With no input `given`, it is on this run's bundles in the store."""
     settings = context.settings
     console = context.console
     environ = context.host.environ
     ci = context.ci
-
-    out = Path(options.out).resolve() if options.out else context.state.report
-    given = given_inputs(options.url, context.host.coverage_urls)
 
     with _draft_folder(out, given, context.state, console) as draft:
         formats = _parse_formats(options.formats)
@@ -94,7 +108,7 @@ def report(context: Context, options: Options) -> None:
 
         # The store is opened only if no input is given.
         store = None
-        expected = given
+        expected = list(given)
         failed_builds = []
         if not given:
             store = context.stores.own
@@ -150,14 +164,14 @@ def report(context: Context, options: Options) -> None:
         else:
             summary.faults.append(why_no_data(summary, project, store, ci.id))
 
+        if not settings.suites and summary.run.status is Status.PASSED:
+            reported = {metric.name for _, metric in summary.metrics}
+            if silent := sorted(settings.metrics.keys() - reported):
+                summary.notes.append(f"No test has reported the metric {first_few(silent)}.")
         use_history(context, summary, jobs, options.base, draft)
         write_pages(summary, draft)
         publish(draft, out)
-
-    print_summary(summary, console)
-    _show_in_ci(summary, out, ci, project=settings.project, environ=environ, console=console)
-    console.say(f"Report: {out / INDEX_PAGE}")
-    give_verdict(summary, console)
+    return summary
 
 
 @contextmanager

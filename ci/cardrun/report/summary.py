@@ -9,6 +9,7 @@ from cardrun.base.text import first_few, plural
 from cardrun.coverage_data.figures import Counts, DiffCoverage
 from cardrun.coverage_data.gates import Gate
 from cardrun.model.codec import Word
+from cardrun.model.metrics import JudgedMetric
 from cardrun.model.results import JobReason, JobResult, Outcome, Reason, Status, TestResult
 from cardrun.report.by_job import StatementsByJob, unique_statements
 from cardrun.report.inputs.merge import Input, InputStatus
@@ -134,6 +135,12 @@ class Summary:
         ]
 
     @property
+    def metrics(self) -> list[tuple[JobResult, JudgedMetric]]:
+        """Those that have regressed come first."""
+        found = [(result, metric) for result in self.results for metric in result.judged_metrics]
+        return sorted(found, key=lambda pair: not pair[1].regressed)
+
+    @property
     def results_with_reuse(self) -> list[JobResult]:
         """The results of the jobs that have looked for passes to reuse."""
         return [result for result in self.results if result.reused_from or result.ran_again]
@@ -166,6 +173,11 @@ class Summary:
     @property
     def complete(self) -> bool:
         return all(item.is_ok for item in self.inputs)
+
+    @property
+    def jobs_without_data(self) -> str:
+        """Those that might have covered what now is not."""
+        return first_few([item.name for item in self.inputs if item.is_job and not item.is_ok])
 
     @property
     def simulated(self) -> bool:

@@ -54,6 +54,11 @@ def document(layout: Layout) -> dict[str, Any]:
         keys = {**own, **without_empty({"steps": _own_steps(layout, own.get("steps", ()))})}
         jobs.append(merged({"job": name, "pool": _pool(layout.sessions[0])}, keys))
     jobs.append(_status_job(layout))
+    if session := layout.publishing:
+        terms = ["not(canceled())", "ne(variables['Build.Reason'], 'PullRequest')"]
+        terms += [f"eq(dependencies.{name}.result, 'Succeeded')" for name in (ARCHIVE, "status")]
+        order = {"dependsOn": [ARCHIVE, "status"], "condition": _join("and", terms)}
+        jobs.append(_job(layout, session) | order)
     return {**pipeline, "jobs": jobs}
 
 

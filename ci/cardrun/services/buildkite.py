@@ -52,6 +52,13 @@ def document(layout: Layout) -> dict[str, Any]:
         steps.append(merged(step | {"if": is_started}, own, _both) | {"key": name})
     required += awaited_jobs(layout.settings.jobs)
     steps += [*_status_steps(layout, required), _untested_branch_step(layout)]
+    if session := layout.publishing:
+        is_on_branch = f"{_IS_NO_PULL_REQUEST} && build.merge_queue.base_branch == null"
+        order = {
+            "depends_on": [ARCHIVE, scripts.STATUS + layout.suffix],
+            "if": f"{is_on_branch} && ({is_started})",
+        }
+        steps.append(_step(layout, session) | order)
 
     pipeline: dict[str, Any] = _escaped({"env": scripts.common_variables(layout), "jobs": steps})
     for name, default in layout.settings.inputs.items():

@@ -33,6 +33,8 @@ class CiRun:
     commit: str | None = None
     open_pull_request: str | None = None
     is_scheduled: bool = False
+    # Whether its workflow publishes the wheels that it has tested.
+    publishes: bool = False
     # 1, unless the service runs the job again.
     attempt: int = 1
 

@@ -60,7 +60,14 @@ def document(layout: Layout) -> dict[str, Any]:
 
     jobs = {session.name: _job(layout, session) for session in layout.sessions}
     jobs |= {name: _own_job(layout, keys) for name, keys in layout.settings.jobs.items()}
-    jobs[f"status{layout.suffix}"] = _status_job(layout)
+    status = f"status{layout.suffix}"
+    jobs[status] = _status_job(layout)
+    if session := layout.publishing:
+        terms = ["!cancelled()", f"!({_IS_PULL_REQUEST})", "github.event_name != 'merge_group'"]
+        terms += [f"needs.{name}.result == 'success'" for name in (ARCHIVE, status)]
+        order = {"needs": [ARCHIVE, status], "if": _expression(" && ".join(terms))}
+        job = _job(layout, session)
+        jobs[session.name] = order | {key: job[key] for key in job if key not in order}
     return {**workflow, "jobs": jobs}
 
 

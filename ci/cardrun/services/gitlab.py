@@ -58,6 +58,16 @@ def document(layout: Layout) -> dict[str, Any]:
     # Only a merge request's pipelines cancel each other. A branch's record what those compare with.
     workflow = {"auto_cancel": Inline(on_new_commit="none"), "rules": _triggers(layout)}
     stages = [_DEFAULT_STAGE, _REPORT_STAGE, scripts.STATUS]
+    if session := layout.publishing:
+        stages.append("publish")
+        jobs[session.name + layout.suffix] = {
+            **_runner(session.runs_on, session.minutes),
+            "stage": stages[-1],
+            "dependencies": [ARCHIVE],
+            "rules": [{"if": _has_source("pull_request"), "when": "never"}, {"when": "on_success"}],
+            "variables": _checkout(layout, session),
+            "script": Lines(_script(layout, session)),
+        }
     return {"workflow": workflow, "stages": stages, "variables": variables, "jobs": jobs}
 
 

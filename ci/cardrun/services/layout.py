@@ -3,14 +3,14 @@
 import posixpath
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cardrun.base.errors import UsageError
 from cardrun.config.host import NOX_COMMAND, RUN_COMMAND
 from cardrun.config.schema import WorkflowSettings
 from cardrun.model.manifests import ARCHIVE_FILE
-from cardrun.model.sessions import ARCHIVE, REPORT, WHEEL_URL, Session
+from cardrun.model.sessions import ARCHIVE, PUBLISH, REPORT, WHEEL_URL, Session
 from cardrun.services.events import SUITES_VARIABLE, Events
 from cardrun.services.own_keys import check_job_keys
 from cardrun.services.pip_words import for_shell
@@ -69,6 +69,13 @@ class Layout:
         return list(dict.fromkeys(names))
 
     @property
+    def publishing(self) -> Session | None:
+        """The job that publishes the wheels. It takes the report's options."""
+        if not self.settings.publish_wheels:
+            return None
+        return replace(self.sessions[-1], name=PUBLISH, needs=[ARCHIVE])
+
+    @property
     def required_names(self) -> list[str]:
         return [session.name for session in self.sessions if session.required]
 
@@ -78,7 +85,7 @@ class Layout:
 
         own_names = [session.name for session in self.sessions]
         for name in self.settings.jobs:
-            if name in (*own_names, *_TOP_KEYS) or name.startswith(_STATUS_JOBS):
+            if name in (*own_names, PUBLISH, *_TOP_KEYS) or name.startswith(_STATUS_JOBS):
                 raise UsageError(
                     f"workflow.jobs.{name} has a name of cardrun's or of the service's. Rename it."
                 )
@@ -137,7 +144,7 @@ class Layout:
 
     def needs_suites(self, session: Session) -> bool:
         """Whether the session's step must be told which suites have started."""
-        return session.name == REPORT and self.events.has_suites
+        return session.name in (REPORT, PUBLISH) and self.events.has_suites
 
     def nox_command(self, session: Session, shard: str) -> str:
         """`shard` is the service's expression for the shard's number."""
@@ -148,6 +155,9 @@ class Layout:
             options += ["--shard", f"{shard}/{session.shards}"]
         if not self.store_is_remote:
             options += _options_for_downloads(session)
+
+        if session.name == PUBLISH:
+            return f"exec {STATE.workflow_venv}/bin/cardrun publish-wheels {' '.join(options)}"
 
         # A cancel signals only the shell's process, so nox must become that process to clean up.
         program = " ".join(NOX_COMMAND if self.uses_nox else RUN_COMMAND)
@@ -175,7 +185,7 @@ class Layout:
 
     def upload(self, session: Session, shard: str) -> Artifact | None:
         """The artifact that a session leaves."""
-        if session.name == ARCHIVE and self.store_is_remote:
+        if session.name == PUBLISH or (session.name == ARCHIVE and self.store_is_remote):
             return None
 
         folder = STATE.report if session.name == REPORT else STATE.job(session.name)

@@ -40,7 +40,7 @@ class Context:
 
         git = find_git(self.settings.root, self.host.environ) if self.announced.commit else None
         commit = self.commit or (git.ask("rev-parse", "--verify", "HEAD") if git else None)
-        return kept_apart(
+        ci = kept_apart(
             self.announced,
             commit,
             self.settings,
@@ -48,6 +48,7 @@ class Context:
             self.access,
             self.console,
         )
+        return replace(ci, publishes=self.settings.workflow.publish_wheels and not ci.pull_request)
 
     @cached_property
     def state(self) -> StateFolder:

@@ -171,7 +171,11 @@ def _upload(client: Any, url: str, file: Path) -> None:
         max_concurrency=_UPLOAD_THREADS,
         use_threads=file.stat().st_size > _PART_SIZE,
     )
-    client.upload_file(str(file), bucket, path, ExtraArgs={"Metadata": metadata}, Config=config)
+    arguments: dict[str, object] = {"Metadata": metadata}
+    if path.endswith(".html"):
+        # pip reads a page only with this type.
+        arguments |= {"ContentType": "text/html", "CacheControl": "no-cache"}
+    client.upload_file(str(file), bucket, path, ExtraArgs=arguments, Config=config)
 
 
 def _upload_if_absent(client: Any, url: str, file: Path) -> None:

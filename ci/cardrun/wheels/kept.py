@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cardrun.base.files import link_or_copy, make_empty
-from cardrun.base.hashing import digest
+from cardrun.base.hashing import digest, sha256_of
 from cardrun.base.text import redact
 from cardrun.store.download import Downloader, local_path
 from cardrun.wheels.wheel import Wheel, read_wheel
@@ -23,8 +23,9 @@ def fetch_wheel(url: str, folder: Path, downloader: Downloader, wheel_id: str | 
 
     if version and version_file.is_file():
         for kept in folder.glob("*.whl"):
-            if version_file.read_text() == digest(url, version, _version_of(kept)):
-                return read_wheel(kept, redact(url))
+            key, _, sha256 = version_file.read_text().partition(" ")
+            if sha256 and key == digest(url, version, _version_of(kept)):
+                return replace(read_wheel(kept, redact(url)), url=redact(url), sha256=sha256)
 
     make_empty(folder)
     file = downloader.fetch(url, folder / "download", "wheel")
@@ -33,8 +34,9 @@ def fetch_wheel(url: str, folder: Path, downloader: Downloader, wheel_id: str | 
     # Installers need its proper name, and a container sees only our own folders.
     path = folder / wheel.file_name
     link_or_copy(file, path)
-    version_file.write_text(digest(url, version, _version_of(path)))
-    return replace(wheel, path=path)
+    sha256 = sha256_of(path)
+    version_file.write_text(f"{digest(url, version, _version_of(path))} {sha256}")
+    return replace(wheel, path=path, url=redact(url), sha256=sha256)
 
 
 def _version_of(file: Path) -> str | None:

@@ -69,9 +69,10 @@ class StoredBuilds:
 
     def find(self, no_rebuild: Sequence[str], *, fresh: bool) -> Match | str:
         """The newest build that serves, or else a sentence that says why none does."""
+        builds_anew = self.run.is_scheduled or self.run.publishes
         nearest: tuple[BuildRecord, SourceChanges] | None = None
         for store, record in self._records():
-            is_too_old = fresh or (self.run.is_scheduled and record.run != self.run.id)
+            is_too_old = fresh or (builds_anew and record.run != self.run.id)
             if is_too_old and record.prefix not in _built:
                 continue
 
@@ -86,6 +87,8 @@ class StoredBuilds:
 
         if fresh or self.run.is_scheduled:
             return "--fresh reuses nothing." if fresh else "A scheduled run reuses nothing."
+        if builds_anew:
+            return "A run that publishes its wheels builds them."
         if nearest is None:
             return "No build of it is stored."
         obstacles = "; ".join(self._obstacles(*nearest, no_rebuild))

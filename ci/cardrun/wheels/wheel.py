@@ -41,6 +41,9 @@ class Wheel:
     overlay: OverlayNote | None = None
     # The versions that it was built with, if cardrun has built it.
     frameworks: dict[str, str] = field(default_factory=dict)
+    # For a job's copy: where it came from, without secrets, and its checksum.
+    url: str = ""
+    sha256: str = ""
 
     @cached_property
     def installed(self) -> list[str]:

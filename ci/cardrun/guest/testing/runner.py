@@ -25,6 +25,7 @@ from ..protocol import (
 from ..selection import Selectors
 from .events import EventLog, stable_id
 from .identity import stable_ids
+from .metrics import MetricPatterns
 from .output_files import redirect_output_files
 from .quarantine import QuarantinePlugin
 from .ranks import RanksInStep
@@ -80,6 +81,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_PlanFollower(plan, config.rootpath, events))
     if plan["running_folder"]:
         config.pluginmanager.register(RunningTests(plan["running_folder"], rank, config, events))
+    if plan["metric_patterns"]:
+        config.pluginmanager.register(MetricPatterns(plan["metric_patterns"], config))
     if plan["quarantine"]:
         config.pluginmanager.register(QuarantinePlugin(plan["quarantine"], events))
 

@@ -126,6 +126,7 @@ class Servers(contextlib.ExitStack):
         {port} expands in the command, in `health` and in the values of `env`. The server also finds
         its port in the variable PORT.
         """
+        __tracebackhide__ = True  # A failure shows the test's line.
         port = port or self._first_port or free_port()
         self._first_port = None
 
@@ -147,8 +148,7 @@ class Servers(contextlib.ExitStack):
         if problem:
             pytest.fail(
                 f"The server `{shlex.join(argv)}` {problem}. Its log, {server.log}, ends:\n"
-                f"{server.tail()}",
-                pytrace=False,
+                f"{server.tail()}"
             )
         return server
 

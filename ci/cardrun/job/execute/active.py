@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cardrun.base.tree import Snapshot
-from cardrun.guest.testing.shorten import last_lines
+from cardrun.guest.metric_patterns import OUTPUT_MARK, find_metrics
+from cardrun.guest.testing.shorten import last_lines, read_ends
 from cardrun.hardware.peaks import Peaks
 from cardrun.job.execute.launch import TestProcess
 from cardrun.job.execute.ranks import Patience, rank_log_name
 from cardrun.job.execute.streaming import LogReader
-from cardrun.model.results import Span
+from cardrun.model.jobs import Job
+from cardrun.model.results import Outcome, Span, TestResult
 from cardrun.process.run import ProcessResult
 from cardrun.suite.outcome.process_record import ProcessEnd, ProcessRecord
 from cardrun.suite.outcome.ranks import RanksRecord
@@ -20,6 +22,7 @@ from cardrun.suite.schedule.batches import Batch
 from cardrun.suite.schedule.demand import Allocation
 
 _TAIL_LINES = 40
+_SEARCHED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class ActiveBatch:
         if self._patience.has_run_out(trouble):
             self.process.stop()
 
-    def add_end(self, result: ProcessResult, test_timeout: float | None) -> None:
+    def add_end(self, result: ProcessResult, job: Job) -> None:
         """Add the results of its process, which the job has not stopped."""
         shell = self.process.shell
         tail = shell.tail(_TAIL_LINES + result.stacks.count("\n"))
@@ -97,13 +100,26 @@ class ActiveBatch:
             tail = shell.secrets.masked(last_lines(self._rank_log(record.worst_exit), _TAIL_LINES))
 
         end = ProcessEnd(
-            result.code, result.timed_out, result.cause(shell.timeout), tail, test_timeout
+            result.code,
+            result.timed_out,
+            result.cause(shell.timeout),
+            tail,
+            job.settings.test_timeout,
         )
         if self.batch.command is not None:
-            self.record.end_command(self.process.command_results(succeeded=result.ok), end)
+            tests = self.process.command_results(succeeded=result.ok)
+            if found := self._metrics_in_logs(job).get(""):
+                # Nothing says which of a command's tests has printed it.
+                own = (
+                    tests.pop() if len(tests) == 1 else TestResult(self.batch.name, Outcome.PASSED)
+                )
+                tests.append(replace(own, properties=found | own.properties))
+            self.record.end_command(tests, end)
             self.results.add_command_process(self.record, self.log)
             return
 
+        for test_id, found in self._metrics_in_logs(job).items():
+            record.add_properties(test_id, found)
         self.record.end_pytest(end)
         if isinstance(record, RanksRecord) and len(record.ranks) == 1 < len(self.cards):
             record.warnings.append(
@@ -119,6 +135,19 @@ class ActiveBatch:
             self.results.add_doubtful_process(self.record, self.log)
         else:
             self.results.add_pytest_process(self.record, self.log)
+
+    def _metrics_in_logs(self, job: Job) -> dict[str, dict[str, str]]:
+        """What pytest has not captured, by test. All before the first test is under ""."""
+        found: dict[str, dict[str, str]] = {}
+        ranks = sorted(self.record.ranks) if isinstance(self.record, RanksRecord) else []
+        shell = self.process.shell
+        logs = [*map(self._rank_log, reversed(ranks)), shell.draft, shell.log]
+        for log in filter(Path.exists, logs if job.metric_patterns else ()):
+            text = read_ends(log, _SEARCHED_BYTES).decode(errors="replace")
+            for part in f"\n{text}".split(OUTPUT_MARK):
+                test_id, _, output = part.partition("\n")
+                found.setdefault(test_id, {}).update(find_metrics(job.metric_patterns, output))
+        return found
 
     def _rank_log(self, rank: int) -> Path:
         return self.process.extra_logs / rank_log_name(rank)

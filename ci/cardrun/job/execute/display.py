@@ -130,9 +130,12 @@ class Display:
         if self._is_streaming:
             return
 
-        # The log has nothing to say about a benchmark that is merely slow.
+        # The log has nothing to say about a test that has only missed a gate.
         reasons = {test.reason for test in active.results.failures}
-        if not reasons - {Reason.SLOWER_THAN_BASELINE} and not self._arguments.wants_output:
+        if (
+            reasons <= {Reason.SLOWER_THAN_BASELINE, Reason.METRIC_REGRESSED}
+            and not self._arguments.wants_output
+        ):
             return
 
         log = active.process.shell.log

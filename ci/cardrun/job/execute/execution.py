@@ -2,7 +2,7 @@
 
 import select
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -48,7 +48,7 @@ class Execution:
         findings: Findings,
         console: Console,
         *,
-        check: Check | None,
+        checks: Sequence[Check],
         memory: MemoryWatcher | None,
         watcher: CopyWatcher | None,
     ) -> None:
@@ -57,7 +57,7 @@ class Execution:
         self._starter = starter
         self._findings = findings
         self._console = console
-        self._check = check
+        self._checks = checks
         self._memory = memory
         self._quarantine = Quarantine(job.settings.quarantine)
         self._details = DetailBudget()
@@ -213,8 +213,8 @@ class Execution:
         self._recorder.start_process(active)
 
     def _judge(self, batch: Batch, test: TestResult) -> TestResult:
-        if self._check:
-            test = self._check(test)
+        for check in self._checks:
+            test = check(test)
         return self._quarantine.apply(test, from_command=batch.command is not None)
 
     def _poll(self) -> TerminalServer | None:
@@ -260,7 +260,7 @@ class Execution:
 
     def _handle_exit(self, active: ActiveBatch) -> None:
         result = active.process.shell.check(active.process.wait(), active.batch.name)
-        active.add_end(result, self._job.settings.test_timeout)
+        active.add_end(result, self._job)
         self._close_process(active, result)
         self._display.show_rest_of_log(active)
 

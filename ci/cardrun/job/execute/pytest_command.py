@@ -78,6 +78,7 @@ class PytestCommand:
             "exclude": dict(self.job.settings.exclude),
             # pytest opens no debugger for an excused failure.
             "quarantine": [] if self.arguments.debugger_option else [*self.job.settings.quarantine],
+            "metric_patterns": self.job.metric_patterns,
             "done": sorted(earlier.done),
             "earlier_ids": earlier.first_collected or [],
             "running_folder": str(folder / RUNNING_FOLDER)

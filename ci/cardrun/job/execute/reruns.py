@@ -44,7 +44,7 @@ def next_run(active: ActiveBatch, *, avoid_cards: bool) -> Rerun:
 def may_rerun(job: Job, batches: Sequence[Batch]) -> bool:
     """Only a job that may run a test again needs to know what its tests write."""
     may_share = sum(batch.demand.memory_gib is not None for batch in batches) > 1
-    return job.settings.retries > 0 or may_share or bool(job.settings.quarantine)
+    return job.settings.retries > 0 or may_share or bool(job.settings.quarantine or job.metrics)
 
 
 class Reruns:

@@ -67,6 +67,9 @@ def next_steps(result: JobResult, folder: Path, rerun: str, rerun_failed: str) -
 
 
 def _headline(test: TestResult) -> str:
+    if test.reason is Reason.METRIC_REGRESSED:
+        return test.message  # It ends with a line to copy.
+
     headline = first_line(test.message)
 
     # The exit code of a process says little, so we add the last error that pytest printed.

@@ -12,12 +12,14 @@ from cardrun.job.passes.reuse import Restored
 from cardrun.job.reached import Reached
 from cardrun.model.benchmarks import Benchmarks
 from cardrun.model.jobs import JobKind
+from cardrun.model.metrics import Metric
 from cardrun.model.results import (
     JobReason,
     JobResult,
     Outcome,
     Status,
     Step,
+    TestedWheel,
     count_outcomes,
     reason_for,
     status_for,
@@ -47,6 +49,7 @@ def conclude(
     job = reached.job
     manifest = reached.tree.manifest if reached.tree else None
     installation = reached.installation
+    wheels = installation.wheels if installation else []
     restored = reached.restored or Restored()
     partial = reached.is_partial(findings)
     deselected = {test for outcome in findings.outcomes for test in outcome.deselected}
@@ -64,6 +67,7 @@ def conclude(
         branch=reached.ci.branch or (manifest.branch if manifest else None),
         committed=manifest.committed if manifest else 0,
         edited=manifest.has_uncommitted_edits if manifest else False,
+        has_untracked_files=bool(manifest and manifest.untracked),
         partial=partial,
         allowed_to_fail=job.settings.allow_failure,
         measured=job.settings.measure,
@@ -81,7 +85,11 @@ def conclude(
         deselected=[] if partial else sorted(deselected),
         spans=findings.spans,
         suggested_memory=findings.suggested_memory,
+        metrics=[Metric(each.test, each.name, each.value) for each in reached.metrics],
+        model=reached.model,
+        judged_metrics=list(reached.metrics),
         benchmarks=(reached.benchmarks or Benchmarks()) if job.kind is JobKind.BENCH else None,
+        wheels=[TestedWheel(each.file_name, each.url, each.sha256) for each in wheels],
         overlay=installation.overlay if installation else None,
         reasons=[secrets.masked(text) for text in installation.reasons] if installation else [],
         frameworks=installation.frameworks if installation else {},

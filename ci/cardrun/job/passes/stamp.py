@@ -66,6 +66,7 @@ def describe_settings(job: Job) -> dict[str, object]:
         "markers": sorted(job.backend.marker_names),
         "paths": job.paths,
         "coverage.rcfile": job.rcfile,
+        "metrics": {name: vars(metric) for name, metric in job.metrics.items()},
     }
 
 

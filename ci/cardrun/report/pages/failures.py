@@ -61,6 +61,13 @@ class ShownTest:
 
         return []
 
+    def server_log_title(self, log: str) -> str:
+        attempts = self.test.attempts
+        for number, attempt in enumerate(attempts, start=1):
+            if len(attempts) > 1 and log.startswith(attempt.log.removesuffix(".log") + "/"):
+                return f"Server log of attempt {number}"
+        return "Server log"
+
     @property
     def rerun(self) -> str:
         """An entry that stands for a command or a shared process reruns its whole job."""

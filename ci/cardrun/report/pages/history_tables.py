@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from cardrun.base.text import plural
 from cardrun.history.overview import Overview
 from cardrun.history.remarks import describe_streak
 from cardrun.history.tests import SECONDS_PER_HOUR, TestHistory
-from cardrun.history.trends import Point
+from cardrun.history.trends import BenchmarkTrend, MetricTrend
 from cardrun.history.usage import CardUsage, HostHistory, day_of
+from cardrun.model.metrics import describe_value
+from cardrun.report.pages import times
 from cardrun.report.pages.templating import describe_duration
-
-_MICROSECONDS = 1e6
+from cardrun.report.pages.trend_chart import Chart, make_chart
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class TableRow:
     stands_out: bool = False
     # Only the page shows these: a second line, a chart, and the length of a bar.
     detail: str = ""
-    points: Sequence[Point] = ()
+    chart: Chart | None = None
     bar: float = 0.0
 
 
@@ -65,19 +67,20 @@ def make_tables(overview: Overview) -> list[Table]:
     """Those that have no rows are left out."""
     by_job = _usage_rows(overview.usage, lambda row: _named(row.job, row.simulated))
     by_job.sort(key=lambda row: -row.bar)
-    by_day = _usage_rows(overview.usage[::-1], lambda row: row.day)
+    by_day = _usage_rows(overview.usage[::-1], lambda row: _named(row.day, row.simulated))
     by_both = _usage_rows(
         overview.usage[::-1], lambda row: f"{row.day} {_named(row.job, row.simulated)}"
     )
     usage_header = ("jobs run", "card-hours", "waited")
 
     tables = [
-        _tests(overview),
+        tests_table(overview),
         _quarantine(overview),
         _slower_files(overview),
         _hosts(overview),
+        _metrics("Metrics", overview.metrics),
+        _metrics("Benchmarks", overview.benchmarks),
         _coverage(overview),
-        _benchmarks(overview),
         Table("Card-hours by job", ("job", *usage_header), by_job),
         Table("Card-hours by day (UTC)", ("day", *usage_header), by_day),
         Table("Card-hours by day and job", ("day and job", *usage_header), by_both, is_detail=True),
@@ -85,19 +88,22 @@ def make_tables(overview: Overview) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def _tests(overview: Overview) -> Table:
+def tests_table(overview: Overview) -> Table:
+    quarantined = {(test.id, test.backend, test.simulated) for test in overview.quarantine}
     rows = []
     for test in overview.tests:
+        is_excused = (test.id, test.backend, test.simulated) in quarantined
         cells: list[str | Number] = [
             test.id,
             _named(test.backend, test.simulated),
             _hours(test.card_hours),
             _count(test.runs),
-            _count(test.failed),
-            _count(test.flaky),
-            _state_of(test),
+            _count(test.failed - test.passed_on_rerun),
+            _count(test.flaky + test.passed_on_rerun),
+            f"in quarantine; {_state_of(test)}" if is_excused else _state_of(test),
         ]
-        rows.append(TableRow(cells, stands_out=test.failing_since is not None, detail=test.message))
+        stands_out = test.failing_since is not None and not is_excused
+        rows.append(TableRow(cells, stands_out=stands_out, detail=test.message))
 
     header = ("test", "backend", "card-hours", "runs", "failed", "flaky", "state")
     return Table("Failing and flaky tests, by the card time that they cost", header, rows)
@@ -142,8 +148,8 @@ def _slower_files(overview: Overview) -> Table:
     rows = []
     for file in overview.slower_files:
         job = _named(file.job, file.simulated)
-        times = (_duration(file.seconds_before), _duration(file.seconds))
-        rows.append(TableRow((file.file, job, file.branch or "", *times)))
+        ends = (_duration(file.seconds_before), _duration(file.seconds))
+        rows.append(TableRow((file.file, job, file.branch or "", *ends)))
     return Table("Files that got slower", ("file", "job", "branch", "before", "now"), rows)
 
 
@@ -186,24 +192,37 @@ def _coverage(overview: Overview) -> Table:
             Number(f"{last:.2f}%", last),
             Number(f"{last - first:+.2f}", last - first),
         )
-        rows.append(TableRow(cells, points=trend.points))
+        rows.append(TableRow(cells, chart=make_chart(trend.points, "%")))
     return Table("Coverage", ("jobs", "branch", "reports", "first", "last", "change"), rows)
 
 
-def _benchmarks(overview: Overview) -> Table:
+def _metrics(title: str, trends: Sequence[MetricTrend]) -> Table:
     rows = []
-    for trend in overview.benchmarks:
-        last = trend.points[-1].value
+    for trend in trends:
+        last = trend.points[-1]
+        verdict = _verdict(trend)
+        name = trend.test if isinstance(trend, BenchmarkTrend) else f"{trend.name} of {trend.test}"
         cells = (
-            trend.id,
+            name,
             _named(f"{trend.backend} {trend.model}", trend.simulated),
             trend.branch or "",
-            Number(f"{last * _MICROSECONDS:,.2f} us", last),
-            Number(f"{trend.ratio - 1:+.0%}", trend.ratio),
-            "slower" if trend.slower else "",
+            Number(describe_value(last.value, trend.unit), last.value),
+            Number(f"{trend.last_ratio - 1:+.1%}", trend.last_ratio),
+            Number(f"{trend.ratio - 1:+.1%}", trend.ratio),
+            verdict,
         )
-        rows.append(TableRow(cells, stands_out=trend.slower, points=trend.points))
-    return Table("Benchmarks", ("benchmark", "on", "branch", "last", "change", "verdict"), rows)
+        chart = make_chart(trend.points, trend.unit, trend.usual, better=trend.better)
+        rows.append(TableRow(cells, stands_out=bool(verdict), chart=chart))
+    header = ("name", "on", "branch", "last", "against usual", "over the period", "verdict")
+    return Table(title, header, rows)
+
+
+def _verdict(trend: MetricTrend) -> str:
+    if isinstance(trend, BenchmarkTrend):
+        return "slower" if trend.slower else ""
+
+    failing = list(takewhile(lambda point: point.regressed, reversed(trend.points)))
+    return f"regressed since {(failing[-1].commit or '?')[:7]}" if failing else ""
 
 
 def _named(name: str, is_simulated: bool) -> str:
@@ -215,9 +234,7 @@ def _count(number: int) -> Number:
 
 
 def _hours(hours: float) -> Number:
-    if 0 < hours < 0.01:
-        return Number("<0.01", hours)
-    return Number(f"{hours:,.2f}", hours)
+    return Number(times.describe_card_hours(hours), hours)
 
 
 def _duration(seconds: float) -> Number:

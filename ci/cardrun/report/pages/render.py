@@ -13,6 +13,7 @@ from cardrun.coverage_data.figures import DiffCoverage, format_lines, line_range
 from cardrun.guest.testing.shorten import cut_middle
 from cardrun.model.benchmarks import Timing
 from cardrun.model.manifests import FORMATS
+from cardrun.model.metrics import describe_range, describe_value
 from cardrun.model.results import Outcome, Reason, Status, describe_counts
 from cardrun.report.inputs.merge import Input
 from cardrun.report.pages import times
@@ -35,9 +36,9 @@ _SHORT_LOG_LENGTH = 4_000
 def write_pages(summary: Summary, out: Path) -> None:
     environment = _report_environment(summary)
 
-    source_styles = environment.get_template("source.css").render()
+    assets = {name: environment.get_template(f"source.{name}").render() for name in ("css", "js")}
     page = environment.get_template(f"{INDEX_PAGE}.jinja").render(
-        links=adapt_source_pages(out / FORMATS["html"], summary.diff, source_styles),
+        links=adapt_source_pages(out / FORMATS["html"], summary, assets["css"], assets["js"]),
         timelines=make_timelines(summary.test_results),
         logs=_ShownLogs(),
     )
@@ -86,6 +87,8 @@ def _report_environment(summary: Summary) -> Environment:
         "uncovered_first": _uncovered_first,
         "card_hours": times.describe_card_hours,
         "timing_verdict": _timing_verdict,
+        "describe_value": describe_value,
+        "describe_range": describe_range,
     }
     environment.globals |= {
         "summary": summary,

@@ -9,10 +9,12 @@ import zlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from cardrun.coverage_data.figures import DiffCoverage
+from cardrun.coverage_data.figures import Counts
 from cardrun.report.pages.folder import INDEX_PAGE
+from cardrun.report.summary import Summary
 
 STYLE_SHEET = "cardrun.css"
+_SCRIPT = "cardrun.js"
 # The cell of coverage.py's index page that names a file and links to its page.
 _FILE_CELL = re.compile(r'<td class="name[^"]*"><a href="(?P<url>[^"]+)">(?P<name>.+?)</a>')
 _HTML_TAG = re.compile(r"<[^>]+>")
@@ -25,10 +27,13 @@ _HEAD = (
     '<meta name="viewport" content="width=device-width, initial-scale=1">'
     f'<link rel="stylesheet" href="{STYLE_SHEET}">'
 ).encode()
-_LEGEND = "<span>A blue bar marks each changed line. Older missing lines are pale.</span>"
+_LEGEND = (
+    '<button id="next-change" data-shortcut="n">Next change (n)</button> '
+    "<span>A blue bar marks each changed line. Older missing lines are pale.</span>"
+)
 
 
-def adapt_source_pages(folder: Path, diff: DiffCoverage | None, styles: str) -> dict[str, str]:
+def adapt_source_pages(folder: Path, summary: Summary, styles: str, script: str) -> dict[str, str]:
     """Return each file's page, as a path from the report's folder."""
     index = folder / INDEX_PAGE
     if not index.is_file():
@@ -37,8 +42,9 @@ def adapt_source_pages(folder: Path, diff: DiffCoverage | None, styles: str) -> 
     renamed = _rename_unfit_pages(folder)
     pages = _pages_by_file(_relinked(index.read_bytes(), renamed).decode())
 
+    counts = {page: summary.files.get(file) for file, page in pages.items()}
     changed = {}
-    if diff:
+    if diff := summary.diff:
         for file in diff.changed.keys() & pages.keys():
             changed[pages[file]] = {*diff.changed[file], *diff.edited.get(file, ())}
 
@@ -46,10 +52,13 @@ def adapt_source_pages(folder: Path, diff: DiffCoverage | None, styles: str) -> 
         page = _relinked(path.read_bytes(), renamed)
         # Writing over the page is faster than emptying it first.
         with path.open("r+b") as stream:
-            stream.write(_adapted(page, changed.get(path.name, ())))
+            stream.write(
+                _adapted(page, changed.get(path.name, ()), counts.get(path.name, summary.total))
+            )
             stream.truncate()
 
     (folder / STYLE_SHEET).write_text(styles)
+    (folder / _SCRIPT).write_text(script)
     return {file: f"{folder.name}/{page}" for file, page in pages.items()}
 
 
@@ -84,7 +93,7 @@ def _pages_by_file(index: str) -> dict[str, str]:
     return pages
 
 
-def _adapted(page: bytes, changed_lines: Collection[int]) -> bytes:
+def _adapted(page: bytes, changed_lines: Collection[int], counts: Counts | None) -> bytes:
     back = f'<a href="../{INDEX_PAGE}">Back to the report</a>'
     if changed_lines:
         back = f'<a href="../{INDEX_PAGE}#changed-lines">Back to the report</a> {_LEGEND}'
@@ -96,4 +105,6 @@ def _adapted(page: bytes, changed_lines: Collection[int]) -> bytes:
         page = page.replace(b"<main ", b"<main data-has-changes ", 1)
 
     page = page.replace(b"</head>", _HEAD + b"</head>", 1)
-    return page.replace(b"</body>", f'<nav class="cardrun">{back}</nav></body>'.encode(), 1)
+    script = f'<script src="{_SCRIPT}" data-percent="{counts or ""}"></script>'
+    nav = f'<nav class="cardrun">{back}{script}</nav>'
+    return page.replace(b"</body>", f"{nav}</body>".encode(), 1)

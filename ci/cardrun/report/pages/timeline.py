@@ -3,7 +3,8 @@
 Time runs downwards, and each card has a column. So even a short bar is wide enough for its name.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from cardrun.model.results import JobResult, Span, Status
@@ -27,27 +28,20 @@ class Bar:
     passed: bool
     start: float
     seconds: float
-    # Its place in the lane, in percent of the job's time.
+    short_name: str
+    # Its place in the lane, in percent. Bars that overlap in time share the lane's width.
     top: float
     height: float
-
-    @property
-    def short_name(self) -> str:
-        return self.name.rpartition("/")[2].removesuffix(".py")
+    left: float
+    width: float
 
 
 @dataclass(frozen=True)
 class Lane:
     # None for processes that held no card.
     card: int | None
-    # Bars that overlap in time are in different columns.
-    columns: list[list[Bar]]
-    # The fraction of the job's time in which the card was in use.
-    busy: float
-
-    @property
-    def busy_percent(self) -> int:
-        return round(100 * self.busy)
+    bars: list[Bar]
+    busy_seconds: float
 
 
 @dataclass(frozen=True)
@@ -66,11 +60,8 @@ class Timeline:
     # In pixels.
     height: int
     ticks: list[Tick]
-
-    @property
-    def busy_percent(self) -> int | None:
-        busy = [lane.busy for lane in self.lanes if lane.card is not None]
-        return round(100 * sum(busy) / len(busy)) if busy else None
+    # For how much of the time that the job held them its cards were in use. None without cards.
+    busy_percent: int | None
 
 
 def make_timelines(results: Sequence[JobResult]) -> list[Timeline]:
@@ -82,48 +73,74 @@ def make_timelines(results: Sequence[JobResult]) -> list[Timeline]:
 def _timeline(result: JobResult) -> Timeline:
     spans = sorted(result.spans, key=lambda span: span.start)
     seconds = max(span.end for span in spans) or 1
+    names = _short_names({span.name for span in spans})
 
     lanes = []
     for card in result.cards:
-        lanes.append(_lane(card, [span for span in spans if card in span.cards], seconds))
+        lanes.append(_lane(card, [span for span in spans if card in span.cards], seconds, names))
+    # A card that was given back is not idle.
+    held = result.card_seconds or seconds * len(lanes)
+    busy = sum(lane.busy_seconds for lane in lanes)
+    busy_percent = min(100, round(100 * busy / held)) if lanes else None
+
     without_cards = [span for span in spans if not span.cards]
     if without_cards:
-        lanes.append(_lane(None, without_cards, seconds))
+        lanes.append(_lane(None, without_cards, seconds, names))
 
     height = _height(spans, lanes, seconds)
     passed = result.status is Status.PASSED
-    return Timeline(result.name, passed, seconds, lanes, height, _ticks(seconds, height))
+    ticks = _ticks(seconds, height)
+    return Timeline(result.name, passed, seconds, lanes, height, ticks, busy_percent)
 
 
-def _lane(card: int | None, spans: Sequence[Span], job_seconds: float) -> Lane:
+def _short_names(names: Collection[str]) -> dict[str, str]:
+    """Each file's name, with as many of its folders as set it apart."""
+    ends = {}
+    for name in names:
+        parts = name.removesuffix(".py").split("/")
+        ends[name] = ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
+
+    counts = Counter(end for each in ends.values() for end in each)
+    return {name: next((end for end in ends[name] if counts[end] == 1), name) for name in names}
+
+
+def _lane(
+    card: int | None, spans: Sequence[Span], job_seconds: float, names: Mapping[str, str]
+) -> Lane:
     """`spans` are sorted by their starts."""
-    columns: list[list[Span]] = [[]]
-    busy_seconds = 0.0
-    busy_until = 0.0
+    # In each period, the card is in use without a break.
+    periods: list[list[Span]] = []
+    busy_seconds = busy_until = 0.0
     for span in spans:
-        free = [column for column in columns if not column or column[-1].end <= span.start]
-        if free:
-            free[0].append(span)
-        else:
-            columns.append([span])
-
+        if not periods or span.start >= busy_until:
+            periods.append([])
+        periods[-1].append(span)
         busy_seconds += max(0.0, span.end - max(span.start, busy_until))
         busy_until = max(busy_until, span.end)
 
-    bars = [[_bar(span, job_seconds) for span in column] for column in columns]
-    return Lane(card, bars, busy=busy_seconds / job_seconds)
+    bars = []
+    for period in periods:
+        columns = _columns(period)
+        for position, column in enumerate(columns):
+            for span in column:
+                seconds = span.end - span.start
+                top, height = (round(100 * each / job_seconds, 3) for each in (span.start, seconds))
+                left, width = (round(100 * each / len(columns), 2) for each in (position, 1))
+                place = (top, height, left, width)
+                bars.append(
+                    Bar(span.name, span.passed, span.start, seconds, names[span.name], *place)
+                )
+    return Lane(card, bars, busy_seconds)
 
 
-def _bar(span: Span, job_seconds: float) -> Bar:
-    seconds = span.end - span.start
-    return Bar(
-        name=span.name,
-        passed=span.passed,
-        start=span.start,
-        seconds=seconds,
-        top=round(100 * span.start / job_seconds, 3),
-        height=round(100 * seconds / job_seconds, 3),
-    )
+def _columns(spans: Sequence[Span]) -> list[list[Span]]:
+    columns: list[list[Span]] = []
+    for span in spans:
+        if free := [column for column in columns if column[-1].end <= span.start]:
+            free[0].append(span)
+        else:
+            columns.append([span])
+    return columns
 
 
 def _height(spans: Sequence[Span], lanes: Sequence[Lane], job_seconds: float) -> int:
@@ -131,7 +148,7 @@ def _height(spans: Sequence[Span], lanes: Sequence[Lane], job_seconds: float) ->
     short = lengths[int(_SHORTEST_SHARE * len(lengths))]
     wanted = _NAME_HEIGHT * job_seconds / short if short > 0 else _MAX_HEIGHT
 
-    most_bars = max((len(column) for lane in lanes for column in lane.columns), default=0)
+    most_bars = max((len(lane.bars) for lane in lanes), default=0)
     return round(max(_MIN_HEIGHT, min(wanted, _MAX_HEIGHT_PER_BAR * most_bars, _MAX_HEIGHT)))
 
 

@@ -1,5 +1,6 @@
 """Where a run's time went: each job's steps and card-hours, and the slowest files."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,17 @@ from cardrun.model.results import JobResult
 
 MAX_FILES_PER_JOB = 50
 _SECONDS_PER_HOUR = 3600
-_STEP_ORDER = ("source", "build", "install", "setup", "collect", "reuse", "wait for cards", "tests")
+_STEP_ORDER = (
+    "source",
+    "build",
+    "install",
+    "setup",
+    "collect",
+    "reuse",
+    "compile",
+    "wait for cards",
+    "tests",
+)
 
 
 @dataclass(frozen=True)
@@ -27,9 +38,11 @@ def card_hours(result: JobResult) -> float:
 
 
 def describe_card_hours(hours: float) -> str:
-    if 0 < hours < 0.01:
-        return "<0.01"
-    return f"{hours:.2f}" if hours else "0"
+    """A short time gets the decimals that two digits of it need."""
+    if hours <= 0:
+        return "0"
+    decimals = min(max(2, 1 - math.floor(math.log10(hours))), 6)
+    return f"{hours:,.{decimals}f}"
 
 
 def step_seconds(result: JobResult) -> dict[str, float]:
@@ -48,9 +61,11 @@ def step_names(results: Sequence[JobResult]) -> list[str]:
 
 def slowest_files(results: Sequence[JobResult]) -> list[FileTime]:
     """The slowest of each job, so that the long cases do not crowd out the unit tests."""
-    files = []
+    files: list[FileTime] = []
     for result in results:
-        files += _slowest_first(_file_times(result))[:MAX_FILES_PER_JOB]
+        by_time = _slowest_first(_file_times(result))
+        by_card_time = sorted(by_time, key=lambda file: -file.card_seconds)
+        files += dict.fromkeys([*by_time[:MAX_FILES_PER_JOB], *by_card_time[:MAX_FILES_PER_JOB]])
     return _slowest_first(files)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from cardrun.base.text import plural
@@ -133,6 +133,13 @@ class ProcessRecord:
             self.source_imports.update(event["source_imports"])
         elif event["event"] == "worker_finished":
             self.source_imports.update(event["source_imports"])
+
+    def add_properties(self, test_id: str, properties: Mapping[str, str]) -> None:
+        """Judge a test that has ended once more, with those of these that it lacks."""
+        test = self.results.get(test_id)
+        if test and properties.keys() - test.properties.keys():
+            test = replace(test, properties={**properties, **test.properties})
+            self.results[test_id] = self._check(test) if self._check else test
 
     def end_pytest(self, end: ProcessEnd) -> None:
         """Add a failure for whatever the exit shows that the events do not."""

@@ -16,6 +16,7 @@ _SEEN_BY_THE_HOST = {
     Reason.PROCESS_FAILED,
     Reason.NOT_RUN,
     Reason.SLOWER_THAN_BASELINE,
+    Reason.METRIC_REGRESSED,
 }
 
 

@@ -129,7 +129,9 @@ class BatchResults:
 
         self._add_results(results.values(), log)
         self._processes += 1
-        self.needs_another_process = bool(self.failures) and self._processes <= self._retries
+        is_unconfirmed = any(test.regressions == 1 for test in self.failures)
+        retries = self._retries + 1 if is_unconfirmed else self._retries
+        self.needs_another_process = bool(self.failures) and self._processes <= retries
         self.is_retry = self.needs_another_process
 
     def add_stopped_process(self, process: ProcessRecord, log: str, why: str) -> None:
@@ -175,6 +177,9 @@ class BatchResults:
             return False
 
         retries = self._retries
+        if test.reason is Reason.METRIC_REGRESSED:
+            # One more run confirms it. Further ones would only give noise more chances.
+            return test.regressions < 2 and self._tries[test.id] <= retries + 1
         if test.reason is Reason.SLOWER_THAN_BASELINE:
             retries = max(retries, _REMEASUREMENTS)
         return self._tries[test.id] <= retries

@@ -1,0 +1,1 @@
+"""`cardrun bisect`: finding the first commit on which a test fails."""

@@ -1,0 +1,1 @@
+"""The gate on the numbers that tests report, which knows their noise."""

@@ -1,0 +1,105 @@
+"""One test's values of one metric on a branch, and the rule by which the next one is judged."""
+
+import statistics
+from dataclasses import dataclass, field, replace
+
+from cardrun.config.schema import MetricSettings
+
+LEAST_VALUES = 10
+_KEPT_VALUES = 20
+_KEPT_FAILURES = 5
+_DEVIATIONS = 2.5
+
+
+@dataclass(frozen=True)
+class Regression:
+    # The value that was expected, and whether that is the level because the median has drifted.
+    expected: float
+    is_drift: bool = False
+
+
+@dataclass(frozen=True)
+class Series:
+    test: str
+    name: str
+    # The latest values that passed. A failing one is never among them.
+    values: list[float] = field(default_factory=list)
+    # The median of the first values, or what a person has accepted since.
+    level: float | None = None
+    accepted: float | None = None
+    # The latest values, while they fail.
+    failing: list[float] = field(default_factory=list)
+    last_good: str | None = None
+    first_bad: str | None = None
+    # The job that reported the latest value, when it did, and its commit's Unix time.
+    job: str = ""
+    updated: float = 0.0
+    committed: int = 0
+
+    @property
+    def is_gated(self) -> bool:
+        return len(self.values) >= LEAST_VALUES
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+    def range_around(self, center: float, metric: MetricSettings) -> tuple[float, float]:
+        noise = _DEVIATIONS * statistics.stdev(self.values)
+        margin = max(noise, abs(center) * metric.min_change / 100)
+        return center - margin, center + margin
+
+    def judge(self, value: float, metric: MetricSettings, *, is_on_base: bool) -> Regression | None:
+        if not self.is_gated:
+            return None
+
+        def is_worse(candidate: float, center: float) -> bool:
+            low, high = self.range_around(center, metric)
+            return candidate < low if metric.better == "higher" else candidate > high
+
+        if not is_on_base:
+            # A change is not blamed for what its base already has.
+            expected = statistics.median(self.failing or self.values)
+            is_new = is_worse(value, self.median) and is_worse(value, expected)
+            return Regression(expected) if is_new else None
+
+        if is_worse(value, self.median):
+            return Regression(self.median)
+        # A moving median would follow a slow drift.
+        level = self.median if self.level is None else self.level
+        if is_worse(self.median, level) and is_worse(value, level):
+            return Regression(level, is_drift=True)
+        return None
+
+    def with_pass(self, value: float, metric: MetricSettings, commit: str | None) -> "Series":
+        """`value` is the run's first, even if it took a second one to pass.
+
+        Without such values, the known noise would shrink with each run. They are capped, so that
+        one wild value does not open the gate.
+        """
+        if self.is_gated:
+            low, high = self.range_around(self.median, metric)
+            if metric.better == "higher":
+                value = max(value, 2 * low - self.median)
+            else:
+                value = min(value, 2 * high - self.median)
+
+        values = [*self.values, value][-_KEPT_VALUES:]
+        level = self.level
+        if level is None and len(values) >= LEAST_VALUES:
+            level = statistics.median(values)
+        return replace(
+            self, values=values, level=level, failing=[], last_good=commit, first_bad=None
+        )
+
+    def with_failure(self, value: float, commit: str | None) -> "Series":
+        failing = [*self.failing, value][-_KEPT_FAILURES:]
+        return replace(self, failing=failing, first_bad=self.first_bad or commit)
+
+    def with_accepted(self, level: float | None) -> "Series":
+        """The values move to a newly accepted level, so that their noise is still known."""
+        if level is None or level == self.accepted:
+            return self
+
+        values = [value - self.median + level for value in self.values]
+        return replace(self, values=values, level=level, accepted=level, failing=[], first_bad=None)
