@@ -43,7 +43,9 @@ class Browser:
         for domain in ("Page", "Network", "Runtime", "Log"):
             self._call(f"{domain}.enable")
 
-    def open(self, path, screen=DESKTOP):
+    def open(self, path, screen=DESKTOP, *, dark=False):
+        scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
+        self._call("Emulation.setEmulatedMedia", features=[scheme])
         width, height = screen
         self._call(
             "Emulation.setDeviceMetricsOverride",
@@ -87,6 +89,14 @@ class Browser:
         self._events.clear()
         self.click(selector)
         self._wait_for_page()
+
+    def press(self, key):
+        self._call("Input.dispatchKeyEvent", type="keyDown", key=key, text=key)
+
+    def settle(self):
+        """Wait until a page has stopped scrolling."""
+        pause = "new Promise((resolve) => setTimeout(resolve, 250))"
+        self._call("Runtime.evaluate", expression=pause, awaitPromise=True)
 
     def unfold(self):
         self.each("details", "element.open = true")

@@ -73,7 +73,7 @@ def test_a_sweep_shows_every_shape_and_implementation(sweep):
     assert sweep.rows == [
         "size=100 dtype=float32 vector (fastest) 100.00 1 none",
         "size=100 dtype=float32 plain 200.00 0.5 none",
-        "size=200 dtype=float16 plain (fastest) 400.00 0.5 none",
+        "size=200 dtype=float16 plain 400.00 0.5 none",
         "size=200 dtype=float16 vector unsupported: needs float32",
     ]
 
@@ -102,7 +102,7 @@ def one_shape(skipping):
 
 
 def test_a_shape_on_the_command_line_runs_alone(one_shape):
-    assert one_shape.rows == ["size=7 dtype=src plain (fastest) 14.00 0.5 none"]
+    assert one_shape.rows == ["size=7 dtype=src plain 14.00 0.5 none"]
 
 
 def test_a_run_of_one_shape_is_partial(one_shape):

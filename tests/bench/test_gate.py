@@ -53,7 +53,10 @@ def test_spread_widens_the_gate_but_not_without_bound(least, spread, refused):
 
 def test_a_slow_median_fails_though_one_round_was_fast():
     gate = RegressionGate({"a": Figures(1, 1, 0)}, 15)
-    assert row(gate.timing(measured([1.5, 1, 0])))[-2:] == ["1.50x", "REGRESSED, by its median"]
+    assert row(gate.timing(measured([1.5, 1, 0])), [])[-2:] == [
+        "1.50x slower",
+        "REGRESSED, by its median",
+    ]
 
 
 def test_a_wrong_answer_cannot_win_and_namesakes_are_told_apart():
@@ -71,7 +74,7 @@ def test_the_fastest_rival_is_tuned_for_and_the_unsupported_is_marked():
         TestResult("no benchmark", Outcome.PASSED),
     ]
     timings = RegressionGate({}, 15).timings(tests)
-    assert [row(timing)[1:] for timing in timings] == [
+    assert [row(timing, timings)[1:] for timing in timings] == [
         ["vector (fastest)", "2.00", "", "none", ""],
         ["plain", "3.00", "", "none", ""],
         ["fp8", "", "", "", "unsupported: no fp8"],

@@ -187,7 +187,10 @@ def test_a_failed_build_is_explained_in_buildkites_annotation(project, no_instal
     ],
 )
 def test_the_file_passes_its_schema(project, service, file, schema, store):
-    project.package(store + EVERY_SETTING).run("cardrun", "workflow", service)
+    publish = "[workflow]\npublish-wheels = true" if store else "[workflow]"
+    project.package(store + EVERY_SETTING.replace("[workflow]", publish)).run(
+        "cardrun", "workflow", service
+    )
 
     check = [beside_python("check-jsonschema"), "--regex-variant", "nonunicode", "--builtin-schema"]
     assert "ok" in output(*check, schema, project.root / file)

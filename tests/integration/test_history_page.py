@@ -1,10 +1,12 @@
 """The history's page in a real browser. The history is generated."""
 
 import random
+import re
 
 import pytest
 
 from browser import PHONE
+from cardrun.model.metrics import JudgedMetric
 from cardrun.report.pages.history_page import write_history_page
 from histories import Past, ran
 
@@ -24,11 +26,15 @@ def generate_month(past):
             ran(f"tests/test_a.py::test[{HOSTILE}]", "failed" if run == 3 else "passed", 1),
             ran("tests/test_b.py::test_restart", quarantine=HOSTILE),
         ]
-        past.job(*tests, job="cuda_8cards", cards=range(8), seconds=600 + run * 9, **where)
+        score = generator.gauss(0.94 if run < 37 else 0.91, 0.004)
+        metric = JudgedMetric(LONG, "gsm8k", score, "", "higher", (0.93, 0.95), run >= 37)
+        fields = {"cards": range(8), "seconds": 600 + run * 9, "judged_metrics": [metric]}
+        past.job(*tests, job="cuda_8cards", model="H100", **fields, **where)
 
         medians = {
             "bench/test_norm.py::test_norm[fused]": 11e-6 * 1.01**run * generator.uniform(1, 1.03),
             "bench/test_rope.py::test_rope[fused]": 48e-6 * generator.uniform(1, 1.03),
+            "bench/test_sum.py::test_sum[fused]": 29e-6 if run == 39 else 10e-6,
         }
         past.job(job="cuda_bench", benchmarks=medians, seconds=120, **where)
         past.coverage(81 + run / 20 + generator.random() / 4)
@@ -48,8 +54,9 @@ def test_it_has_each_table(browser, page):
         "Tests in quarantine",
         "Files that got slower",
         "Failures by host and card",
-        "Coverage",
+        "Metrics",
         "Benchmarks",
+        "Coverage",
         "Card-hours by job",
         "Card-hours by day (UTC)",
     ]
@@ -74,10 +81,26 @@ def test_a_click_sorts_the_tests_by_their_failures(browser, page):
 
 def test_a_slowing_benchmarks_line_rises(browser, page):
     line = browser.open(page).each(".stands-out polyline", "element.getAttribute('points')")
-    depths = [float(corner.split(",")[1]) for corner in line[0].split()]
+    depths = [float(corner.split(",")[1]) for corner in line[-1].split()]
 
     assert len(depths) == 40
     assert depths[0] > depths[20] > depths[-1]
+
+
+def test_a_benchmark_that_has_just_slowed_says_by_how_much(browser, page):
+    (row,) = [text for text in browser.open(page).texts("tr") if "test_sum" in text]
+
+    assert row.endswith("29 us +190.0% +0.0% slower")
+
+
+def test_a_trend_has_a_scale_dates_commits_and_its_usual_range(browser, page):
+    browser.open(page, PHONE)
+    chart = browser.text(".chart")
+
+    assert re.fullmatch(
+        r"0\.95\d* 0\.9\d*( \d{4}-\d\d-\d\d c\d+){2} 40 runs;.*0.93 to 0.95.*", chart
+    )
+    assert browser.boxes(".usual")[0]["bottom"] < browser.boxes("circle.bad")[0]["top"]
 
 
 def test_it_fits_a_phone_with_each_verdict_on_the_screen(browser, page):

@@ -9,7 +9,8 @@ import pytest
 
 from browser import DESKTOP, PHONE
 from cardrun.model.benchmarks import Benchmarks, Figures, Timing
-from cardrun.model.results import JobReason, Outcome, Reason, Shard, Status
+from cardrun.model.metrics import JudgedMetric
+from cardrun.model.results import JobReason, Outcome, Reason, Shard, Span, Status
 from made_up_runs import COMMIT, LOG, busy_cards, failed, job_folder, passed, result
 from throwaway import FAILED, PYPROJECT
 
@@ -302,6 +303,74 @@ def test_changed_lines_stand_out_in_the_source(browser, page_of):
     assert colours[3 - 1] != colours[6 - 1]
 
 
+@pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_a_linked_line_is_in_view_and_a_key_goes_to_the_next_change(browser, page_of, screen):
+    def line_in_view():
+        browser.settle()
+        (box,) = browser.boxes(".n.highlight")
+        assert browser.boxes("header")[0]["bottom"] <= box["top"]
+        assert box["bottom"] <= browser.boxes("nav.cardrun")[0]["top"]
+        return browser.text(".n.highlight")
+
+    for line in (3, 9, 30):
+        browser.open(page_of(green), screen, dark=True).follow(f'#changes a[href$="#t{line}"]')
+        assert line_in_view() == str(line)
+    assert browser.each(".n.highlight a", "getComputedStyle(element).color") == ["rgb(0, 0, 0)"]
+
+    for line in ("3", "9", "30"):
+        browser.press("n")
+        assert line_in_view() == line
+
+
+def test_the_linked_pages_give_the_same_percentages(browser, page_of):
+    total = browser.open(page_of(green)).text("#coverage b")
+    of_file = browser.texts("#files td.number")[-1]
+
+    browser.follow("#coverage a")
+    browser.settle()
+    assert (browser.text(".pc_cov"), browser.texts("tfoot td")[-1]) == (total, total)
+    browser.follow('td a[href*="paged_attention"]')
+    assert browser.text(".pc_cov") == of_file
+
+
+def test_a_missed_gate_stands_under_its_own_figure(browser, page_of):
+    browser.open(page_of(green, "--diff-fail-under=80"))
+
+    assert browser.texts("#coverage .failed") == []
+    assert "below the gate of 80%" in browser.texts(".figures > div")[-1]
+
+
+def test_a_line_that_an_absent_job_might_run_says_so(browser, page_of):
+    assert "no data from cuda_8cards" in browser.open(page_of(absent_job)).text("#changes")
+
+
+def test_an_empty_url_is_no_job(browser, page_of):
+    browser.open(page_of(green, "--url=", "--formats=none", "--allow-partial"))
+
+    assert len(browser.texts("#jobs tbody tr")) == 3
+    assert "--url number 2" in browser.text(".lost-input")
+
+
+def shared_cards(folder):
+    absent_job(folder)
+    spans = [Span(f"tests/{n}/test_accuracy.py", [0], n, 20 + 9 * n, True) for n in range(4)]
+    spans += [Span(f"tests/test_{n}.py", [n], 0, 9 * n, n != 3) for n in range(1, 8)]
+    tests = [passed(f"{span.name}::test") for span in spans]
+    metrics = [JudgedMetric(tests[0].id, "gsm8k", 0.91, "", "higher", (0.93, 0.95), True)]
+    fields = {"cards": list(range(8)), "spans": spans, "judged_metrics": metrics}
+    job_folder(folder, result("cuda_8cards", *tests, card_seconds=305, **fields), RAN)
+
+
+def test_eight_cards_fit_a_desktop_though_one_is_shared(browser, page_of):
+    browser.open(page_of(shared_cards))
+
+    assert browser.boxes(".lane")[7]["right"] <= browser.boxes(".chart")[0]["right"] + 1
+    assert "98% utilisation" in browser.text(".timeline summary")
+    assert "3/test_accuracy" in browser.texts(".bar span")
+    assert "given back" in browser.text(".legend")
+    assert "gsm8k cuda_8cards 0.91 0.93 to 0.95 REGRESSED" in browser.text()
+
+
 def test_a_link_on_the_screen_leads_back_from_the_source(browser, page_of):
     browser.open(page_of(green), PHONE).follow("#changes .ranges a:last-child")
     assert 0 < browser.boxes("nav.cardrun a")[0]["bottom"] <= PHONE[1]
@@ -343,7 +412,7 @@ def test_a_benchmarks_verdict_is_on_a_phones_screen(browser, page_of):
 def test_the_fastest_implementation_is_marked_apart_from_its_ratio(browser, page_of):
     row = browser.open(page_of(benchmarks)).text(".benchmark tbody tr")
 
-    assert row.endswith("vectorised_half8 (fastest) 20.00 500 1.01x")
+    assert row.endswith("vectorised_half8 (fastest) 20.00 500 1.01x slower")
 
 
 def test_no_percentage_stands_for_lines_that_did_not_change(browser, page_of):
@@ -404,6 +473,7 @@ def test_a_failure_has_all_that_it_needs_in_one_place(browser, served):
     assert "E ValueError: the answer is wrong" in browser.text(".test pre")
     assert "chatter 3999" not in failure
     assert "weights are corrupt" in failure
+    assert "Server log of attempt 1" in failure
     assert "another server" not in failure
     assert re.search(r"1\. failed after .* on cards 0, 1 2\. failed after", failure)
 

@@ -10,7 +10,7 @@ from cardrun.store.download import fetch
 from cardrun.store.remote import Access
 from cardrun.store.s3 import S3Store
 from programs import TINYSERVE
-from throwaway import FAILED, NOXFILE, UNAVAILABLE, Project
+from throwaway import FAILED, NOXFILE, PYPROJECT, UNAVAILABLE, Project, Ran
 
 NO_KEYS = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
 
@@ -158,3 +158,31 @@ def test_an_outage_in_mid_run_keeps_the_bundle(seaweed, project):
     assert project.result("cpu_unit")["status"] == "error"
     project.report("--url", said.partition("kept in ")[2].partition(".\n")[0])
     assert project.summary["total"]["percent"] == 100
+
+
+@pytest.mark.parametrize("kind", ["bucket", "folder"])
+def test_two_runs_that_publish_at_once_are_both_on_the_page(seaweed, tmp_path, kind):
+    settings = f"store = '{tmp_path}/store'\n"
+    if kind == "bucket":
+        store = seaweed.store("public")
+        public = store.replace("s3:/", seaweed.endpoint)
+        settings = remote(seaweed, store) + f"store-public-url = '{public}'\n"
+    projects = {version: Project(tmp_path / version) for version in ("1.0", "1.1+cu12")}
+    for version, project in projects.items():
+        files = {
+            "pyproject.toml": PYPROJECT.replace('"1.0"', f'"{version}"'),
+            "src/pkg/__init__.py": "A = 1",
+            "tests/test_a.py": "import pkg\ndef test(): assert pkg.A",
+        }
+        project.package(settings + "unit = ['tests']", files).commit()
+        project.nox("cpu_unit")
+
+    processes = [project.start("cardrun", "publish-wheels") for project in projects.values()]
+    (url,) = {Ran(0, process.communicate()[0]).value("index_url") for process in processes}
+
+    for version, project in projects.items():
+        for installer in (["python", "-m", "pip"], ["uv", "pip"]):
+            target = project.root / installer[0]
+            options = ["--no-index", "--no-cache-dir", "-f", url, "--target", target]
+            project.run(*installer, "install", *options, f"pkg=={version}")
+            assert (target / f"pkg-{version}.dist-info").is_dir()

@@ -272,6 +272,7 @@ def test_a_workflow_with_a_role_and_every_kind_of_skip_is_valid(project):
         [workflow]
         aws-role = "arn:aws:iam::123456789012:role/ci"
         artifact-days = 3
+        publish-wheels = true
         skip-label = "skip-ci"
         skip-drafts = true
     """

@@ -38,11 +38,19 @@ def run_cases(engine, run, wheel=None):
     return engine.result("cuda_2cards")
 
 
+def without_new_keys(now, then):
+    if isinstance(then, dict):
+        return {key: without_new_keys(now[key], then[key]) for key in then}
+    if isinstance(then, list):
+        return [without_new_keys(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
 def test_the_history_tells_what_it_told_the_release(engine):
     then, now = engine.document("history.json"), history(engine)
 
     for key in ("runs", "problems", "tests", "quarantine", "hosts", "coverage", "benchmarks"):
-        assert now[key] == then[key], key
+        assert without_new_keys(now[key], then[key]) == then[key], key
     assert now["card_hours"] == pytest.approx(then["card_hours"])
 
 

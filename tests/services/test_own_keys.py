@@ -183,3 +183,29 @@ def test_a_job_may_wait_for_status_and_a_skip_by_a_condition_is_noted(write):
 
 def test_an_s3_store_brings_boto3(write):
     assert "pip install . boto3" in str(write("github", 'store = "s3://bucket/x"')["archive"])
+
+
+@pytest.mark.parametrize(
+    ("service", "after_status", "not_for_pull_requests"),
+    [
+        ("github", "needs.status.result == 'success'", "!(github.event_name == 'pull_request')"),
+        ("azure", "eq(dependencies.status.result, 'Succeeded')", "'Build.Reason'], 'PullRequest')"),
+        ("gitlab", "'when': 'on_success'", "merge_request_event\"', 'when': 'never'"),
+        (
+            "buildkite",
+            "'depends_on': ['archive', 'status']",
+            "'if': 'build.pull_request.id == null",
+        ),
+    ],
+)
+def test_wheels_are_published_after_a_green_run(
+    write, service, after_status, not_for_pull_requests
+):
+    settings = "workflow.publish-wheels = true\n"
+    assert "needs a store" in write(service, settings, code=USAGE)
+
+    job = str(write(service, settings + "store = 's3://bucket'")["publish_wheels"])
+
+    assert "cardrun publish-wheels --backend cpu" in job
+    assert after_status in job
+    assert not_for_pull_requests in job

@@ -88,7 +88,7 @@ def slower_files(history: History) -> list[SlowerFile]:
     """Those that have gained the most seconds come first."""
     by_job: defaultdict[tuple[str, str | None, bool], list[JobRecord]] = defaultdict(list)
     for record in history.jobs:
-        if record.origin.is_of_a_branch and not record.partial and not record.has_benchmarks:
+        if record.origin.is_of_a_branch and not record.partial and not record.benchmarks:
             by_job[record.job, record.origin.branch, record.simulated].append(record)
 
     slower = []
@@ -124,7 +124,7 @@ def metric_trends(history: History, thresholds: Mapping[str, float]) -> list[Met
         origin = record.origin
         if not origin.is_of_a_branch:
             continue
-        for metric in record.metrics:
+        for metric in record.all_metrics:
             # The gate keeps no value of a partial run.
             if record.partial and metric.name != BENCHMARK_METRIC:
                 continue

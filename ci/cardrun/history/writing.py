@@ -11,7 +11,6 @@ from cardrun.base.text import first_line
 from cardrun.model import keys
 from cardrun.model.codec import Record, dumps
 from cardrun.model.history import CardUse, CoverageRecord, JobRecord, Origin, TestList, Trouble
-from cardrun.model.metrics import benchmark_metric
 from cardrun.model.results import (
     WAIT_STEP,
     Attempt,
@@ -63,11 +62,6 @@ def summarise_job(result: JobResult, origin: Origin) -> tuple[JobRecord, TestLis
     test_list = TestList(sorted(test.id for test in tests), sorted(seconds_by_file))
     has_cards = result.card_seconds > 0
     timings = result.benchmarks.timings if result.benchmarks else []
-    medians = [
-        benchmark_metric(timing.id, timing.figures.median, regressed=timing.regressed)
-        for timing in timings
-        if timing.figures
-    ]
 
     record = JobRecord(
         origin=origin,
@@ -90,7 +84,8 @@ def summarise_job(result: JobResult, origin: Origin) -> tuple[JobRecord, TestLis
         file_seconds=[seconds_by_file[file] for file in test_list.files],
         cards=_card_uses(result.spans, tests) if has_cards else [],
         model=result.benchmarks.model if result.benchmarks else result.model,
-        metrics=[*result.judged_metrics, *medians],
+        benchmarks={timing.id: timing.figures.median for timing in timings if timing.figures},
+        metrics=result.judged_metrics,
     )
     return record, test_list
 

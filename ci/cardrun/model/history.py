@@ -1,9 +1,9 @@
 """The records that jobs and reports add to the history. The code for it is in `history/`."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from cardrun.model.metrics import BENCHMARK_METRIC, JudgedMetric, benchmark_metric
+from cardrun.model.metrics import BENCHMARK_METRIC, JudgedMetric
 from cardrun.model.results import Outcome, Status
 
 
@@ -87,20 +87,19 @@ class JobRecord:
     # The time of each of the TestList's files, in their order. 0 if one of its tests failed.
     file_seconds: list[float] = field(default_factory=list)
     cards: list[CardUse] = field(default_factory=list)
-    # The cards' model, and what the tests and benchmarks have measured on it.
+    # The cards' model, each benchmark's median seconds, and what the tests have reported.
     model: str = ""
+    benchmarks: dict[str, float] = field(default_factory=dict)
     metrics: list[JudgedMetric] = field(default_factory=list)
 
-    @staticmethod
-    def upgrade(document: dict[str, Any]) -> dict[str, Any]:
-        """Earlier releases kept each benchmark's median seconds apart."""
-        seconds = document.get("benchmarks", {})
-        metrics = [vars(benchmark_metric(test, value)) for test, value in seconds.items()]
-        return {"metrics": metrics} | document
-
     @property
-    def has_benchmarks(self) -> bool:
-        return any(metric.name == BENCHMARK_METRIC for metric in self.metrics)
+    def all_metrics(self) -> list[JudgedMetric]:
+        """A benchmark's time is a metric too, with a gate of its own."""
+        times = self.benchmarks.items()
+        return [
+            *self.metrics,
+            *(JudgedMetric(test, BENCHMARK_METRIC, at, "s") for test, at in times),
+        ]
 
     @property
     def order(self) -> tuple[int, float]:

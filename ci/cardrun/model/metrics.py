@@ -28,10 +28,6 @@ class JudgedMetric(Metric):
         return "ok" if self.usual else "not gated"
 
 
-def benchmark_metric(test: str, seconds: float, *, regressed: bool = False) -> JudgedMetric:
-    return JudgedMetric(test, BENCHMARK_METRIC, seconds, unit="s", regressed=regressed)
-
-
 def describe_value(value: float, unit: str = "") -> str:
     if unit == "s" and 0 < abs(value) < 0.1:
         value, unit = (value * 1e6, "us") if abs(value) < 1e-3 else (value * 1e3, "ms")

@@ -22,7 +22,24 @@ def test_processes_that_share_a_card_stand_side_by_side_and_count_once():
 
     (timeline,) = make_timelines([result("j", cards=[0], spans=spans)])
 
-    assert [(len(lane.columns), lane.busy_percent) for lane in timeline.lanes] == [(2, 100)]
+    assert [(bar.left, bar.width) for bar in timeline.lanes[0].bars] == [(0, 50), (50, 50)]
+    assert timeline.busy_percent == 100
+
+
+def test_a_card_that_was_given_back_is_not_idle():
+    spans = [Span("a/test_x.py", [0], 0, 100, True), Span("b/test_x.py", [1], 0, 10, True)]
+
+    (timeline,) = make_timelines([result("j", cards=[0, 1], spans=spans, card_seconds=112)])
+
+    assert timeline.busy_percent == 98
+    assert [lane.bars[0].short_name for lane in timeline.lanes] == ["a/test_x", "b/test_x"]
+
+
+def test_the_file_with_the_most_card_time_is_among_the_slowest():
+    spans = [Span(f"{number}.py", [0], 0, 10, True) for number in range(60)]
+    job = result("j", spans=[*spans, Span("wide.py", list(range(8)), 0, 5, True)])
+
+    assert "wide.py" in [file.file for file in slowest_files([job])]
 
 
 @pytest.mark.parametrize("seconds", [0.4, 4.6, 59, 500, 90_000])

@@ -12,6 +12,8 @@ from cardrun.model.results import JobResult, Span, Status
 # These are pixels. The chart is as tall as its short bars need for their names, within limits.
 _NAME_HEIGHT = 14
 _MIN_HEIGHT = 90
+# The name of a narrow bar runs downwards.
+_MIN_SHARED_HEIGHT = 320
 _MAX_HEIGHT_PER_BAR = 120
 _MAX_HEIGHT = 20_000
 _TICK_DISTANCE = 50
@@ -149,7 +151,9 @@ def _height(spans: Sequence[Span], lanes: Sequence[Lane], job_seconds: float) ->
     wanted = _NAME_HEIGHT * job_seconds / short if short > 0 else _MAX_HEIGHT
 
     most_bars = max((len(lane.bars) for lane in lanes), default=0)
-    return round(max(_MIN_HEIGHT, min(wanted, _MAX_HEIGHT_PER_BAR * most_bars, _MAX_HEIGHT)))
+    is_shared = any(bar.width < 100 for lane in lanes for bar in lane.bars)
+    least = _MIN_SHARED_HEIGHT if is_shared else _MIN_HEIGHT
+    return round(max(least, min(wanted, _MAX_HEIGHT_PER_BAR * most_bars, _MAX_HEIGHT)))
 
 
 def _ticks(job_seconds: float, height: int) -> list[Tick]:

@@ -2,11 +2,11 @@
 
 // The report rounds down, to two decimals, and these pages must not seem to disagree with it.
 const percent = (covered, total) => `${total ? Math.floor((10000 * covered) / total) / 100 : 100}%`;
-addEventListener("load", () => {
-  for (const cell of document.querySelectorAll("td[data-ratio]")) {
-    cell.textContent = percent(...cell.dataset.ratio.split(" ").map(Number));
-  }
-});
+const showRatio = (cell) => (cell.textContent = percent(...cell.dataset.ratio.split(" ").map(Number)));
+document.querySelectorAll("td[data-ratio]").forEach(showRatio);
+// The filter works the totals out again.
+new MutationObserver((changes) => changes.forEach((change) => showRatio(change.target)))
+  .observe(document.body, { subtree: true, attributeFilter: ["data-ratio"] });
 const ownPercent = document.currentScript.dataset.percent;
 if (ownPercent) document.querySelector("h1 .pc_cov").textContent = ownPercent;
 
