@@ -80,7 +80,7 @@ def test_no_commit_is_blamed_where_an_untested_one_may_be_guilty(repo):
 
     text = bisect(repo, "--good", repo.first, code=UNAVAILABLE)
 
-    assert text.split()[-2:] == [broken, last]
+    assert text.split()[-4::2] == [broken, last]
 
 
 def test_both_ends_are_checked(repo):
@@ -106,3 +106,28 @@ def test_an_interrupted_search_goes_on(repo):
 
     assert guilty in text.splitlines()[-1]
     assert log.read_text() == before
+
+
+def test_an_earlier_failure_of_another_kind_is_not_blamed(repo):
+    repo.commit()
+    repo.commit({CODE: "SPEED = 100"})
+    repo.commit(code())
+    guilty = repo.commit(code(value=2))
+
+    assert guilty in bisect(repo, "--good", repo.first).splitlines()[-1]
+
+
+@pytest.mark.parametrize("is_side_guilty", [True, False])
+def test_a_merged_branch_is_blamed_only_if_it_broke_the_test(repo, is_side_guilty):
+    fork = repo.commit() if is_side_guilty else repo.commit(code(value=2))
+    repo.git("checkout", "-qb", "side")
+    on_side = repo.commit(code(value=3) if is_side_guilty else {"a.md": ""})
+    repo.commit({"b.md": ""})
+    repo.git("checkout", "-q", "main")
+    good = repo.commit({"c.md": fork} | code())
+    repo.git("merge", "-q", "--no-edit", "side")
+    last = repo.commit() if is_side_guilty else repo.commit(code(value=2))
+
+    text = bisect(repo, "--good", good)
+
+    assert (on_side if is_side_guilty else last) in text.splitlines()[-1]

@@ -96,3 +96,23 @@ def test_an_overlaid_wheel_is_refused(repo):
     repo.nox("cpu_unit")
 
     assert "overlaid" in refusal(repo)
+
+
+def test_an_edit_that_git_does_not_show_is_refused(repo):
+    repo.git("update-index", "--assume-unchanged", CODE)
+    repo.write({CODE: "A = 2\n"}).nox("cpu_unit")
+
+    assert "is edited" in refusal(repo)
+
+
+@pytest.mark.parametrize(("ref", "count"), [("heads/main", 1), ("tags/v1", 1), ("heads/wip", 0)])
+def test_a_workflow_builds_and_publishes_only_its_branches_and_tags(repo, ref, count):
+    repo.commit({"cardrun.toml": 'unit = ["tests"]\nworkflow.publish-wheels = true'})
+    repo.nox("cpu_unit")
+    repo.commit({CODE: "A = 2\n"})
+    env = {"GITHUB_ACTIONS": "true", "GITHUB_RUN_ID": 1, "GITHUB_REF": f"refs/{ref}"}
+
+    repo.nox("cpu_unit", **env)
+    repo.run("cardrun", "publish-wheels", **env)
+
+    assert len(published(repo)) == count

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from throwaway import FAILED
+
 pytestmark = pytest.mark.slow
 
 CASES = 'cases = ["tests"]\nsimulate = 1\n{}\n[backends.cuda]\ncards = [1]\n'
@@ -39,3 +41,13 @@ def test_an_inherited_module_is_compiled_once_and_again_after_an_edit(project, t
     project.write({"tests/test_a.py": check.format(22)}).nox("cuda_1card")
 
     assert not (packages / "__pycache__").exists()
+
+
+def test_a_warning_of_the_compiler_is_not_hidden(project):
+    files = {
+        "src/pkg/lazy.py": 'P = "\\d+"\n',
+        "tests/test_a.py": "def test(): import pkg.lazy\n",
+    }
+    project.package(CASES.format('pytest-args = ["-Werror"]'), files)
+
+    assert "invalid escape" in project.nox("cuda_1card", code=FAILED).text

@@ -90,6 +90,7 @@ def test_a_missing_value_and_one_that_is_no_number_are_named(gated):
     assert f"not in this run: gsm8k of {ID}" in run(gated, "none")
     assert "gsm8k is 'nan', not a finite number" in run(gated, "nan", code=FAILED)
     assert gated.result("cpu_unit")["metrics"] == []
+    run(gated, "nan", CARDRUN_PULL_REQUEST=1)
 
 
 def test_the_history_has_the_values_and_their_usual_range(gated):

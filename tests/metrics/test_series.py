@@ -82,3 +82,23 @@ def test_failing_values_never_become_usual_until_they_are_accepted():
 
     assert not accepted.judge(89, HIGHER, is_on_base=True)
     assert accepted.judge(85, HIGHER, is_on_base=True)
+
+
+@pytest.mark.parametrize(
+    ("values", "drop"),
+    [
+        ([100] * 11 + [1000], 90),
+        ([100] * 3 + [0] + [100] * 6, 90),
+        ([100] * 10 + [200] * 8, 180),
+    ],
+    ids=["a wild gain", "a wild start", "a lasting gain"],
+)
+def test_what_is_no_noise_does_not_open_the_gate(values, drop):
+    generator = random.Random(6)
+    series = Series("test", "metric")
+    for value in values:
+        series, failed = night(series, lambda at=value: generator.gauss(at, 0.5), HIGHER)
+        assert not failed
+
+    assert series.judge(drop, HIGHER, is_on_base=True)
+    assert not series.judge(series.median, HIGHER, is_on_base=True)

@@ -8,9 +8,11 @@ from pathlib import Path
 from cardrun.base.errors import Failed, Unavailable
 from cardrun.base.files import make_empty, remove
 from cardrun.base.hashing import sha256_of
+from cardrun.base.text import first_few
 from cardrun.model.results import JobResult, Status, TestedWheel
 from cardrun.report.session import write_report
 from cardrun.report.summary import Summary
+from cardrun.source.git import find_git
 from cardrun.stage.context import Context
 from cardrun.stage.options import Options
 from cardrun.store.published import Published, WheelIndex, name_is_taken
@@ -21,6 +23,11 @@ _NAME = "publish_wheels"
 def publish_wheels(context: Context, options: Options) -> None:
     if context.ci.pull_request:
         raise _refusal("This is a pull request's run, or is kept apart like one.")
+    if context.ci.service and not context.settings.workflow.may_publish(context.ci.branch):
+        context.console.warn(f"Nothing is published: workflow.branches lacks {context.ci.branch}.")
+        return
+    if not options.archive_url and not context.host.archive_url:
+        _check_hidden_edits(context)
 
     with context.state.lock(_NAME, context.console):
         scratch = make_empty(context.state.work(_NAME))
@@ -44,11 +51,27 @@ def publish_wheels(context: Context, options: Options) -> None:
             context.output("index_url", index.write_page())
         remove(scratch)
 
+    if failed := [result.name for result in summary.unsuccessful_results]:
+        context.console.warn(f"These jobs have failed, and are allowed to: {first_few(failed)}.")
     if summary.simulated:
         context.console.warn("These wheels were tested on simulated cards.")
     top = context.settings.top
     if top.store_is_remote and not top.store_public_url:
         context.console.warn("pip reads no s3:// URL. Set 'store-public-url' to get one for it.")
+
+
+def _check_hidden_edits(context: Context) -> None:
+    """`git status` is silent about a file that is marked assume-unchanged or skip-worktree."""
+    git = find_git(context.settings.project, context.host.environ)
+    if not git:
+        return
+
+    for entry in git.names("ls-files", "-z", "--stage", "-v"):
+        details, _, file = entry.partition("\t")
+        mark, _, committed, _ = details.split()
+        is_marked = mark != "H" and (git.folder / file).is_file()
+        if is_marked and git.text("hash-object", "--", file) != committed:
+            raise _refusal(f"{file} is edited, though git is told not to show that.")
 
 
 def _check_run(summary: Summary) -> None:
@@ -91,8 +114,8 @@ def _new_wheels(
         earlier = published.get(wheel.file)
         if earlier is None:
             file = _fetch(context, wheel, index.scratch / index.backend / wheel.file)
-            new[Published(wheel.file, wheel.sha256, commit)] = file
-        elif earlier.sha256 == wheel.sha256 or earlier.commit == commit:
+            new[Published(wheel.file, wheel.sha256, wheel.source, commit)] = file
+        elif earlier.sha256 == wheel.sha256 or earlier.source == wheel.source:
             context.console.say(f"{wheel.file} is already published, from {earlier.commit[:12]}.")
         else:
             raise name_is_taken(wheel.file)

@@ -200,6 +200,10 @@ class WorkflowSettings:
         "Jobs of your own, in the CI service's keys. status waits for them.",
     )
 
+    def may_publish(self, branch: str | None) -> bool:
+        """A tag has no branch."""
+        return branch is None or not self.branches or self.lists(branch)
+
     def lists(self, branch: str | None) -> bool:
         """Whether `branches` names a branch."""
         return branch is not None and any(fnmatchcase(branch, name) for name in self.branches)

@@ -49,8 +49,8 @@ def kept_bytecode_folder(venv: Venv, home: Path) -> Path | None:
     versions = (
         home / ".cache/cardrun-bytecode" / digest(venv.settings.image, interpreter.executable)
     )
-    # The files of two images may have the same times and sizes.
-    folder = versions / digest(interpreter)
+    # The files of two images, or two releases, may have the same times and sizes.
+    folder = versions / digest(venv.identity)
     for older in set(versions.glob("*")) - {folder}:
         remove(older)
     return folder

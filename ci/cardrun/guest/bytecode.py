@@ -6,6 +6,7 @@ As a program, this compiles the files that a list names.
 import json
 import os
 import sys
+import warnings
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
@@ -37,6 +38,8 @@ def keep_bytecode_in(kept: str, inherited_folders: list[str]) -> None:
 def _compile(file: str) -> None:
     import compileall
 
+    # With bytecode, an import would not repeat a warning, which the tests may take for an error.
+    warnings.simplefilter("error")
     # A package may ship templates or files for another Python, which nothing imports.
     compileall.compile_file(file, quiet=2)
 

@@ -13,7 +13,7 @@ from itertools import groupby, zip_longest
 
 from cardrun.history.reading import History
 from cardrun.model.history import JobRecord
-from cardrun.model.metrics import BENCHMARK_METRIC, JudgedMetric
+from cardrun.model.metrics import BENCHMARK_METRIC, JudgedMetric, is_of_one_job
 
 # Each end of a trend is the median of this many runs, or of half the runs if there are fewer.
 _RUNS_AT_EACH_END = 5
@@ -128,7 +128,13 @@ def metric_trends(history: History, thresholds: Mapping[str, float]) -> list[Met
             # The gate keeps no value of a partial run.
             if record.partial and metric.name != BENCHMARK_METRIC:
                 continue
-            place = (record.backend, record.model, origin.branch, record.simulated)
+            is_of_command = is_of_one_job(metric.test) and metric.name != BENCHMARK_METRIC
+            place = (
+                record.job if is_of_command else record.backend,
+                record.model,
+                origin.branch,
+                record.simulated,
+            )
             key = (metric.test, metric.name, *place)
             series[key].append(Point(origin.commit, record.started, metric.value, metric.regressed))
             latest[key] = (metric, thresholds[record.job])

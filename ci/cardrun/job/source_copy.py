@@ -7,16 +7,17 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from cardrun.base.files import remove
-from cardrun.base.tree import Snapshot, change_times, changed_names, walk
+from cardrun.base.files import make_empty, remove
+from cardrun.base.tree import Snapshot, changed_names, walk
 from cardrun.base.watcher import WrittenFiles
 
 # Python and pytest write these in every run. What tests put into pytest's cache does count.
 _CACHE_FOLDERS = frozenset({"__pycache__", ".hypothesis", ".benchmarks"})
+_PYTEST_CACHE_FOLDER = ".pytest_cache/"
 _PYTEST_CACHE = re.compile(r"\.pytest_cache/(v/(cache/.*)?|README\.md|CACHEDIR\.TAG|\.gitignore)?$")
 
 # For each changed name, whether it is to get back what it held before the first test.
@@ -35,14 +36,20 @@ class CopyWatcher:
         shutil.copytree(folder, self._backup, symlinks=True, copy_function=_copy_regular_file)
         # What still holds the same as the backup.
         self._untouched = take_snapshot(folder)
+        # A write through a link to the wheel changes nothing in the copy itself.
+        self._linked_backup = make_empty(folder.with_name("linked-before-tests"))
+        self._linked = [name for name in self._untouched if _leads_to_wheel(f"{folder}/{name}")]
+        for number, name in enumerate(self._linked):
+            shutil.copyfile(folder / name, self._linked_backup / str(number))
 
         self._written = WrittenFiles(folder, stack)
         self._latest = dict(self._untouched)
         self._sees_all = self._written.watch(_folders_in(self._latest))
 
-    def accept_new_times(self, names: Iterable[str]) -> None:
+    def accept_new_times(self, names: Collection[str]) -> None:
         """Call this right after setting the times of these files."""
-        self._untouched |= change_times(self._folder, names)
+        if names:
+            self._untouched |= self._change_times([*names, *self._linked])
 
     def snapshot(self) -> Snapshot:
         """This runs before each process, while cards are held. So it walks only if it must."""
@@ -50,9 +57,11 @@ class CopyWatcher:
         names = {name for name in written or () if _counts(name)}
         if self._sees_all and written is not None and not any(name.endswith("/") for name in names):
             unwritten = {name: time for name, time in self._latest.items() if name not in names}
-            self._latest = unwritten | change_times(self._folder, names)
+            self._latest = unwritten | self._change_times([*names, *self._linked])
         else:
             watched = _folders_in(self._latest)
+            if (self._folder / _PYTEST_CACHE_FOLDER).is_dir():
+                watched.add(_PYTEST_CACHE_FOLDER)
             is_watching = self._written.watch(watched)
             self._latest = take_snapshot(self._folder, self._untouched)
             self._sees_all = is_watching and _folders_in(self._latest) <= watched
@@ -113,7 +122,17 @@ class CopyWatcher:
             path.mkdir()
         elif os.path.lexists(self._backup / name):
             shutil.copy2(self._backup / name, path, follow_symlinks=False)
-            self._untouched[name] = path.lstat().st_ctime_ns
+            if name in self._linked:
+                shutil.copyfile(self._linked_backup / str(self._linked.index(name)), path)
+            self._untouched |= self._change_times([name])
+
+    def _change_times(self, names: Iterable[str]) -> dict[str, int]:
+        times = {}
+        for name in names:
+            path = f"{self._folder}/{name}"
+            with suppress(OSError):
+                times[name] = _change_time(path, os.lstat(path))
+        return times
 
     def _is_in_place(self, name: str) -> bool:
         """A test may have put a link in a folder's place, and what lies behind it is not ours."""
@@ -124,7 +143,26 @@ class CopyWatcher:
 def take_snapshot(folder: Path, before_tests: Snapshot | None = None) -> dict[str, int]:
     """The change time of each file and folder, in nanoseconds."""
     files = walk(folder, skip_names=_CACHE_FOLDERS, earlier=before_tests)
-    return {name: status.st_ctime_ns for name, status in files if not _PYTEST_CACHE.search(name)}
+    return {
+        name: _change_time(f"{folder}/{name}", status)
+        for name, status in files
+        if not _PYTEST_CACHE.search(name)
+    }
+
+
+def _change_time(path: str, status: os.stat_result) -> int:
+    """A link to a file changes with that file."""
+    if not stat.S_ISLNK(status.st_mode):
+        return status.st_ctime_ns
+    try:
+        target = os.stat(path)
+    except OSError:
+        return status.st_ctime_ns
+    return max(status.st_ctime_ns, target.st_ctime_ns if stat.S_ISREG(target.st_mode) else 0)
+
+
+def _leads_to_wheel(path: str) -> bool:
+    return os.path.islink(path) and "/site-packages/" in os.readlink(path) and os.path.isfile(path)
 
 
 def _counts(name: str) -> bool:

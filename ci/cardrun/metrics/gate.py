@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +15,7 @@ from cardrun.guest.selection import Selectors
 from cardrun.metrics.series import Regression, Series
 from cardrun.metrics.stored import AllSeries, SeriesStore
 from cardrun.model.jobs import Job
-from cardrun.model.metrics import JudgedMetric, describe_range, describe_value
+from cardrun.model.metrics import JudgedMetric, describe_range, describe_value, is_of_one_job
 from cardrun.model.results import Outcome, Reason, TestResult
 
 # A test that is gone is named for this long.
@@ -50,7 +52,7 @@ class MetricGate:
         self._base = source.branch if source.branch in bases else None
         self._stored: AllSeries = {}
         for branch in bases:
-            if stored := store.read(branch):
+            if stored := store.read(branch, job.name):
                 self._base, self._stored = branch, stored
                 break
         self._is_on_base = self._base is not None and self._base == source.branch
@@ -64,7 +66,7 @@ class MetricGate:
         for name, value in self._values(test):
             series = self._series(test.id, name, self._stored)
             if not math.isfinite(value):
-                if series.is_gated:
+                if series.is_gated and (self._is_on_base or not series.is_not_finite):
                     messages.append(f"{name} is '{test.properties[name]}', not a finite number.")
                 continue
 
@@ -117,6 +119,14 @@ class MetricGate:
                         f"{self._base} too, since {_short(series.first_bad)}."
                     )
 
+        results = self.results(tests)
+        for name in self._job.metrics:
+            bad = {
+                each.test: each.value for each in results if each.name == name and each.regressed
+            }
+            if len(bad) > 1:
+                warnings.append(self._how_to_accept(name, bad))
+
         by_id = {test.id: test for test in tests}
         missing = []
         for (test_id, name), series in sorted(self._stored.items()):
@@ -146,7 +156,7 @@ class MetricGate:
         assert self._base is not None
         try:
             # Another run may have ended since this one began.
-            stored = self._store.read(self._base)
+            stored = self._store.read(self._base, self._job.name)
             if changed := dict(self._updated(tests, stored)):
                 own = {key: each for key, each in stored.items() if each.job == self._job.name}
                 self._store.write(self._base, name, own | changed)
@@ -164,7 +174,8 @@ class MetricGate:
             is_confirmed = test.reason is Reason.METRIC_REGRESSED and test.regressions > 1
             for name, value in self._values(test):
                 series = self._series(test.id, name, stored)
-                if not math.isfinite(value) or source.committed < series.committed:
+                # A run of an older commit says nothing about today.
+                if source.committed < series.committed:
                     continue
                 if (test.id, name) in self._has_passed and (is_sound or is_confirmed):
                     first = self._first_values[test.id, name]
@@ -176,7 +187,9 @@ class MetricGate:
                 job, now = self._job.name, time.time()
                 yield (
                     (test.id, name),
-                    replace(series, job=job, updated=now, committed=source.committed),
+                    replace(
+                        series, job=job, updated=now, committed=min(source.committed, int(now))
+                    ),
                 )
 
     def _counts(self, test_id: str, name: str) -> bool:
@@ -207,22 +220,36 @@ class MetricGate:
         text = f"{series.name} is {describe_value(value, metric.unit)}, and its usual range "
         if regression.is_drift:
             text += f"was {usual} before it drifted."
+        elif series.failing and not self._is_on_base:
+            text += f"on {self._base}, which has regressed too, is now {usual}."
         else:
             text += f"on {self._base} is {usual}."
 
         first_bad = (series.first_bad if self._is_on_base else None) or self._source.commit
         if first_bad:
-            text += f" First bad commit: {_short(first_bad)}"
-            text += f", last good one: {_short(series.last_good)}." if self._is_on_base else "."
+            text += f" First bad commit: {_short(first_bad)}."
+        if self._is_on_base and not regression.is_drift and not is_of_one_job(series.test):
+            command = shlex.join(["cardrun", "bisect", self._job.name, series.test])
+            text += f"\nThe last good run had {_short(series.last_good)}. "
+            text += f"To try the commits between: {command}"
+        return f"{text}\n{self._how_to_accept(series.name, {series.test: value})}"
 
-        accepted: Mapping[str, float] = {**metric.accepted, self._key_prefix + series.test: value}
-        entries = [
-            f"{json.dumps(key, ensure_ascii=False)} = {at!r}" for key, at in accepted.items()
-        ]
-        return (
-            f"{text}\nTo accept this level, write under [metrics.{series.name}]:\n"
-            f"accepted = {{ {', '.join(entries)} }}"
-        )
+    def _how_to_accept(self, name: str, values: Mapping[str, float]) -> str:
+        accepted = dict(self._job.metrics[name].accepted)
+        for test_id, value in values.items():
+            # Only a new number is taken for a new decision.
+            is_old = value == _accepted(self._job.metrics[name], self._job, test_id)
+            accepted[self._key_prefix + test_id] = math.nextafter(value, 0) if is_old else value
+
+        entries = [f"{_quoted(key)} = {level!r}" for key, level in accepted.items()]
+        table = name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _quoted(name)
+        what = "this level" if len(values) == 1 else f"all {len(values)} new levels"
+        line = f"accepted = {{ {', '.join(entries)} }}"
+        return f"To accept {what}, write under [metrics.{table}]:\n{line}"
+
+
+def _quoted(key: str) -> str:
+    return json.dumps(key, ensure_ascii=False)
 
 
 def _accepted(metric: MetricSettings, job: Job, test_id: str) -> float | None:

@@ -1,5 +1,6 @@
 """One test's values of one metric on a branch, and the rule by which the next one is judged."""
 
+import math
 import statistics
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +9,8 @@ from cardrun.config.schema import MetricSettings
 LEAST_VALUES = 10
 _KEPT_VALUES = 20
 _KEPT_FAILURES = 5
+# After so many far better values in a row, the gain is taken to last.
+_RUNS_OF_A_GAIN = 5
 _DEVIATIONS = 2.5
 
 
@@ -29,6 +32,9 @@ class Series:
     accepted: float | None = None
     # The latest values, while they fail.
     failing: list[float] = field(default_factory=list)
+    is_not_finite: bool = False
+    # The latest values, while they are far better than usual.
+    gains: list[float] = field(default_factory=list)
     last_good: str | None = None
     first_bad: str | None = None
     # The job that reported the latest value, when it did, and its commit's Unix time.
@@ -74,32 +80,55 @@ class Series:
     def with_pass(self, value: float, metric: MetricSettings, commit: str | None) -> "Series":
         """`value` is the run's first, even if it took a second one to pass.
 
-        Without such values, the known noise would shrink with each run. They are capped, so that
-        one wild value does not open the gate.
+        Without such values, the known noise would shrink with each run. But neither a wild value
+        nor a real gain is noise, and they must not open the gate.
         """
-        if self.is_gated:
-            low, high = self.range_around(self.median, metric)
-            if metric.better == "higher":
-                value = max(value, 2 * low - self.median)
-            else:
-                value = min(value, 2 * high - self.median)
+        passed = replace(self, failing=[], is_not_finite=False, last_good=commit, first_bad=None)
+        if not self.is_gated:
+            return passed._with_first_value(value, metric)
 
-        values = [*self.values, value][-_KEPT_VALUES:]
-        level = self.level
-        if level is None and len(values) >= LEAST_VALUES:
-            level = statistics.median(values)
-        return replace(
-            self, values=values, level=level, failing=[], last_good=commit, first_bad=None
-        )
+        capped = self._capped(value, metric)
+        is_gain = value > capped if metric.better == "higher" else value < capped
+        if not is_gain:
+            return replace(passed, values=[*self.values, capped][-_KEPT_VALUES:], gains=[])
+
+        gains = [*self.gains, value]
+        if len(gains) < _RUNS_OF_A_GAIN:
+            return replace(passed, gains=gains)
+        return passed._moved_to(statistics.median(gains))
 
     def with_failure(self, value: float, commit: str | None) -> "Series":
-        failing = [*self.failing, value][-_KEPT_FAILURES:]
-        return replace(self, failing=failing, first_bad=self.first_bad or commit)
+        failed = replace(self, first_bad=self.first_bad or commit, gains=[])
+        if not math.isfinite(value):
+            return replace(failed, is_not_finite=True)
+        return replace(
+            failed, failing=[*self.failing, value][-_KEPT_FAILURES:], is_not_finite=False
+        )
 
     def with_accepted(self, level: float | None) -> "Series":
-        """The values move to a newly accepted level, so that their noise is still known."""
         if level is None or level == self.accepted:
             return self
+        return replace(self._moved_to(level), accepted=level, failing=[], first_bad=None)
 
-        values = [value - self.median + level for value in self.values]
-        return replace(self, values=values, level=level, accepted=level, failing=[], first_bad=None)
+    def _with_first_value(self, value: float, metric: MetricSettings) -> "Series":
+        values = [*self.values, value]
+        if len(values) < LEAST_VALUES:
+            return replace(self, values=values)
+
+        median = statistics.median(values)
+        oddest = max(range(len(values)), key=lambda position: abs(values[position] - median))
+        others = replace(self, values=values[:oddest] + values[oddest + 1 :])
+        values[oddest] = others._capped(values[oddest], metric)
+        return replace(self, values=values, level=median if self.level is None else self.level)
+
+    def _capped(self, value: float, metric: MetricSettings) -> float:
+        """The nearest value within twice the usual range."""
+        low, high = self.range_around(self.median, metric)
+        return min(max(value, 2 * low - self.median), 2 * high - self.median)
+
+    def _moved_to(self, level: float) -> "Series":
+        """The values move along, so that their noise is still known. It may grow with the level."""
+        median = self.median if self.values else level
+        scale = max(1.0, abs(level / median)) if median else 1.0
+        values = [level + (value - median) * scale for value in self.values]
+        return replace(self, values=values, level=level, gains=[])

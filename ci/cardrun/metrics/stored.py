@@ -10,6 +10,7 @@ from typing import ClassVar
 from cardrun.base.errors import Damaged
 from cardrun.metrics.series import Series
 from cardrun.model.keys import metrics_prefix
+from cardrun.model.metrics import is_of_one_job
 from cardrun.store.records import Records
 from cardrun.store.stores import Store
 
@@ -32,7 +33,7 @@ class SeriesStore:
     simulated: bool
     model: str
 
-    def read(self, branch: str) -> AllSeries:
+    def read(self, branch: str, job: str) -> AllSeries:
         found = []
         for key in self.store.keys(self._prefix(branch)):
             try:
@@ -41,6 +42,7 @@ class SeriesStore:
                 # With a fresh start, a regression would become the usual level.
                 raise Damaged(f"The metrics cannot be judged. {error}") from error
 
+        found = [each for each in found if each.job == job or not is_of_one_job(each.test)]
         found.sort(key=lambda series: series.updated)
         return {(series.test, series.name): series for series in found}
 

@@ -13,6 +13,11 @@ class Metric:
     value: float
 
 
+def is_of_one_job(test: str) -> bool:
+    """Two jobs may have commands of one name. A pytest test runs in one job of each backend."""
+    return not test.partition("::")[0].endswith(".py")
+
+
 @dataclass(frozen=True)
 class JudgedMetric(Metric):
     unit: str = ""
@@ -20,6 +25,13 @@ class JudgedMetric(Metric):
     # The lowest and the highest usual value. None while there are too few to tell.
     usual: tuple[float, float] | None = None
     regressed: bool = False
+
+    @property
+    def is_worse_than_usual(self) -> bool:
+        """That holds also where it is excused, because its base is as bad."""
+        if self.usual is None:
+            return False
+        return self.value < self.usual[0] if self.better == "higher" else self.value > self.usual[1]
 
     @property
     def verdict(self) -> str:

@@ -234,6 +234,8 @@ class TestedWheel:
     file: str
     url: str
     sha256: str
+    # The content id of its source. A further wheel has only its own files there.
+    source: str
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,8 @@ def _notes_on_data(merged: Sequence[Input]) -> Iterator[str]:
 
     if unmapped:
         count = plural(len(unmapped), "measured file")
-        yield f"Left out {count} that the project lacks: {first_few(sorted(unmapped), 3)}."
+        names = first_few(sorted(unmapped), 3)
+        yield f"Left out {count} that the project lacks, or that are not Python: {names}."
 
 
 def choose_files(

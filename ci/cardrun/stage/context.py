@@ -48,7 +48,9 @@ class Context:
             self.access,
             self.console,
         )
-        return replace(ci, publishes=self.settings.workflow.publish_wheels and not ci.pull_request)
+        workflow = self.settings.workflow
+        may_publish = workflow.may_publish(ci.branch) and not ci.pull_request
+        return replace(ci, publishes=workflow.publish_wheels and may_publish)
 
     @cached_property
     def state(self) -> StateFolder:

@@ -20,6 +20,7 @@ from cardrun.store.stores import Store
 class Published(NamedTuple):
     file: str
     sha256: str
+    source: str
     commit: str
 
 
@@ -37,7 +38,7 @@ class WheelIndex:
     def wheels(self) -> dict[str, Published]:
         folder = f"{self._prefix}/records"
         records = [key.removeprefix(f"{folder}/").split("/") for key in self.store.keys(folder)]
-        return {parts[0]: Published(*parts) for parts in sorted(records) if len(parts) == 3}
+        return {parts[0]: Published(*parts) for parts in sorted(records) if len(parts) == 4}
 
     def add(self, wheel: Published, file: Path) -> None:
         url = self.store.put(f"{self._prefix}/{wheel.file}", file, replace=False)

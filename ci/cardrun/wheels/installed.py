@@ -3,7 +3,7 @@
 import posixpath
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,13 +55,16 @@ class InstalledWheel:
         return True
 
     @contextmanager
-    def keeping_bytecode(self) -> Iterator[None]:
+    def keeping_bytecode(self, touched: Collection[str]) -> Iterator[None]:
         """An installer removes all of it. Put back that of each module whose content stays."""
         top = self.venv.site_packages
         kept = {}
         for folder in {posixpath.dirname(name) for name in self.item.wheel.files}:
             for file in (top / folder / "__pycache__").glob("*.pyc"):
                 name = posixpath.join(folder, file.name.partition(".")[0] + ".py")
+                # A test may have imported it while it had other content.
+                if name in touched:
+                    continue
                 with suppress(OSError):
                     # Python's header: a magic number, flags, and the source's time and size.
                     bytecode = file.read_bytes()
@@ -85,7 +88,7 @@ class InstalledWheel:
 
     @cached_property
     def _state(self) -> str:
-        return digest(self.item.wheel.files)
+        return digest(self.item.wheel.files, self.item.wheel.executables)
 
     def _checksums(self, patched: Sequence[str]) -> dict[str, int]:
         checksums = dict(self.item.wheel.files)

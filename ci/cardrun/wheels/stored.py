@@ -69,7 +69,7 @@ class StoredBuilds:
 
     def find(self, no_rebuild: Sequence[str], *, fresh: bool) -> Match | str:
         """The newest build that serves, or else a sentence that says why none does."""
-        builds_anew = self.run.is_scheduled or self.run.publishes
+        builds_anew = self.run.is_scheduled or (self.run.publishes and not self.is_further)
         nearest: tuple[BuildRecord, SourceChanges] | None = None
         for store, record in self._records():
             is_too_old = fresh or (builds_anew and record.run != self.run.id)

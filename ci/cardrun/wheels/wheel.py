@@ -3,6 +3,7 @@
 import email
 import json
 import re
+import stat
 import zipfile
 import zlib
 from dataclasses import dataclass, field
@@ -37,6 +38,7 @@ class Wheel:
     # The checksum of each file, by its path in site-packages.
     files: dict[str, int]
     is_pytest_plugin: bool
+    executables: list[str] = field(default_factory=list)
     # None unless a build session made it by laying edits over an earlier build's wheel.
     overlay: OverlayNote | None = None
     # The versions that it was built with, if cardrun has built it.
@@ -44,6 +46,8 @@ class Wheel:
     # For a job's copy: where it came from, without secrets, and its checksum.
     url: str = ""
     sha256: str = ""
+    # The content id of the source that it is tested with.
+    source: str = ""
 
     @cached_property
     def installed(self) -> list[str]:
@@ -94,9 +98,14 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Wheel:
         requirements=[*metadata.get_all("Requires-Dist", []), metadata.get("Requires-Python", "")],
         files=files,
         is_pytest_plugin=b"[pytest11]" in entry_points,
+        executables=[each.filename for each in archive.infolist() if _is_executable(each)],
         overlay=_read_note(OverlayNote, archive),
         frameworks=built_with.frameworks if built_with else {},
     )
+
+
+def _is_executable(member: zipfile.ZipInfo) -> bool:
+    return not member.is_dir() and bool(member.external_attr >> 16 & stat.S_IXUSR)
 
 
 def add_note(archive: zipfile.ZipFile, note: OverlayNote | FrameworksNote) -> None:

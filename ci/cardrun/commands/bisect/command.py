@@ -27,6 +27,10 @@ def bisect(context: Context, job_name: str, test: str, good: str | None, bad: st
     git = git.at_top()
 
     test = test.removeprefix("./")
+    if test.partition("::")[0] in job.settings.commands:
+        raise UsageError(
+            f"'{test}' is one of the job's commands. bisect takes only pytest's tests."
+        )
     if not good:
         streak = _streak(context, job, test, git)
         good, bad = streak.last_passed, bad or streak.commit
@@ -52,7 +56,7 @@ def bisect(context: Context, job_name: str, test: str, good: str | None, bad: st
         progress.unlink()
 
     if untested:
-        lines = [f"  {each}" for each in (*untested, first_bad)]
+        lines = [f"  {search.describe(each, short=False)}" for each in (*untested, first_bad)]
         heading = "Not all commits can be tested, so the first bad one is any of these:"
         raise Unavailable("\n".join([heading, *lines]))
     context.console.say(f"{search.describe(first_bad)}\nFirst bad commit: {first_bad}")

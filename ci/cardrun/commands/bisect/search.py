@@ -45,30 +45,63 @@ class Search:
     def run(self, good: str, bad: str) -> list[str]:
         """The first bad commit, and before it any untested ones that may be so in its place."""
         judge = self._check_ends(good, bad)
-        goods, skipped = [good], set()
         while True:
-            # git lists first the commit that best halves the rest.
-            lines = self._git.text("rev-list", "--bisect-all", bad, "--not", *goods).splitlines()
-            suspects = [line.split()[0] for line in lines]
-            untried = [commit for commit in suspects if commit != bad and commit not in skipped]
-            if not untried:
-                return [*(commit for commit in suspects if commit != bad), bad]
+            good, *suspects = self._narrow(self._line_between(good, bad), judge)
+            if len(suspects) > 1:
+                return suspects
 
-            commit = untried[0]
-            left = (
-                f"{plural(len(untried), 'commit')} left, about {len(untried).bit_length()} to try"
-            )
-            self._say(f"Trying {self.describe(commit)} ({left})")
-            verdict = self._verdict(commit, judge)
-            if isinstance(verdict, str):
-                skipped.add(commit)
-            elif verdict:
-                bad = commit
+            if not (side := self._broken_side(good, suspects[0], judge)):
+                return suspects
+            good, bad = side
+
+    def _broken_side(self, good: str, merge: str, judge: _Judge) -> tuple[str, str] | None:
+        """The ends of a merged branch that has broken the test since it forked, if there is one."""
+        for side in self._git.text("rev-parse", f"{merge}^@").split():
+            fork = self._git.ask("merge-base", good, side)
+            if not fork or fork == side:
+                continue
+            if self._try(side, judge) is True and self._try(fork, judge) is False:
+                return fork, side
+        return None
+
+    def _line_between(self, good: str, bad: str) -> list[str]:
+        """One line of commits from the good to the bad one, along first parents where it can."""
+        lines = self._git.text("rev-list", "--parents", "--ancestry-path", f"{good}..{bad}")
+        parents = {commit: others for commit, *others in map(str.split, lines.splitlines())}
+        line = [bad]
+        while line[-1] != good:
+            line.append(next(each for each in parents[line[-1]] if each == good or each in parents))
+        return line[::-1]
+
+    def _narrow(self, line: Sequence[str], judge: _Judge) -> Sequence[str]:
+        """The part of a line from its last good commit to its first bad one."""
+        verdicts: dict[int, bool | str] = {0: False, len(line) - 1: True}
+        while True:
+            bad = min(place for place, verdict in verdicts.items() if verdict is True)
+            good = max(place for place in verdicts if place < bad and verdicts[place] is False)
+            untried = [place for place in range(good, bad) if place not in verdicts]
+            if untried:
+                place = untried[len(untried) // 2]
+                steps = len(untried).bit_length()
+                left = f" ({plural(len(untried), 'commit')} left, about {steps} to try)"
+                verdicts[place] = self._try(line[place], judge, left)
+            elif good and self._has_passed_by_luck(line[good], judge):
+                verdicts[good] = True
             else:
-                goods.append(commit)
+                return line[good : bad + 1]
 
-    def describe(self, commit: str) -> str:
-        return self._git.text("show", "--no-patch", "--no-show-signature", "--format=%h %s", commit)
+    def _has_passed_by_luck(self, commit: str, judge: _Judge) -> bool:
+        """The answer rests on the last good commit. It is bad if its next two runs fail."""
+        self._say(f"Confirming {self.describe(commit)}")
+        return all(judge(self._trial(commit, number)) is True for number in (1, 2))
+
+    def _try(self, commit: str, judge: _Judge, remark: str = "") -> bool | str:
+        self._say(f"Trying {self.describe(commit)}{remark}")
+        return self._verdict(commit, judge)
+
+    def describe(self, commit: str, *, short: bool = True) -> str:
+        layout = "--format=%h %s" if short else "--format=%H %s"
+        return self._git.text("show", "--no-patch", "--no-show-signature", layout, commit)
 
     def _check_ends(self, good: str, bad: str) -> _Judge:
         self._say(f"Checking the bad end, {self.describe(bad)}")
@@ -87,7 +120,7 @@ class Search:
         return judge
 
     def _metric_judge(self, good: str, bad: str) -> _Judge | None:
-        """For the metric that differs most between the ends, a run is bad if nearer the bad one."""
+        """A bad run is nearer to the bad end: in a failing metric, or else in the worst one."""
         before, after = (
             [self._trial(commit, number) for number in range(_RUNS)] for commit in (good, bad)
         )
@@ -103,7 +136,13 @@ class Search:
                 noise = (metric.usual[1] - metric.usual[0]) / 4
             size = abs(statistics.mean(goods)) or 1.0
             if gap > noise and 100 * gap / size >= settings[metric.name].min_change:
-                drops.append((gap / size, statistics.mean([*goods, *bads]), metric))
+                drops.append(
+                    (
+                        (metric.is_worse_than_usual, gap / size),
+                        statistics.mean([*goods, *bads]),
+                        metric,
+                    )
+                )
         if not drops:
             return None
 
@@ -119,15 +158,18 @@ class Search:
         return judge
 
     def _verdict(self, commit: str, judge: _Judge) -> bool | str:
-        verdict = judge(self._trial(commit, 0))
+        trial = self._trial(commit, 0)
+        verdict = judge(trial)
         remark = ""
-        if verdict is True and (verdict := judge(self._trial(commit, 1))) is False:
+        if verdict is True or (verdict and trial.failure):
+            trial = self._trial(commit, 1)
+            verdict = judge(trial)
             remark = ", since its failure did not repeat"
 
         if isinstance(verdict, str):
             self._say(f"  skipped: {verdict}")
         else:
-            self._say(f"  {'bad' if verdict else 'good'}{remark}")
+            self._say(f"  bad. {trial.failure}".rstrip() if verdict else f"  good{remark}")
         return verdict
 
     def _trial(self, commit: str, number: int) -> Trial:
@@ -148,6 +190,8 @@ def _same_failure(at_bad_end: Trial) -> _Judge:
         # A commit that cannot even be imported says nothing about a failure in the test's body.
         if trial.failed_to_load and not at_bad_end.failed_to_load:
             return f"the test cannot be loaded ({trial.failure})"
+        if trial.failure and at_bad_end.failure and trial.exception != at_bad_end.exception:
+            return f"the test fails in another way ({trial.failure})"
         return trial.untested or bool(trial.failure)
 
     return judge

@@ -1,5 +1,6 @@
 """Running one test on one commit, in a private clone and with a state folder of its own."""
 
+import re
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from cardrun.model.jobs import find_test_job
 from cardrun.model.manifests import BUNDLE_RESULT
 from cardrun.model.metrics import JudgedMetric
 from cardrun.model.results import JobReason, JobResult, Outcome, Reason
-from cardrun.source.git import Git
+from cardrun.source.git import Git, GitError
 from cardrun.stage.context import Context
 from cardrun.stage.options import Options
 
@@ -38,6 +39,12 @@ class Trial:
     # Whether it failed before it was collected, as when an import fails.
     failed_to_load: bool = False
     metrics: list[JudgedMetric] = field(default_factory=list)
+
+    @property
+    def exception(self) -> str:
+        """The name at the start of its failure. pytest leaves out that of a plain assert."""
+        name = re.match(r"[\w.]+(?=:|$)", self.failure)
+        return name[0] if name else "AssertionError"
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,11 @@ class Trials:
         self.git.raw("clone", "--quiet", "--shared", "--no-checkout", ".", str(self._clone.folder))
 
     def run(self, commit: str) -> Trial:
-        self._check_out(commit)
+        try:
+            self._check_out(commit)
+        except GitError as error:
+            return Trial(untested=first_line(str(error)))
+
         settings = self._settings()
         if not (settings.project / self.test.partition("::")[0]).exists():
             return Trial(untested="it lacks the test")
@@ -113,7 +124,11 @@ class Trials:
         own = [test for test in tests if selects(self.test, test.id)]
         for test in tests:
             is_failed = test.outcome is Outcome.FAILED or test.reason is Reason.QUARANTINED
-            if is_failed and not test.regressions:
+            # The search judges numbers itself. What is no number is a failure like any other.
+            has_number = any(
+                each.regressed and each.test == test.id for each in result.judged_metrics
+            )
+            if is_failed and not (test.regressions and has_number):
                 return Trial(
                     failure=first_line(test.message) or "it failed",
                     failed_to_load="::" not in test.id,

@@ -56,8 +56,12 @@ def report_updates(
     for name in names:
         if name in wanted and name not in after:
             removed.append(name)
-        elif name in wanted and _differs(tree.folder / name, checkout / name):
-            written.append(name)
+        elif name in wanted:
+            # A shipped file is a link to the installed one.
+            in_copy = tree.folder / name
+            is_shipped = name in source_files and name not in tree.links
+            if _differs(in_copy.resolve() if is_shipped else in_copy, checkout / name):
+                written.append(name)
     if not written and not removed:
         return
 

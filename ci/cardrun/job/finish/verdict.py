@@ -89,7 +89,7 @@ def conclude(
         model=reached.model,
         judged_metrics=list(reached.metrics),
         benchmarks=(reached.benchmarks or Benchmarks()) if job.kind is JobKind.BENCH else None,
-        wheels=[TestedWheel(each.file_name, each.url, each.sha256) for each in wheels],
+        wheels=[TestedWheel(each.file_name, each.url, each.sha256, each.source) for each in wheels],
         overlay=installation.overlay if installation else None,
         reasons=[secrets.masked(text) for text in installation.reasons] if installation else [],
         frameworks=installation.frameworks if installation else {},

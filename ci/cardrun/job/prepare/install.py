@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -125,7 +125,9 @@ class Installer:
         warnings.append(self._compare_frameworks(environment.frameworks, wheels.frameworks))
         warnings.append(self.venv.replacement_warning())
         given = [text for text in warnings if text]
-        installed = [item.wheel for item in wheels.all]
+        installed = [
+            replace(item.wheel, source=item.source.manifest.content_id) for item in wheels.all
+        ]
         return Installation(
             venv=self.venv,
             shipped=shipped,
@@ -223,7 +225,7 @@ class Installer:
         reason = upkeep.message(venv) if upkeep else f"Reusing the environment {venv.folder}."
         self.console.say(reason)
 
-        touched = set() if upkeep else set(environment.touched_files)
+        touched = set(environment.touched_files)
         installed = [
             InstalledWheel(item, venv, not upkeep and touched.isdisjoint(item.wheel.files))
             for item in wheels.all
@@ -235,7 +237,7 @@ class Installer:
             for wheel in installed:
                 may_keep = upkeep.changed is not None if upkeep else not wheel.is_in_place()
                 if may_keep:
-                    stack.enter_context(wheel.keeping_bytecode())
+                    stack.enter_context(wheel.keeping_bytecode(touched))
 
             if upkeep:
                 environment.apply(upkeep, environment.resolver)
