@@ -37,7 +37,7 @@ def fetch(project: Project, folder: Path) -> Path:
     package = project.package
     files = {
         "noxfile.py": NOXFILE,
-        "cardrun.toml": 'unit = ["trivial"]\n',
+        "cardrun.toml": 'unit = ["trivial"]\ninstall = "."\n',
         ".gitignore": "__pycache__\n*.egg-info\n.coverage\n",
         TEST_FILE: f"import {package}\n\ndef test_it():\n    assert {package}.__version__\n",
     }
