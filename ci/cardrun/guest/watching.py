@@ -9,8 +9,9 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .ancestors import inherited_variable
 from .protocol import LOGS_VARIABLE, NO_OWNER, WATCH_FILE, NoteKind, Watch
@@ -90,7 +91,7 @@ class _Watcher:
         )
         self._skipped = (*watch["skipped"], *[folder + os.sep for folder in own])
         self._is_test_process = is_test_process
-        self._noted: set[str] = set()
+        self._noted: set[tuple[str, ...]] = set()
 
         # Tests may patch these, so we keep the originals.
         self._open = os.open
@@ -122,20 +123,20 @@ class _Watcher:
         }
 
     def note(self, kind: NoteKind, *values: str) -> None:
-        line = self._encode([kind, *values])
-        if line in self._noted:
+        note = (kind, *values)
+        if note in self._noted:
             return
 
         # The file is opened each time, since daemons close descriptors that they do not know.
         try:
             fd = self._open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
             try:
-                self._write(fd, f"{line}\n".encode())
+                self._write(fd, f"{self._encode(note)}\n".encode())
             finally:
                 self._close(fd)
         except OSError:
             return  # We are out of descriptors, and then the process could not open a file either.
-        self._noted.add(line)
+        self._noted.add(note)
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         handler = self._handlers.get(event)
@@ -157,8 +158,10 @@ class _Watcher:
     def stat(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with suppress(OSError, TypeError, ValueError):
             path = self._absolute(args[0] if args else kwargs.get("path"))
-            if self._is_watched(path) and not self._is_routine():
-                self.note("size" if _wants_size(original) else "stat", path, _calling_package())
+            if self._is_watched(path) and not self._is_routine((caller := _caller()).module):
+                # These give a file's whole status, and not only whether it exists.
+                wants_size = (caller.called or original.__name__) in ("stat", "lstat", "getsize")
+                self.note("size" if wants_size else "stat", path, caller.package)
         return original(*args, **kwargs)
 
     def _on_import(self, module: str, *_: object) -> None:
@@ -179,9 +182,9 @@ class _Watcher:
             return
 
         if not flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
-            self.note("read", path, _calling_package())
+            self.note("read", path, _caller().package)
         if flags & (os.O_WRONLY | os.O_RDWR):
-            self.note("write", path, _calling_package())
+            self.note("write", path, _caller().package)
 
     def _on_list(self, folder: object) -> None:
         if isinstance(folder, int):
@@ -190,9 +193,10 @@ class _Watcher:
         if not self._is_watched(path):
             return
 
-        if _caller().startswith(_IMPORTERS):
+        caller = _caller().module
+        if caller.startswith(_IMPORTERS):
             self.note("search", path)
-        elif not self._is_routine():
+        elif not self._is_routine(caller):
             self.note("list", path)
 
     def _on_load(self, file: object) -> None:
@@ -237,7 +241,7 @@ class _Watcher:
     def note_path(self, kind: NoteKind, file: object) -> None:
         path = self._absolute(file)
         if self._is_watched(path):
-            self.note(kind, path, _calling_package())
+            self.note(kind, path, _caller().package)
 
     def _absolute(self, file: Any) -> str:
         """Raises TypeError for a descriptor."""
@@ -250,9 +254,8 @@ class _Watcher:
         path += os.sep
         return path.startswith(self._kept) or not path.startswith(self._skipped)
 
-    def _is_routine(self) -> bool:
+    def _is_routine(self, caller: str) -> bool:
         """Whether Python is searching for a module, or pytest for the tests of its plan."""
-        caller = _caller()
         if caller.startswith(_IMPORT_SYSTEM) or caller.partition(".")[0] == "coverage":
             return True
         if not caller.startswith("_pytest.") or "PYTEST_CURRENT_TEST" in self._environ:
@@ -268,33 +271,31 @@ def _callers() -> Iterator[tuple[str, CodeType]]:
         frame = frame.f_back
 
 
-def _caller() -> str:
-    """The module on whose behalf a path is looked at."""
-    return next((module for module, _ in _callers() if not _works_for_its_caller(module)), "")
+class _Caller(NamedTuple):
+    """The code on whose behalf a path is looked at."""
+
+    module: str
+    # Empty unless it is installed. A project may have a build.py of its own.
+    package: str
+    # The function of a module such as os.path that it has called, if that is written in Python.
+    called: str
 
 
-def _calling_package() -> str:
-    """Empty unless the caller is installed. A project may have a build.py of its own."""
+def _caller() -> _Caller:
+    called = ""
     for module, code in _callers():
+        package = module.partition(".")[0]
         if not _works_for_its_caller(module):
-            return module.partition(".")[0] if "-packages/" in code.co_filename else ""
-    return ""
+            return _Caller(module, package if "-packages/" in code.co_filename else "", called)
+        if package in _PATH_MODULES:
+            called = code.co_name
+    return _Caller("", "", called)
 
 
+@cache
 def _works_for_its_caller(module: str) -> bool:
     is_ours = module.startswith((f"{__package__}.", "_pytest._py."))
     return is_ours or module.partition(".")[0] in _PATH_MODULES
-
-
-def _wants_size(function: Callable[..., Any]) -> bool:
-    """Whether the caller gets a file's whole status, and not only whether it exists."""
-    name = function.__name__
-    for module, code in _callers():
-        if not _works_for_its_caller(module):
-            break
-        if module.partition(".")[0] in _PATH_MODULES:
-            name = code.co_name
-    return name in ("stat", "lstat", "getsize")
 
 
 def _wants_only_headers() -> bool:
