@@ -148,18 +148,6 @@ def test_a_pass_in_the_bucket_serves_a_pull_request_in_another_checkout(seaweed,
     assert second.lines("jobs/cpu_unit/.coverage.cardrun")["src/pkg/__init__.py"] == {1}
 
 
-def test_an_outage_in_mid_run_keeps_the_bundle(seaweed, project):
-    """It ends the server, so it comes last."""
-    test = f"import os, pkg\ndef test(): os.kill({seaweed.process.pid}, 9)"
-    files = {"tests/test_a.py": test, "src/pkg/__init__.py": "VALUE = 1"}
-    project.package(remote(seaweed, seaweed.store()) + "unit = ['tests']", files)
-    said = project.nox("cpu_unit", code=UNAVAILABLE).text
-    assert f"cannot be written: Connection refused at {seaweed.endpoint}" in said
-    assert project.result("cpu_unit")["status"] == "error"
-    project.report("--url", said.partition("kept in ")[2].partition(".\n")[0])
-    assert project.summary["total"]["percent"] == 100
-
-
 @pytest.mark.parametrize("kind", ["bucket", "folder"])
 def test_two_runs_that_publish_at_once_are_both_on_the_page(seaweed, tmp_path, kind):
     settings = f"store = '{tmp_path}/store'\n"
@@ -186,3 +174,16 @@ def test_two_runs_that_publish_at_once_are_both_on_the_page(seaweed, tmp_path, k
             options = ["--no-index", "--no-cache-dir", "-f", url, "--target", target]
             project.run(*installer, "install", *options, f"pkg=={version}")
             assert (target / f"pkg-{version}.dist-info").is_dir()
+
+
+# This ends the server, so it comes last.
+def test_an_outage_in_mid_run_keeps_the_bundle(seaweed, project):
+    """It ends the server, so it comes last."""
+    test = f"import os, pkg\ndef test(): os.kill({seaweed.process.pid}, 9)"
+    files = {"tests/test_a.py": test, "src/pkg/__init__.py": "VALUE = 1"}
+    project.package(remote(seaweed, seaweed.store()) + "unit = ['tests']", files)
+    said = project.nox("cpu_unit", code=UNAVAILABLE).text
+    assert f"cannot be written: Connection refused at {seaweed.endpoint}" in said
+    assert project.result("cpu_unit")["status"] == "error"
+    project.report("--url", said.partition("kept in ")[2].partition(".\n")[0])
+    assert project.summary["total"]["percent"] == 100
