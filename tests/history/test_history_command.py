@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from cardrun.report.pages.history_tables import make_tables
 from histories import ran
 from throwaway import FAILED, USAGE
 
@@ -88,3 +89,17 @@ def test_a_page_of_the_users_is_not_overwritten(past):
 
 def test_a_period_must_be_a_number(past):
     assert "--days must be" in past.project.run("cardrun", "history", "--days=x", code=USAGE).text
+
+
+def test_the_tables_count_reruns_quarantine_and_simulated_cards_apart(past):
+    past.job(ran("tests/test_a.py::test_shaky", "failed"), origin={"commit": 1})
+    past.job(ran("tests/test_a.py::test_shaky"), origin={"commit": 1})
+    past.job(ran("tests/test_a.py::test_known", "failed", quarantine="why"))
+    past.job(ran("tests/test_a.py::test_other"), simulated=True)
+
+    tables = {table.title: table.rows for table in make_tables(past.overview())}
+    tests = {row.cells[0].rpartition("_")[2]: row for row in next(iter(tables.values()))}
+
+    assert [str(cell) for cell in tests["shaky"].cells[4:6]] == ["0", "1"]
+    assert "in quarantine" in tests["known"].cells[-1] and not tests["known"].stands_out
+    assert {str(row.cells[2]) for row in tables["Card-hours by day (UTC)"]} == {"0.0083", "0.0028"}

@@ -489,3 +489,19 @@ def test_a_failures_command_reruns_only_that_test(browser, served):
         "skipped": 0,
         "flaky": 0,
     }
+
+
+def test_a_server_that_does_not_start_shows_the_tests_line_and_its_progress(browser, project):
+    test = r"""
+        import sys
+        def test(serve):
+            serve([sys.executable, "-c", r"print('shard 1\rshard 2')"])  # the test's own line
+    """
+    settings = 'cases = ["tests"]\nsimulate = 1\nbackends.cuda.cards = [1]'
+    project.package(settings, {"tests/test_a.py": test}).nox("cuda_1card", code=FAILED)
+    project.report(code=None)
+
+    browser.open(project.root / ".cardrun/report/index.html")
+
+    assert "the test's own line" in browser.text(".traceback")
+    assert "shard 1\nshard 2" in browser.each(".log pre", "element.innerText")[0]

@@ -59,8 +59,9 @@ def report_updates(
         elif name in wanted:
             # A shipped file is a link to the installed one.
             in_copy = tree.folder / name
-            is_shipped = name in source_files and name not in tree.links
-            if _differs(in_copy.resolve() if is_shipped else in_copy, checkout / name):
+            if name in source_files and name not in tree.links:
+                in_copy = in_copy.resolve()
+            if _differs(in_copy, checkout / name):
                 written.append(name)
     if not written and not removed:
         return
