@@ -18,6 +18,7 @@ SECTIONS = {
     "`metrics.<name>`": schema.MetricSettings,
     "`coverage`": schema.CoverageSettings,
     "`workflow`": schema.WorkflowSettings,
+    "`kubernetes`": schema.KubernetesSettings,
     "`limits`": schema.Limits,
 }
 

@@ -7,6 +7,7 @@ import pytest
 from botocore.config import Config
 
 from browser import chromium
+from frameworks import python_with, without_index
 from programs import beside_python, free_ports, program, running
 from throwaway import eventually, mock_program
 
@@ -73,3 +74,9 @@ def no_install(tmp_path_factory):
     """
     mock_program(folder, "python", script)
     return f"install = '.'\nworkflow.python = '{folder}/python'\n"
+
+
+@pytest.fixture(scope="module")
+def offline_torch(tmp_path_factory):
+    """The variables with which a job gets PyTorch, and needs no network."""
+    return without_index(python_with("torch"), tmp_path_factory.mktemp("packages"))

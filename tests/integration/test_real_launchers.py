@@ -3,6 +3,7 @@
 import pytest
 
 from frameworks import LOOPBACK_ONLY, python_with, without_index
+from node_suites import assert_whole_suite_passed, with_whole_suite
 from programs import program
 from throwaway import FAILED, is_alive
 
@@ -139,3 +140,10 @@ def test_no_process_is_left(ran):
 
     assert len(pids) == 3 * 4
     assert not any(map(is_alive, pids))
+
+
+def test_servers_and_an_all_reduce_span_two_parts_of_this_host(project, offline_torch):
+    with_whole_suite(project).prefix = LOOPBACK_ONLY
+    project.nox("cuda_2nodes", **offline_torch)
+
+    assert_whole_suite_passed(project)

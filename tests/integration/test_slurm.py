@@ -4,23 +4,30 @@ import socket
 import subprocess
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
+from node_suites import SLEEPER as NODE_SLEEPER
+from node_suites import (
+    assert_node_was_lost,
+    assert_whole_suite_passed,
+    on_two_nodes,
+    with_whole_suite,
+)
 from programs import SLEEPER, TINYSERVE, output, program, running
-from throwaway import FAILED, UNAVAILABLE, eventually
+from throwaway import FAILED, UNAVAILABLE, eventually, mock_program
 
 # Slurm sets visibility variables for the first alone.
 KINDS = ("gpu", "xpu")
 SLURM_CONF = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser=root
 AuthInfo=socket={folder}/munge.sock
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
@@ -29,19 +36,28 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 GresTypes=gpu,xpu
 NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=1000 Gres=gpu:8,xpu:8
-PartitionName=ci Nodes=ALL Default=YES State=UP
+NodeName=a NodeHostname={host} NodeAddr=127.0.0.2 Port=7001 CPUs=8 RealMemory=1000 Gres=gpu:8,xpu:8
+NodeName=b NodeHostname={host} NodeAddr=127.0.0.3 Port=7002 CPUs=8 RealMemory=1000 Gres=gpu:8,xpu:8
+PartitionName=ci Nodes={host} Default=YES State=UP
+PartitionName=pair Nodes=a,b State=UP
+TaskProlog={folder}/prolog
+ReturnToService=2
 """
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """One node with eight mock cards, in a network of its own. Yields the way in."""
+    """Nodes with eight mock cards each, in a network of its own. Yields the way in."""
     folder = tmp_path_factory.mktemp("slurm")
     host = socket.gethostname().partition(".")[0]
     for name in (f"{kind}{index}" for kind in KINDS for index in range(8)):
         os.mknod(folder / name, 0o20666, os.makedev(1, 3))
     (folder / "slurm.conf").write_text(SLURM_CONF.format(host=host, folder=folder))
     (folder / "gres.conf").write_text("".join(f"Name={k} File={folder}/{k}[0-7]\n" for k in KINDS))
+    # The nodes stand for different hosts, so they must not share their leases.
+    mock_program(
+        folder, "prolog", f'echo "export CARDRUN_LOCK_DIR={folder}/locks-$SLURMD_NODENAME"'
+    )
     (folder / "munge.key").write_bytes(os.urandom(64))
     with ExitStack() as stack:
         stack.enter_context(pytest.MonkeyPatch.context()).setenv(
@@ -60,14 +76,16 @@ def cluster(tmp_path_factory):
         for name, *options in (
             ["munged", "-F", "--force", f"--socket={folder}/munge.sock", *munge],
             ["slurmctld", "-D"],
-            ["slurmd", "-D"],
+            *[["slurmd", "-D", "-N", node] for node in (host, "a", "b")],
         ):
             stack.enter_context(running(folder / "log", *daemon, program(name), *options))
             eventually((folder / "munge.sock").exists)
         sinfo = [*inside, "sinfo", "--noheader", "--format=%T"]
-        eventually(lambda: b"idle" in subprocess.run(sinfo, capture_output=True).stdout, 60)
+        eventually(
+            lambda: set(subprocess.run(sinfo, capture_output=True).stdout.split()) == {b"idle"}, 60
+        )
         stack.callback(lambda: eventually(lambda: not queue(inside)))
-        stack.callback(output, *inside, "scancel", "--partition=ci")
+        stack.callback(output, *inside, "scancel", "--user=root")
         yield inside
 
 
@@ -156,3 +174,90 @@ def test_nothing_stays_queued_after_ctrl_c_or_a_refusal(project, cluster):
     project.write({"cardrun.toml": settings + "gres = 'gpu:99'"})
     assert "cuda_8cards (" in project.run("cardrun", "submit", code=UNAVAILABLE).text
     eventually(lambda: not queue(cluster), 60)
+
+
+ON_PAIR = "cluster = 'slurm'\nslurm-options = ['--partition=pair']\n"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_job_spans_two_nodes_with_the_cards_of_each(project, cluster, offline_torch, kind):
+    """Node a has a neighbour, so the two nodes grant different cards."""
+    with_whole_suite(project, backend=f"{ON_PAIR}gres = '{kind}:{{cards}}'").prefix = cluster
+    options = ["--partition=pair", "--nodelist=a", f"--gres={kind}:4", "--output=/dev/null"]
+    neighbour = output(*cluster, "sbatch", "--parsable", *options, "--wrap=sleep 600").strip()
+    try:
+        assert "Slurm would run it" in project.run("cardrun", "doctor", **offline_torch).text
+        # One starts from a desk, and the other in an allocation.
+        command = ["run", "cuda_2nodes"] if kind == "gpu" else ["submit"]
+        project.run("cardrun", *command, **offline_torch)
+    finally:
+        output(*cluster, "scancel", neighbour)
+
+    assert_whole_suite_passed(project)
+    nodes = [(node["address"], node["cards"]) for node in project.result("cuda_2nodes")["nodes"]]
+    assert nodes == [("127.0.0.2", [4, 5]), ("127.0.0.3", [0, 1])]
+
+
+def start_on_pair(project, cluster, variables):
+    on_two_nodes(project, {"test_a": NODE_SLEEPER}, backend=ON_PAIR).prefix = cluster
+    process = project.start("cardrun", "run", "cuda_2nodes", **variables)
+    pattern = ".cardrun/shards/*node0/work/*/running/logs/*/node-1/asleep.log"
+    eventually(lambda: list(project.root.glob(pattern)) or process.poll() is not None)
+    assert process.poll() is None, process.communicate()[0]
+    return process
+
+
+def node_programs(project):
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if any(
+            word.startswith(f"{project.root}/.cardrun") for word in process.info["cmdline"] or ()
+        )
+    ]
+
+
+@pytest.mark.parametrize("loss", ["killed", "down", "cancelled"])
+def test_a_lost_node_ends_the_job_with_slurms_reason(project, cluster, offline_torch, loss):
+    process = start_on_pair(project, cluster, offline_torch)
+    if loss == "killed":
+        next(each for each in node_programs(project) if each.cmdline()[-1] == "127.0.0.3").kill()
+    elif loss == "down":
+        output(*cluster, "scontrol", "update", "nodename=b", "state=down", "reason=test")
+    else:
+        output(*cluster, "scancel", "--name=cuda_2nodes")
+    try:
+        said = process.communicate(timeout=60)[0]
+    finally:
+        subprocess.run([*cluster, "scontrol", "update", "nodename=b", "state=resume"])
+
+    assert process.returncode == UNAVAILABLE, said
+    reasons = {"killed": "b: task 1: Killed", "down": "Node failure on b", "cancelled": "CANCELLED"}
+    assert_node_was_lost(project, reasons[loss])
+    eventually(lambda: not queue(cluster) and not node_programs(project), 60)
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGKILL])
+def test_no_allocation_outlives_cardrun(project, cluster, offline_torch, signum):
+    process = start_on_pair(project, cluster, offline_torch)
+    process.send_signal(signum)
+    process.communicate(timeout=10)
+
+    eventually(lambda: not queue(cluster) and not node_programs(project), 60)
+
+
+def test_nodes_that_never_come_or_cannot_exist(project, cluster, offline_torch):
+    on_two_nodes(project, {"test_a": NODE_SLEEPER}, backend=ON_PAIR).prefix = cluster
+    output(*cluster, "scontrol", "update", "nodename=b", "state=drain", "reason=test")
+    try:
+        project.nox("cuda_2nodes", "--set=lease-timeout=3", code=UNAVAILABLE, **offline_torch)
+    finally:
+        output(*cluster, "scontrol", "update", "nodename=b", "state=resume")
+
+    assert_node_was_lost(project, "did not all start", "Required node not available")
+    eventually(lambda: not queue(cluster), 10)
+
+    project.write({"cardrun.toml": project.read("cardrun.toml") + "node-cards = 9"})
+    refusal = "Requested node configuration is not available"
+    assert refusal in project.run("cardrun", "doctor", code=UNAVAILABLE, **offline_torch).text
+    assert refusal in project.nox("cuda_2nodes", code=UNAVAILABLE, **offline_torch).text

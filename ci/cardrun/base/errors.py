@@ -49,6 +49,10 @@ class NotRun(Unavailable):
     """A job that the setting `after` names did not pass."""
 
 
+class NodeLost(Unavailable):
+    """One of a job's nodes has died, was taken away, or never came."""
+
+
 class Unfinished(Unavailable):
     """This stands as a job's error from its start, and remains if cardrun is killed."""
 

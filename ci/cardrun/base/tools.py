@@ -104,6 +104,18 @@ def run_tool(
     return result
 
 
+def run_when_closed(argv: Sequence[str], env: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    """Run a tool once the process's input is closed. That also happens if cardrun is killed."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r line; exec "$@"', "sh", *argv],
+        env=env,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
 def show_command(argv: Sequence[str]) -> str:
     """A tool's command line for a message, without the tool's folder."""
     return shlex.join([os.path.basename(argv[0]), *argv[1:]])

@@ -3,11 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cardrun.base.errors import Unavailable
 from cardrun.base.tools import ToolNotFound, ToolResult, run_tool
+from cardrun.config.schema import KUBERNETES
+from cardrun.hardware.vendor import CARD_VARIABLES
+from cardrun.model.jobs import Job
 from cardrun.model.sessions import Session
 
 _TIMEOUT_SECONDS = 120.0
@@ -28,6 +31,16 @@ _SUBMITTED_JOB = re.compile(r"^(?P<number>\d+)(;(?P<cluster>.*))?$", re.MULTILIN
 _LOCAL_ID_BITS = 26
 # Variables that start so hold a user's defaults, which would hide jobs from squeue and scancel.
 _FILTER_PREFIXES = ("SQUEUE_", "SCANCEL_")
+
+
+# These variables speak of this machine or of this step of a workflow, so the jobs do not get them.
+_LOCAL_VARIABLE = re.compile(
+    rf"""{CARD_VARIABLES}
+        | GITHUB_OUTPUT | GITHUB_STEP_SUMMARY
+        | COVERAGE_.+_URL | CARDRUN_(WHEEL_URL|OUTPUT_FILE|STAGE_RESULTS)
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -58,17 +71,28 @@ class SlurmState:
 
 
 def resource_options(session: Session, top_level_options: Sequence[str]) -> list[str]:
-    """sbatch's options for a session. One that has no job gets those of the top level."""
-    options = [f"--time={session.minutes}", "--nodes=1"]
+    """sbatch's options for a session. One that only starts pods, or has no job, needs little."""
+    if session.job and session.job.cluster != KUBERNETES:
+        return job_options(session.job)
+    return [f"--time={session.minutes}", "--nodes=1", *top_level_options]
 
-    job = session.job
-    if not job:
-        return [*options, *top_level_options]
+
+def job_options(job: Job) -> list[str]:
+    """What sbatch and srun are to ask for."""
+    options = [f"--time={job.settings.job_minutes}"]
+    if job.cluster:
+        options += [f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1"]
+    else:
+        options.append("--nodes=1")
+        job = replace(job, cards=job.host_cards)
 
     if job.cards and job.backend.vendor.has_cards:
         options.append(f"--gres={job.expand(job.settings.gres)}")
-    options += [job.expand(option) for option in job.settings.slurm_options]
-    return options
+    return options + [job.expand(option) for option in job.settings.slurm_options]
+
+
+def without_local_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if not _LOCAL_VARIABLE.fullmatch(name)}
 
 
 @dataclass(frozen=True)
@@ -107,6 +131,10 @@ class Slurm:
         if not match:
             raise Unavailable(f"sbatch named no job for {name}: {result.output.strip()}")
         return JobId(int(match["number"]), (match["cluster"] or "").strip())
+
+    def try_out(self, options: Sequence[str]) -> None:
+        """Raise if Slurm would refuse a job with these options."""
+        _require_success("srun", self._run(["srun", "--test-only", *options, "true"]))
 
     def states(self, ids: Sequence[JobId]) -> dict[JobId, SlurmState]:
         """The state of each of these jobs, by its id."""
@@ -157,7 +185,7 @@ class Slurm:
             )
         except ToolNotFound as error:
             raise Unavailable(
-                f"{argv[0]} is not on PATH. Run this on a login session of a Slurm cluster."
+                f"{argv[0]} is not on PATH. Run this on a login node of a Slurm cluster."
             ) from error
 
 

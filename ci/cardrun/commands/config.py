@@ -141,6 +141,7 @@ def _subtable_rows(settings: Settings) -> list[_SettingLine]:
     for name, metric in settings.metrics.items():
         rows += _section_rows(metric, f"metrics.{name}", key_prefix=f"metrics.{name}.")
     rows += _section_rows(settings.workflow, "workflow", key_prefix="workflow.")
+    rows += _section_rows(settings.kubernetes, "kubernetes", key_prefix="kubernetes.")
     rows += _section_rows(settings.limits, "limits", key_prefix="limits.")
     return rows
 

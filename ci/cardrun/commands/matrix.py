@@ -44,6 +44,7 @@ class Cell:
     # The GiB that they need of a card which they may share.
     memory: float | None = None
     launcher: str | None = None
+    nodes: int = 1
 
     @property
     def runs(self) -> bool:
@@ -158,6 +159,7 @@ def _cells_of(piece: Piece) -> list[Cell]:
             tests=tests,
             memory=piece.demand.memory_gib if piece.demand else None,
             launcher=piece.demand.launcher if piece.demand else None,
+            nodes=piece.demand.nodes if piece.demand else 1,
         )
         cells.append(cell)
     return cells

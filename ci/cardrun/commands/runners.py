@@ -50,7 +50,7 @@ def show_runners(layout: Layout, settings: Settings, console: Console) -> None:
 def _warn_of_labels(job: Job, runner: str, console: Console) -> None:
     """A label with {cards} is mostly meant for the case jobs alone."""
     advice = f"If no such runner suits it, set 'runs-on' under [jobs.{job.name}]."
-    if not job.cards:
+    if not job.host_cards:
         console.warn(f"{job.name} needs no cards, so it asks only for: {runner}. {advice}")
     elif job.kind is not JobKind.CASES:
         console.warn(

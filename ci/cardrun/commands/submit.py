@@ -1,24 +1,22 @@
 """Running the job graph on a Slurm cluster whose nodes see this checkout."""
 
 import os
-import re
 import shlex
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cardrun.base.console import Console
 from cardrun.base.errors import Failed, Unavailable, UsageError
 from cardrun.base.text import plural
-from cardrun.clusters.slurm import JobId, Slurm, resource_options
+from cardrun.clusters.slurm import JobId, Slurm, resource_options, without_local_variables
 from cardrun.clusters.slurm_jobs import SlurmJob, wait_for_jobs
 from cardrun.config.host import OUTPUT_FILE_VARIABLE
 from cardrun.config.load import imports_cardrun
 from cardrun.config.schema import ORDINARY, Settings
 from cardrun.hardware.groups import Groups
-from cardrun.hardware.vendor import CARD_VARIABLES
 from cardrun.job.prepare.cards import card_pool
 from cardrun.model.jobs import select_pipelines
 from cardrun.model.results import Shard, shard_name
@@ -33,15 +31,6 @@ from cardrun.state.folder import StateFolder
 
 _NOX = ("-m", "nox", "--no-color", "-s")
 _RUN = ("-c", "from cardrun.tasks import program; program.run()", "run")
-
-# These variables speak of this machine or of this step of a workflow, so the jobs do not get them.
-_LOCAL_VARIABLE = re.compile(
-    rf"""{CARD_VARIABLES}
-        | GITHUB_OUTPUT | GITHUB_STEP_SUMMARY
-        | COVERAGE_.+_URL | CARDRUN_(WHEEL_URL|OUTPUT_FILE|STAGE_RESULTS)
-    """,
-    re.VERBOSE,
-)
 
 
 def submit(
@@ -60,7 +49,7 @@ def submit(
     log_folder.mkdir(parents=True)
     discard_report(context.state.report)
 
-    environ = _without_local_variables(context.host.environ)
+    environ = without_local_variables(context.host.environ)
     environ["CARDRUN_RUN"] = run if context.ci.id == LOCAL_RUN else context.ci.id
     environ["CARDRUN_ARCHIVE_URL"] = archive(context, base)
 
@@ -82,10 +71,6 @@ def submit(
 
     _raise_if_any_failed(jobs)
     console.say("Every required job passed.")
-
-
-def _without_local_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if not _LOCAL_VARIABLE.fullmatch(name)}
 
 
 @dataclass

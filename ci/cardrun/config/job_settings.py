@@ -160,13 +160,13 @@ class JobSettings:
     simulate: int = setting(
         0, whole(0, values.MAX_CARDS), "Use this many simulated cards. 0 means real cards."
     )
-    lease_timeout: float = setting(3600.0, seconds, "Seconds to wait for cards.")
+    lease_timeout: float = setting(3600.0, seconds, "Seconds to wait for cards, or for nodes.")
     reset: bool = setting(False, flag, "Reset the leased cards before the tests.")
 
     runs_on: tuple[str, ...] = setting(
         (), texts, "The runner's labels in a workflow. {backend} and {cards} expand."
     )
-    job_minutes: int = setting(120, whole(1), "The job's time limit in a workflow or on Slurm.")
+    job_minutes: int = setting(120, whole(1), "The job's time limit in a workflow or on a cluster.")
     before_steps: tuple[Mapping[str, object], ...] = setting(
         (), values.steps, "Workflow steps before the job's session, in the CI service's own keys."
     )
@@ -177,4 +177,6 @@ class JobSettings:
         EMPTY_TABLE, values.service_keys, "The CI service's own keys, merged into the job."
     )
     gres: str = setting("gpu:{cards}", text, "The resource that the job asks Slurm for.")
-    slurm_options: tuple[str, ...] = setting((), values.arguments, "More options for sbatch.")
+    slurm_options: tuple[str, ...] = setting(
+        (), values.arguments, "More options for sbatch and srun."
+    )

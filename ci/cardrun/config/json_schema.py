@@ -11,6 +11,7 @@ from cardrun.config.named_tables import TABLE_NAME
 from cardrun.config.schema import (
     BackendSettings,
     CoverageSettings,
+    KubernetesSettings,
     Limits,
     MetricSettings,
     SuiteSettings,
@@ -73,6 +74,7 @@ def _make_schema() -> JsonSchema:
         },
         "coverage": _table("The gates of the coverage report.", _properties(CoverageSettings)),
         "workflow": _table("Settings for generated workflows.", _properties(WorkflowSettings)),
+        "kubernetes": _table("Where nodes run as pods.", _properties(KubernetesSettings)),
         "limits": _table("Limits on one download or one input.", _properties(Limits)),
     }
     top_level = _table(

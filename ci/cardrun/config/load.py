@@ -14,6 +14,7 @@ from cardrun.config.job_settings import JobSettings
 from cardrun.config.named_tables import check_backends, check_metrics, check_suites, check_wheels
 from cardrun.config.schema import (
     CoverageSettings,
+    KubernetesSettings,
     Limits,
     Settings,
     TopSettings,
@@ -29,7 +30,17 @@ Section = TypeVar("Section")
 # A settings file that names no backend has this one.
 DEFAULT_BACKEND = cpu.CPU.name
 
-_SUBTABLES = ("backends", "suites", "wheels", "metrics", "jobs", "coverage", "workflow", "limits")
+_SUBTABLES = (
+    "backends",
+    "suites",
+    "wheels",
+    "metrics",
+    "jobs",
+    "coverage",
+    "workflow",
+    "kubernetes",
+    "limits",
+)
 # Each of these job settings is also read from CARDRUN_<KEY>.
 _KEYS_WITH_VARIABLES = (
     "simulate",
@@ -128,6 +139,7 @@ def load_settings(
         ),
         coverage=coverage,
         workflow=workflow,
+        kubernetes=_check_section(KubernetesSettings, document, "kubernetes", prefix),
         limits=limits,
         layers=layers,
         overrides=job_overrides.values,

@@ -19,6 +19,8 @@ from cardrun.config.values import flag, list_of, percent, seconds, text, texts, 
 _EVENTS = ("pull_request", "push", "merge_group")
 # Where suites are chosen, this word stands for the jobs that belong to none.
 ORDINARY = "ordinary"
+SLURM = "slurm"
+KUBERNETES = "kubernetes"
 # The tables of these job settings are merged, and do not replace each other.
 MERGED_SETTINGS = ("env", "test_env", "job_keys", "launchers")
 # In these, ${NAME} stands for one of the workflow's inputs.
@@ -39,6 +41,17 @@ class BackendSettings:
         (),
         list_of(values.card_count),
         "The card counts of the case jobs. Default: [1] if there are cases.",
+    )
+    nodes: tuple[int, ...] = setting(
+        (), list_of(values.node_count), "The node counts of the jobs that span nodes."
+    )
+    node_cards: int | None = setting(
+        None, values.card_count, "The cards of each of those nodes. Default: the largest of cards."
+    )
+    cluster: str | None = setting(
+        None,
+        values.one_of(SLURM, KUBERNETES),
+        '"slurm" or "kubernetes". Default: the nodes are parts of this host.',
     )
     groups: tuple[tuple[int, ...], ...] = setting(
         (), list_of(values.card_group), "The cards that may work together, as in [[0, 1], [2, 3]]."
@@ -71,8 +84,11 @@ class SuiteSettings:
         list_of(values.short_name, allow_empty=False),
         "The backends that run the suite. Default: all.",
     )
-    cards: tuple[int, ...] = setting(
-        (), list_of(values.card_count), "The card counts of its jobs. Default: the backend's."
+    cards: tuple[int, ...] = setting((), list_of(values.card_count), "The card counts of its jobs.")
+    nodes: tuple[int, ...] = setting(
+        (),
+        list_of(values.node_count),
+        "The node counts of its jobs. Without this and cards, it has the backend's of both.",
     )
     events: tuple[str, ...] | None = setting(
         None,
@@ -210,6 +226,17 @@ class WorkflowSettings:
 
 
 @dataclass(frozen=True)
+class KubernetesSettings:
+    namespace: str | None = setting(None, text, "The pods' namespace. Default: that of kubectl.")
+    resource: str | None = setting(
+        None, text, 'The name of a card, such as "nvidia.com/gpu". Default: the vendor\'s.'
+    )
+    pod: str | None = setting(
+        None, values.path, "A YAML file with your own pod: volumes, tolerations or labels."
+    )
+
+
+@dataclass(frozen=True)
 class Limits:
     """Bounds on one download or archive, so that a wrong URL cannot fill the disk."""
 
@@ -276,6 +303,7 @@ class Settings:
     metrics: Mapping[str, MetricSettings]
     coverage: CoverageSettings
     workflow: WorkflowSettings
+    kubernetes: KubernetesSettings
     limits: Limits
     # Each table's job settings, by field name. A table is under the name of its backend or its
     # job, a suite's is under `suite_layer`, and the top level is under "".

@@ -10,6 +10,7 @@ from cardrun.config.job_settings import JobSettings
 from cardrun.config.schema import (
     BackendSettings,
     CoverageSettings,
+    KubernetesSettings,
     Limits,
     SuiteSettings,
     TopSettings,
@@ -24,6 +25,7 @@ _WHERE_A_SECTION_BELONGS = {
     CoverageSettings: "in the 'coverage' table",
     WorkflowSettings: "in the 'workflow' table",
     SuiteSettings: "in a suite's table",
+    KubernetesSettings: "in the 'kubernetes' table",
     Limits: "in the 'limits' table",
 }
 

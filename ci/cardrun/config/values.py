@@ -98,6 +98,7 @@ def whole(minimum: int, maximum: int | None = None) -> ValueType[int]:
 
 card_count = whole(1, MAX_CARDS)
 card_count_or_zero = whole(0, MAX_CARDS)
+node_count = whole(2, 64)
 
 
 @_value_type({"type": "number", "exclusiveMinimum": 0})

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 MARKERS = {
     "cards": "(n): the case needs n cards",
     "memory": "(gib): the case needs at most this much of one card's memory, and may share it",
+    "nodes": "(n): the case needs n nodes, each with its cards",
     "launcher": "(name): the test runs on each rank that this launcher starts",
     "backends": "(*names): the test runs on these backends only",
     "skip_backend": "(*names, reason): the test is skipped on these backends",

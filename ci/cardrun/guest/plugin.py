@@ -12,6 +12,7 @@ from .protocol import MARKER_NAMES_VARIABLE
 from .testing import shapes
 
 if TYPE_CHECKING:
+    from .nodes.fixture import Node
     from .testing.servers import Servers
 
 
@@ -87,6 +88,10 @@ def marker_argument(item: pytest.Item, name: str) -> object:
 @pytest.fixture
 def cards(request: pytest.FixtureRequest) -> list[int]:
     """The host's indices of this test's cards. Outside a job: as many as it asks for, from 0."""
+    return _cards(request)
+
+
+def _cards(request: pytest.FixtureRequest) -> list[int]:
     leased = os.environ.get("CARDRUN_CARDS")
     if leased is not None:
         return [int(index) for index in leased.split(",") if index]
@@ -104,22 +109,38 @@ def port() -> int:
 
 
 @pytest.fixture
-def serve(
-    request: pytest.FixtureRequest, port: int, tmp_path_factory: pytest.TempPathFactory
-) -> Iterator["Servers"]:
+def serve(request: pytest.FixtureRequest, port: int) -> Iterator["Servers"]:
     """Start a server and wait for its health. The first gets `port`. All stop after the test."""
-    from .testing.servers import Servers
+    from .testing.servers import servers_for
 
-    with Servers(tmp_path_factory, request, first_port=port) as servers:
+    with servers_for(request, first_port=port) as servers:
         yield servers
 
 
 @pytest.fixture(scope="module")
-def serve_module(
-    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
-) -> Iterator["Servers"]:
+def serve_module(request: pytest.FixtureRequest) -> Iterator["Servers"]:
     """Like `serve`, for a server that all tests of a file share."""
-    from .testing.servers import Servers
+    from .testing.servers import servers_for
 
-    with Servers(tmp_path_factory, request) as servers:
+    with servers_for(request) as servers:
         yield servers
+
+
+@pytest.fixture
+def nodes(request: pytest.FixtureRequest) -> Iterator[list["Node"]]:
+    """The test's nodes, by rank. Their servers stop after the test."""
+    yield from _open_nodes(request)
+
+
+@pytest.fixture(scope="module")
+def nodes_module(request: pytest.FixtureRequest) -> Iterator[list["Node"]]:
+    """Like `nodes`, for servers that all tests of a file share."""
+    yield from _open_nodes(request)
+
+
+def _open_nodes(request: pytest.FixtureRequest) -> Iterator[list["Node"]]:
+    from .nodes.fixture import open_nodes
+
+    count = marker_argument(request.node, "nodes")
+    with open_nodes(request, count if isinstance(count, int) else 1, _cards(request)) as nodes:
+        yield nodes

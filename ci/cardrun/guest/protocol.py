@@ -32,6 +32,13 @@ RANK_SCRIPT = "cardrun_rank.py"
 
 # Beside a process's events, this folder has a file for each of its ranks.
 RANKS_FOLDER = "ranks"
+# Beside the events too: what the fixture `nodes` asks of a node, and its answers, as lines of JSON.
+REQUESTS_FILE = "requests-{rank}"
+ANSWERS_FILE = "answers-{rank}"
+# The variable that holds the Team of a test process that spans nodes.
+TEAM_VARIABLE = "CARDRUN_TEAM"
+# The variable with the folder of that process's events, on the node that reads it.
+FOLDER_VARIABLE = "CARDRUN_PROCESS_FOLDER"
 
 NO_TERMINAL = "{what} needs a terminal for its prompt, and this run has none."
 
@@ -44,6 +51,19 @@ class TerminalAccess(TypedDict):
     owner: str
     # While this file exists, the process's time limit does not run.
     pause_file: str
+
+
+class Member(TypedDict):
+    address: str
+    cards: list[int]
+
+
+class Team(TypedDict):
+    """The nodes of one test process, by rank."""
+
+    members: list[Member]
+    master_port: int
+    has_launcher: bool
 
 
 class AllowedCards(TypedDict):
@@ -198,6 +218,7 @@ class ProcessPlan(TypedDict):
     # The GiB that it may take of a card that others share. None for whole cards.
     memory_gib: float | None
     launcher: str | None
+    nodes: int
     # For each file, the entries by "test", "Class::test", "Class", or "" for the file itself.
     files: dict[str, dict[str, PlanEntry]]
     # Whether it also runs what only pytest can find, such as doctests, except under `ignore`.

@@ -25,7 +25,13 @@ def granted_indices(tools: Tools, gres: str) -> set[int] | None:
     if not scontrol:
         return None
 
-    grants = tools.read([scontrol, "--details", "show", "job", job_id], _parse_grants)
+    by_nodes = tools.read([scontrol, "--details", "show", "job", job_id], _parse_grants)
+    if len(by_nodes) > 1:
+        own_name = tools.environ.get("SLURMD_NODENAME")
+        for nodes in list(by_nodes):
+            if own_name not in tools.read([scontrol, "show", "hostnames", nodes], str.split):
+                del by_nodes[nodes]
+    grants = next(iter(by_nodes.values()), None)
     if not grants:
         return None
 
@@ -36,8 +42,13 @@ def granted_indices(tools: Tools, gres: str) -> set[int] | None:
     return _expand_ranges(grants[name])
 
 
-def _parse_grants(output: str) -> dict[str, str]:
-    return {match["name"]: match["indices"] for match in _GRANT.finditer(output)}
+def _parse_grants(output: str) -> dict[str, dict[str, str]]:
+    """Nodes with equal grants share a line, which starts as in "Nodes=gpu[1-2] "."""
+    by_nodes = {}
+    for line in output.splitlines():
+        if grants := {match["name"]: match["indices"] for match in _GRANT.finditer(line)}:
+            by_nodes[line.split()[0].removeprefix("Nodes=")] = grants
+    return by_nodes
 
 
 def _expand_ranges(text: str) -> set[int]:

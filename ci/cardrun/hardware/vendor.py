@@ -31,6 +31,8 @@ class Vendor:
     obeys_each_variable: bool = False
     # The variable in which a device plugin names the cards that it has given to a container.
     plugin_variable: str | None = None
+    # The name by which a pod asks that plugin for a card.
+    resource: str | None = None
     # Variables that choose again among the cards that `variables` show, counting from 0. A job
     # obeys the first one that it inherits. Tests get none of them.
     subfilters: tuple[str, ...] = ()

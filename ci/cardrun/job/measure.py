@@ -44,7 +44,7 @@ class Measured:
     folder: Path
     installation: Installation
     tree: SourceTree
-    # The coverage of the passes that are reused.
+    # The coverage of the passes that are reused, or of the other nodes.
     restored: Measurements = field(default_factory=Measurements)
     # What coverage.py's plugins said about their files, by the project's paths.
     traced: dict[str, TracedFile] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from pathlib import Path
 from cardrun.hardware.leasing.leased import LeasedCards
 from cardrun.job.findings import Findings
 from cardrun.job.measure import Measured
+from cardrun.job.nodes.peers import Peers
 from cardrun.job.passes.reuse import Restored
 from cardrun.job.prepare.install import Installation
 from cardrun.model.benchmarks import Benchmarks
@@ -31,6 +32,7 @@ class Reached:
     shard: Shard | None
     # The card time of a first round whose results were given up.
     earlier_card_seconds: float = 0.0
+    peers: Peers | None = None
 
     # Each of these is None until its step has ended.
     tree: SourceTree | None = None
@@ -49,7 +51,8 @@ class Reached:
 
     @property
     def card_seconds(self) -> float:
-        return self.earlier_card_seconds + (self.leased.card_seconds if self.leased else 0.0)
+        holders = [holder for holder in (self.leased, self.peers) if holder]
+        return self.earlier_card_seconds + sum(holder.card_seconds for holder in holders)
 
     def is_partial(self, findings: Findings) -> bool:
         """A debugger takes coverage.py's place, and the user may change what the tests do."""

@@ -22,7 +22,7 @@ from cardrun.job.execute.reruns import may_rerun
 from cardrun.job.execute.workdir import keeping_shared_logs
 from cardrun.job.findings import BatchOutcome, Findings
 from cardrun.job.finish.accounting import check_selectors, whole_run_warnings
-from cardrun.job.finish.disk import as_unavailable, reserve_room
+from cardrun.job.finish.disk import as_unavailable
 from cardrun.job.finish.publish import Publisher
 from cardrun.job.finish.updates import report_updates
 from cardrun.job.finish.verdict import why_failed
@@ -37,14 +37,14 @@ from cardrun.job.passes.preparing import make_recorder, what_to_watch
 from cardrun.job.passes.reuse import Restored, restore
 from cardrun.job.passes.source import Source
 from cardrun.job.prepare.after import check_earlier_jobs
-from cardrun.job.prepare.cards import card_pool, check_cards
+from cardrun.job.prepare.cards import check_cards
 from cardrun.job.prepare.durations import JobDurations
 from cardrun.job.prepare.first import with_likely_failures_first
 from cardrun.job.prepare.install import Installation
 from cardrun.job.prepare.narrowing import cards_needed, narrow_by_collection, needs_collection
 from cardrun.job.prepare.plan import Plan, plan_job
 from cardrun.job.prepare.routes import route_source
-from cardrun.job.prepare.workspace import Workspace
+from cardrun.job.prepare.workspace import Workspace, open_workspace
 from cardrun.job.reached import Reached
 from cardrun.job.source_copy import CopyWatcher, take_snapshot
 from cardrun.model.jobs import Job, JobKind, Pipeline
@@ -63,39 +63,53 @@ from cardrun.suite.cov_options import check_rcfile
 
 def run_job(context: Context, pipeline: Pipeline, job: Job, options: Options) -> None:
     """Run a test job. Whatever goes wrong, it leaves its results and publishes its bundle."""
-    state = context.state
     environ = context.host.environ
-    pool = card_pool(context.settings, environ, job.backend.name, job)
-
-    with state.lock(job.name, context.console) as lock:
+    with open_workspace(context, pipeline, job, options) as workspace:
         arguments = read_pytest_arguments(job, options, context.settings, environ)
         if options.last_failed:
-            last_result = state.last_result(shard_name(job.name, options.shard))
+            last_result = context.state.last_result(shard_name(job.name, options.shard))
             arguments = narrow_to_last_failed(arguments, last_result, context.console)
+        rerun = desk_command(job, options, context.settings, environ)
+        workspace = replace(workspace, is_narrowed=arguments.may_narrow)
 
-        start = Reached(
-            job=job,
-            ci=context.ci,
-            folder=state.job(job.name),
-            is_narrowed=arguments.may_narrow,
-            rerun=desk_command(job, options, context.settings, environ),
-            started=time.time(),
-            shard=options.shard,
-        )
-        logs = start.folder / "logs"
-        workspace = Workspace(
-            context, pipeline, job, options, pool, lock, logs, Findings(), arguments.may_narrow
-        )
-        job_run = _JobRun(context, job, options, arguments, workspace, Steps(context.console))
-        reached, error = job_run.run(start)
+        if job.nodes > 1:
+            from cardrun.job.nodes.client import run_on_nodes
 
-        if error is None and (reason := job_run.why_start_again(reached)):
-            context.console.say(f"The job starts again, and reuses nothing. {reason}")
-            job_run = job_run.second_round(reason)
-            reached, error = job_run.run(replace(start, earlier_card_seconds=reached.card_seconds))
+            run_on_nodes(workspace, arguments, _start_of(workspace, arguments, rerun))
+            return
 
+        publisher, reached, error = run_here(workspace, arguments, rerun)
         with deferred():
-            job_run.publisher.finish(reached, error)
+            publisher.finish(reached, error)
+
+
+def run_here(
+    workspace: Workspace, arguments: PytestArguments, rerun: list[str]
+) -> tuple[Publisher, Reached, BaseException | None]:
+    """Also return what has ended the job early, if anything has."""
+    context = workspace.context
+    start = _start_of(workspace, arguments, rerun)
+    steps = Steps(context.console)
+    job_run = _JobRun(context, workspace.job, workspace.options, arguments, workspace, steps)
+    reached, error = job_run.run(start)
+    if error is None and (reason := job_run.why_start_again(reached)):
+        context.console.say(f"The job starts again, and reuses nothing. {reason}")
+        job_run = job_run.second_round(reason)
+        reached, error = job_run.run(replace(start, earlier_card_seconds=reached.card_seconds))
+    return job_run.publisher, reached, error
+
+
+def _start_of(workspace: Workspace, arguments: PytestArguments, rerun: list[str]) -> Reached:
+    return Reached(
+        job=workspace.job,
+        ci=workspace.context.ci,
+        folder=workspace.logs.parent,
+        is_narrowed=arguments.may_narrow,
+        rerun=rerun,
+        started=time.time(),
+        shard=workspace.options.shard,
+        peers=workspace.peers,
+    )
 
 
 @dataclass(frozen=True)
@@ -119,10 +133,7 @@ class _JobRun:
 
     def run(self, start: Reached) -> tuple[Reached, BaseException | None]:
         """Go as far as possible. Also return what has ended the job early, if anything has."""
-        make_empty(start.folder)
-        (start.folder / "logs").mkdir()
-        reserve_room(start.folder)
-        self.publisher.mark_unfinished(start)
+        self.publisher.begin(start)
 
         reached = start
         try:
@@ -222,6 +233,10 @@ class _JobRun:
                     plan, measured, leased, shell, restored, gates, watcher, files_before
                 )
                 watching.close()
+                if workspace.peers:
+                    scratch = make_empty(self._work / "peers")
+                    others = workspace.peers.finish(workspace.logs, scratch, self.findings)
+                    measured = replace(measured, restored=others)
                 if job.is_measured:
                     measured = ask_plugins(measured, job, shell, self.findings)
                     yield (reached := replace(reached, measured=measured))
@@ -364,7 +379,9 @@ class _JobRun:
         files_before: Snapshot,
     ) -> None:
         console = self.context.console
-        memory = memory_watcher(self.job, self.workspace.pool, leased.cards)
+        peers = self.workspace.peers
+        own_cards = peers.cards[0] if peers else leased.cards
+        memory = memory_watcher(self.job, self.workspace.pool, own_cards)
         recorder = restored.recorder
 
         with (
@@ -383,7 +400,7 @@ class _JobRun:
             uses_xdist = starter.marked_cases_use_xdist
             if uses_xdist:
                 self.findings.note(NO_SHARING_UNDER_XDIST)
-            cards = HeldCards(self.job, leased, console, may_share=not uses_xdist)
+            cards = HeldCards(self.job, leased, own_cards, console, may_share=not uses_xdist)
             Execution(
                 starter,
                 cards,

@@ -53,6 +53,8 @@ class Backend:
     ancestors: tuple[str, ...] = ()
     # The pattern that its cards' names must match.
     model: str | None = None
+    # Where its jobs that span nodes run. None means on parts of one host.
+    cluster: str | None = None
 
     @property
     def marker_names(self) -> set[str]:
@@ -90,6 +92,17 @@ class Job:
     # The setting coverage.rcfile.
     rcfile: str | None = None
     metrics: Mapping[str, MetricSettings] = field(default_factory=dict, hash=False)
+    # Each node has `cards`.
+    nodes: int = 1
+
+    @property
+    def cluster(self) -> str | None:
+        return self.backend.cluster if self.nodes > 1 else None
+
+    @property
+    def host_cards(self) -> int:
+        """The cards that it needs on the host on which it is started."""
+        return 0 if self.cluster else self.cards * self.nodes
 
     @property
     def metric_patterns(self) -> dict[str, str]:
@@ -148,8 +161,8 @@ class Job:
 
     @property
     def reuses_passes(self) -> bool:
-        """A benchmark is there to measure, so it always runs."""
-        return self.settings.reuse_passes and self.kind is not JobKind.BENCH
+        """A benchmark is there to measure, and what other nodes read is not watched."""
+        return self.settings.reuse_passes and self.kind is not JobKind.BENCH and self.nodes == 1
 
     @property
     def is_simulated(self) -> bool:
@@ -172,10 +185,10 @@ class Pipeline:
     backend: Backend
     build: Job
     unit: Job
-    # From the fewest cards to the most.
+    # From the fewest cards to the most, and then from the fewest nodes to the most.
     cases: tuple[Job, ...]
     bench: Job
-    # The jobs of each suite, from the fewest cards to the most. Empty if it is for other backends.
+    # The jobs of each suite, in the same order. Empty if it is for other backends.
     suites: Mapping[str, tuple[Job, ...]]
     # The `cases` of each suite, also of those for other backends.
     suite_patterns: Mapping[str, tuple[str, ...]]
@@ -244,6 +257,11 @@ def _with_after(pipelines: dict[str, Pipeline], settings: Settings) -> dict[str,
     return pipelines
 
 
+def on_one_node(jobs: Sequence[Job]) -> Sequence[Job]:
+    """The jobs for a test that asks for no nodes. If all span nodes, it runs on their first."""
+    return [job for job in jobs if job.nodes == 1] or jobs
+
+
 def select_pipelines(settings: Settings, backends: Sequence[str]) -> list[Pipeline]:
     """The pipelines that --backend names. Without that option, all of them."""
     pipelines = job_graph(settings)
@@ -290,10 +308,13 @@ def make_backend(settings: Settings, name: str) -> Backend:
     if table.devices:
         vendor = replace(vendor, devices=table.devices)
 
-    return Backend(name, vendor, ancestors=tuple(lineage[:-1]), model=table.model)
+    return Backend(
+        name, vendor, ancestors=tuple(lineage[:-1]), model=table.model, cluster=table.cluster
+    )
 
 
 def _make_pipeline(settings: Settings, backend: Backend) -> Pipeline:
+    table = settings.backends[backend.name]
     bench = _make_bench_job(settings, backend)
 
     def make_job(suffix: str, kind: JobKind, cards: int, suite: str | None = None) -> Job:
@@ -311,37 +332,51 @@ def _make_pipeline(settings: Settings, backend: Backend) -> Pipeline:
             metrics=settings.metrics,
         )
 
-    def make_case_jobs(card_counts: Sequence[int], suite: str | None = None) -> tuple[Job, ...]:
+    def make_case_jobs(
+        card_counts: Sequence[int], node_counts: Sequence[int], suite: str | None = None
+    ) -> tuple[Job, ...]:
         jobs = []
         for cards in sorted(card_counts):
             suffix = "1card" if cards == 1 else f"{cards}cards"
             jobs.append(make_job(suffix, JobKind.CASES, cards, suite))
+        node_cards = table.node_cards or max(card_counts or table.cards, default=1)
+        for nodes in sorted(node_counts):
+            job = make_job(f"{nodes}nodes", JobKind.CASES, node_cards, suite)
+            # The commands of other tables have run in the jobs of one node.
+            commands = settings.layers.get(job.name, {}).get("commands", {})
+            jobs.append(
+                replace(job, nodes=nodes, settings=replace(job.settings, commands=commands))
+            )
         return tuple(jobs)
 
     build = make_job("build", JobKind.BUILD, cards=0)
     unit_cards = settings.of(backend.name, f"{backend.name}_unit").unit_cards
     unit = make_job("unit", JobKind.UNIT, unit_cards)
 
-    card_counts = settings.backends[backend.name].cards
+    card_counts = table.cards
     if not card_counts and settings.of(backend.name).cases:
         card_counts = (1,)
-    cases = make_case_jobs(card_counts)
+    cases = make_case_jobs(card_counts, table.nodes)
     if settings.top.router:
         cases = tuple(replace(job, shared_paths=unit.paths) for job in cases)
 
-    suites = {}
+    suites: dict[str, tuple[Job, ...]] = {}
     suite_patterns = {}
     for name, suite in settings.suites.items():
-        counts = (suite.cards or card_counts or (1,)) if _is_for(backend, suite.backends) else ()
-        jobs = make_case_jobs(counts, name)
-        suites[name] = jobs
+        if not _is_for(backend, suite.backends):
+            suites[name] = ()
+        elif suite.cards or suite.nodes:
+            suites[name] = make_case_jobs(suite.cards, suite.nodes, name)
+        else:
+            suites[name] = make_case_jobs(card_counts or (1,), table.nodes, name)
         suite_patterns[name] = settings.layers[suite_layer(name)]["cases"]
 
-    # A test of any folder may be marked for a suite.
+    # A test of any folder may be marked for a suite, or for nodes.
     all_jobs = (unit, *cases, *chain.from_iterable(suites.values()))
     all_paths = tuple(chain.from_iterable(job.own_paths for job in all_jobs))
     for name, jobs in suites.items():
         suites[name] = tuple(replace(job, shared_paths=all_paths) for job in jobs)
+    cases = tuple(replace(job, shared_paths=all_paths) if job.nodes > 1 else job for job in cases)
 
     wheels = settings.wheels
     return Pipeline(

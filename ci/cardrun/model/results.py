@@ -97,6 +97,7 @@ class JobReason(Word):
     NOTHING_MEASURED = "nothing_measured"
     WRONG_USAGE = "wrong_usage"
     UNAVAILABLE = "unavailable"
+    NODE_LOST = "node_lost"
     CANCELLED = "cancelled"
     # A job that the setting `after` names did not pass.
     NOT_RUN = "not_run"
@@ -239,6 +240,13 @@ class TestedWheel:
 
 
 @dataclass(frozen=True)
+class NodeCards:
+    host: str
+    address: str
+    cards: list[int]
+
+
+@dataclass(frozen=True)
 class JobResult:
     FORMAT: ClassVar[int] = 1
 
@@ -264,6 +272,8 @@ class JobResult:
     # False if the setting `measure` is off.
     measured: bool = True
     host: str = ""
+    # By rank. Empty for a job of one node.
+    nodes: list[NodeCards] = field(default_factory=list)
     # 1, unless the CI service has run the job again.
     attempt: int = 1
     # Unix times.
@@ -411,6 +421,7 @@ _REASON_FOR_ERROR = {
     errors.UsageError: JobReason.WRONG_USAGE,
     errors.NotRun: JobReason.NOT_RUN,
     errors.Unfinished: JobReason.UNFINISHED,
+    errors.NodeLost: JobReason.NODE_LOST,
     errors.Unavailable: JobReason.UNAVAILABLE,
     errors.Cancelled: JobReason.CANCELLED,
 }

@@ -88,7 +88,7 @@ class Session:
 
     @property
     def cards(self) -> int:
-        return self.job.cards if self.job else 0
+        return self.job.host_cards if self.job else 0
 
     @property
     def shards(self) -> int:
@@ -204,12 +204,12 @@ def _test_session(job: Job, build: Job, plain_runner: Sequence[str]) -> Session:
 
 def _runner_labels(job: Job, plain_runner: Sequence[str]) -> Sequence[str]:
     labels = list(job.settings.runs_on)
-    if not job.cards:
-        # A build has no cards, so it drops the labels that ask for a number of them.
+    if not job.host_cards:
+        # A build, or a job that runs on a cluster, drops the labels that ask for a number of cards.
         labels = [label for label in labels if "{cards}" not in label]
-
     if labels:
-        return [job.expand(label) for label in labels]
-    if job.backend.vendor.has_cards and not job.is_simulated:
+        return [job.expand(label.replace("{cards}", str(job.host_cards))) for label in labels]
+
+    if job.cluster or (job.backend.vendor.has_cards and not job.is_simulated):
         return [SELF_HOSTED]
     return plain_runner

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import shlex
 import shutil
 import signal
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from cardrun.base.debug import log_command
-from cardrun.base.errors import Unavailable
+from cardrun.base.errors import NodeLost, Unavailable
 from cardrun.base.masking import Secrets
 from cardrun.base.text import redact
 from cardrun.process import keeper
@@ -45,6 +46,8 @@ class ProcessResult:
     keeper_lost: bool = False
     # The container did not start.
     engine_failed: bool = False
+    # For a process that spans nodes: how one of them was lost, as a sentence.
+    node_lost: str = ""
 
     @property
     def ok(self) -> bool:
@@ -107,6 +110,8 @@ class Shell:
     def check(self, result: ProcessResult, name: str) -> ProcessResult:
         """Return the result, or raise Unavailable if it says nothing about the command itself."""
         cause = f"{name} {result.cause(self.timeout)}"
+        if result.node_lost:
+            raise NodeLost(result.node_lost)
         if result.engine_failed:
             raise Unavailable(f"{cause}:\n{self.tail(8)}\nLog: {self.log}")
         if result.keeper_lost:
@@ -155,6 +160,10 @@ class Process:
 
     def fileno(self) -> int:
         return self._from_keeper.fileno()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._result is not None or bool(select.select([self], [], [], 0)[0])
 
     def stop(self) -> None:
         """Ask for the tree to be ended, without waiting."""

@@ -30,15 +30,31 @@ _MAX_NAMED = 10
 
 def archive(context: Context, base: str | None) -> str:
     """Pack the working tree into the store, and return the archive's URL."""
-    project = context.settings.project
+    console = context.console
+    with context.state.lock("archive", console):
+        file = make_empty(context.state.job("archive")) / ARCHIVE_FILE
+        project = context.settings.project
+        tree = pack_source(context, project, base, file, leaves_checkout=context.leaves_checkout)
+        url = context.stores.own.put(archive_key(tree.manifest), file)
+
+    say = console.say if context.shows_outputs else console.detail
+    say(f"Packed {plural(len(tree.files), 'file')} as source {tree.manifest.content_id}.")
+    if changes := tree.manifest.changes:
+        say(f"Its merge base with {changes.base} is {changes.merge_base}.")
+    context.output("archive_url", url)
+    return url
+
+
+def pack_source(
+    context: Context, project: Path, base: str | None, to: Path, *, leaves_checkout: bool
+) -> SourceTree:
     console = context.console
     git, listing = list_project(project, context.host.environ, console)
-    if git and context.leaves_checkout:
+    if git and leaves_checkout:
         listing = without_untracked(listing, git, console)
     files = listing.files
     for path, why in list(listing.unfetched.items())[:_MAX_NAMED]:
         console.warn(f"The archive lacks the content of {path}. {why}")
-
     times_before = {file: listing.statuses[file].st_ctime_ns for file in files}
 
     if not base:
@@ -50,19 +66,10 @@ def archive(context: Context, base: str | None) -> str:
     tree = describe_tree(project, listing, git, changes)
     tree = replace(tree, manifest=replace(tree.manifest, ignored=ignored_beside_code(tree)))
 
-    with context.state.lock("archive", console):
-        file = make_empty(context.state.job("archive")) / ARCHIVE_FILE
-        pack(file, _members(tree, context.settings.limits.history_mib))
-        if change_times(project, files) != times_before:
-            raise Unavailable(f"Files in {project} changed while they were packed. Run it again.")
-        url = context.stores.own.put(archive_key(tree.manifest), file)
-
-    say = console.say if context.shows_outputs else console.detail
-    say(f"Packed {plural(len(files), 'file')} as source {tree.manifest.content_id}.")
-    if changes:
-        say(f"Its merge base with {changes.base} is {changes.merge_base}.")
-    context.output("archive_url", url)
-    return url
+    pack(to, _members(tree, context.settings.limits.history_mib))
+    if change_times(project, files) != times_before:
+        raise Unavailable(f"Files in {project} changed while they were packed. Run it again.")
+    return tree
 
 
 def fetch(context: Context, url: str | None) -> None:

@@ -103,7 +103,7 @@ class StateFolder:
         return self.root / "slurm" / run
 
     def shard(self, name: str) -> "StateFolder":
-        """The state of one shard on Slurm, which must not wait for the others' folders."""
+        """The state of a node, or of a shard on Slurm, which must not wait for others' folders."""
         return StateFolder(self.root / "shards" / name)
 
     @property

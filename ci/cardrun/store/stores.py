@@ -122,13 +122,13 @@ class Stores:
 
 def open_stores(location: str, root: Path, access: Access, pull_request: str | None) -> Stores:
     """`location` is a folder, relative to `root`, or an s3:// URL."""
-    main = _open_store(location, root, access)
+    main = open_store(location, root, access)
     if pull_request:
         return Stores(main=main, own=main.below(pull_request_prefix(pull_request)))
     return Stores(main=main, own=main)
 
 
-def _open_store(location: str, root: Path, access: Access) -> Store:
+def open_store(location: str, root: Path, access: Access) -> Store:
     if folder := local_path(location):
         return FolderStore(Path(os.path.normpath(root / folder)))
 

@@ -30,6 +30,7 @@ def build(context: Context, pipeline: Pipeline, archive_url: str | None, *, fres
     job = pipeline.build
     state = context.state
     steps = Steps(context.console)
+    folder = state.job(job.name)
     manifest = None
 
     with state.lock(source_lock_name(job.name), context.console):
@@ -41,17 +42,17 @@ def build(context: Context, pipeline: Pipeline, archive_url: str | None, *, fres
             with steps.step("build"):
                 output = obtain_wheel(context, pipeline, tree, fresh=fresh)
                 try:
-                    wheel_url = _hand_on(context, pipeline, output, manifest.content_id)
+                    wheel_url = hand_on(context, pipeline, output, manifest.content_id, folder)
                 except Damaged as error:
                     output = rebuild_damaged(context, pipeline, tree, error)
-                    wheel_url = _hand_on(context, pipeline, output, manifest.content_id)
+                    wheel_url = hand_on(context, pipeline, output, manifest.content_id, folder)
         except CardrunError as error:
-            _write_result(job, state.job(job.name), error, manifest, steps.finished)
+            _write_result(job, folder, error, manifest, steps.finished)
             if manifest:
                 _store_result(context, job, manifest)
             raise
 
-    _write_result(job, state.job(job.name), None, manifest, steps.finished, output=output)
+    _write_result(job, folder, None, manifest, steps.finished, output=output)
     _store_result(context, job, manifest)
     context.output("wheel_url", wheel_url)
     if output.artifacts_url:
@@ -67,10 +68,11 @@ def _store_result(context: Context, job: Job, manifest: Manifest) -> None:
         context.console.warn(f"The report will not see this build's result. {error}")
 
 
-def _hand_on(context: Context, pipeline: Pipeline, output: BuildOutput, content_id: str) -> str:
-    """Fill the job's folder, and return the URL of one whole wheel of this source."""
-    name = pipeline.build.name
-    scratch = context.state.work(name) / "overlaid.wheel"
+def hand_on(
+    context: Context, pipeline: Pipeline, output: BuildOutput, content_id: str, folder: Path
+) -> str:
+    """Fill a job's folder, and return the URL of one whole wheel of this source."""
+    scratch = context.state.work(folder.name) / "overlaid.wheel"
     _verify_remote_files(output, make_empty(scratch), context.downloader)
 
     wheel_url = output.wheel_url
@@ -86,7 +88,7 @@ def _hand_on(context: Context, pipeline: Pipeline, output: BuildOutput, content_
             keep_earlier=bool(context.settings.top.store_public_url),
         )
 
-    copy_to_job_folder(output, context.state.job(name), content_id, context.downloader)
+    copy_to_job_folder(output, folder, content_id, context.downloader)
     remove(scratch)
     return wheel_url
 

@@ -25,7 +25,7 @@ from cardrun.stage.options import Options
 # The runs are kept apart like a pull request of this name. They read the store's wheels, and add
 # nothing to a branch's history.
 _APART = "bisect"
-_NOT_THE_COMMITS_FAULT = (JobReason.UNAVAILABLE, JobReason.UNFINISHED)
+_NOT_THE_COMMITS_FAULT = (JobReason.UNAVAILABLE, JobReason.NODE_LOST, JobReason.UNFINISHED)
 
 
 @dataclass(frozen=True)

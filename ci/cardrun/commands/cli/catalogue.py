@@ -200,6 +200,8 @@ def _describe(job: Job) -> str:
     cards = plural(job.cards, "simulated card" if job.is_simulated else "card")
     tests = f"{job.suite} cases" if job.suite else _WHAT_A_JOB_RUNS[job.kind]
     where = f"on {cards}" if job.cards else "without cards"
+    if job.nodes > 1:
+        where = f"on {job.nodes} nodes with {cards} each"
     return f"Run the {tests} of {job.backend.name} {where}."
 
 

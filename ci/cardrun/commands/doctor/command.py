@@ -18,8 +18,9 @@ from cardrun.base.errors import Unavailable
 from cardrun.base.text import plural
 from cardrun.base.tools import ToolNotFound
 from cardrun.commands.doctor.checklist import Checklist, Finding, ok, problem, warning
+from cardrun.commands.doctor.cluster import check_cluster
 from cardrun.commands.doctor.trial import prove_backend
-from cardrun.config.schema import Settings
+from cardrun.config.schema import KUBERNETES, Settings
 from cardrun.envs.runtime import make_runtime, volume_options
 from cardrun.hardware.cards import Tools, describe_models
 from cardrun.hardware.leasing.leases import Lease, Ledger
@@ -97,11 +98,16 @@ def _check_all(
 
     for pipeline in pipelines:
         for job in (pipeline.build, *pipeline.jobs_with_tests):
-            check_installation(job)
+            if job.cluster != KUBERNETES:
+                check_installation(job)
 
         # A backend's cards are checked even before it has tests.
         for job in pipeline.jobs_with_tests or [pipeline.unit]:
-            checklist.run(job.name, partial(_check_cards, job, settings, tools))
+            if job.cluster:
+                checklist.run(job.name, partial(check_cluster, job, context))
+            else:
+                on_host = replace(job, cards=job.host_cards)
+                checklist.run(job.name, partial(_check_cards, on_host, settings, tools))
 
     _name_other_cards(settings, tools, checklist)
 

@@ -21,7 +21,7 @@ from cardrun.job.execute.frameworks import ask_frameworks
 from cardrun.job.execute.launch import Starter
 from cardrun.job.prepare.cards import card_pool, view_of_host
 from cardrun.job.prepare.plan import Plan
-from cardrun.model.jobs import Job, Pipeline
+from cardrun.model.jobs import Job, Pipeline, on_one_node
 from cardrun.stage.context import Context
 from cardrun.suite.arguments import PytestArguments
 from cardrun.suite.discover.discovery import PytestSettings
@@ -47,7 +47,7 @@ class Trial:
 
 
 def prove_backend(context: Context, pipeline: Pipeline, checklist: Checklist) -> list[Trial]:
-    job = max(pipeline.jobs_with_tests or [pipeline.unit], key=lambda job: job.cards)
+    job = max(on_one_node(pipeline.jobs_with_tests) or [pipeline.unit], key=lambda job: job.cards)
     title = f"{pipeline.backend.name} run"
     trials = []
 

@@ -253,6 +253,10 @@ class _PlanFollower:
         if entry["action"] != "fail" and launcher not in (None, self._plan["launcher"]):
             entry = _wrong_marker(f"The marker launcher({launcher!r})")
 
+        nodes = marker_argument(item, "nodes")
+        if entry["action"] != "fail" and nodes not in (None, self._plan["nodes"]):
+            entry = _wrong_marker(f"The marker nodes({nodes!r})")
+
         if entry["action"] == "fail":
             self._events.give_reason(item, entry["reason"])
             pytest.fail(entry["message"], pytrace=False)

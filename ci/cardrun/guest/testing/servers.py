@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 
-from ..protocol import EVENTS_PLUGIN
+from ..protocol import EVENTS_PLUGIN, LOGS_VARIABLE
 from .family import SERVER_VARIABLE, Family
 from .log_names import server_log_prefix
 from .shorten import last_lines
@@ -29,6 +29,7 @@ _SECONDS_FROM_TERM_TO_INTERRUPT = 2.0
 _SECONDS_FROM_TERM_TO_KILL = 10.0
 _MAX_REQUEST_SECONDS = 30.0
 _ANY_PORT = 0
+LOOPBACK = "127.0.0.1"
 # Ports are handed out in turn, so that two calls give different ones before either is in use.
 _port_counter = itertools.count()
 
@@ -44,7 +45,7 @@ def free_port() -> int:
         candidate = ports[next(_port_counter) % len(ports)]
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind(("127.0.0.1", candidate))
+            probe.bind((LOOPBACK, candidate))
             return int(probe.getsockname()[1])
 
     pytest.fail(f"Every port of CARDRUN_PORTS={leased} is in use.", pytrace=False)
@@ -64,17 +65,23 @@ def _own_ports(leased: str) -> list[int]:
     return list(range(first + worker % workers, last, workers))
 
 
+def url_of(address: str, port: int) -> str:
+    host = f"[{address}]" if ":" in address else address
+    return f"http://{host}:{port}"
+
+
 @dataclass(frozen=True)
 class Server:
     port: int
     process: "subprocess.Popen[bytes]"
     log: Path
-    _health_url: str
+    address: str
+    _health_url: str | None
     _warn: Callable[[str], None]
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}"
+        return url_of(self.address, self.port)
 
     def tail(self, lines: int = 40) -> str:
         return last_lines(self.log, lines)
@@ -87,7 +94,8 @@ class Server:
             return
 
         # jax.distributed only takes note of SIGTERM. A server that is shutting down is not healthy.
-        if self.process.poll() is not None or _ask(self._health_url, timeout=1) is None:
+        url = self._health_url
+        if self.process.poll() is not None or not url or _ask(url, timeout=1) is None:
             family.send(signal.SIGINT)
         if not family.ends_within(_SECONDS_FROM_TERM_TO_KILL - _SECONDS_FROM_TERM_TO_INTERRUPT):
             self._warn(f"A server was killed, {_SECONDS_FROM_TERM_TO_KILL:g} s after its SIGTERM.")
@@ -100,38 +108,42 @@ class Servers(contextlib.ExitStack):
 
     def __init__(
         self,
-        folders: pytest.TempPathFactory,
-        request: pytest.FixtureRequest,
+        owner: str,
+        logs: Path,
+        warn: Callable[[str], None],
+        *,
+        address: str = LOOPBACK,
         first_port: int | None = None,
     ) -> None:
+        """`owner` is the id of the test or the file that the servers are for."""
         super().__init__()
-        # The id of the test or the file that the servers are for.
-        self._owner = request.node.nodeid
-        self._events = request.config.pluginmanager.get_plugin(EVENTS_PLUGIN)
-        self._folders = folders
+        self._owner = owner
+        self._logs = logs
+        self._warn = warn
+        self._address = address
         self._first_port = first_port
 
     def __call__(
         self,
         command: str | Sequence[object],
         *,
-        health: str = "/health",
+        health: str | None = "/health",
         timeout: float = 900,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         port: int | None = None,
     ) -> Server:
-        """Start `command`, and return once `health` answers with success.
+        """Start `command`, and return once `health` answers with success, or at once without it.
 
-        {port} expands in the command, in `health` and in the values of `env`. The server also finds
-        its port in the variable PORT.
+        {port} and {address} expand in the command, in `health` and in the values of `env`. The
+        server also finds its port in the variable PORT.
         """
         __tracebackhide__ = True  # A failure shows the test's line.
         port = port or self._first_port or free_port()
         self._first_port = None
 
         def expand(text: object) -> str:
-            return str(text).replace("{port}", str(port))
+            return str(text).replace("{port}", str(port)).replace("{address}", self._address)
 
         words = shlex.split(command) if isinstance(command, str) else command
         argv = [expand(word) for word in words]
@@ -139,12 +151,14 @@ class Servers(contextlib.ExitStack):
         for name, value in (env or {}).items():
             variables[name] = expand(value)
 
-        url = expand(health if "://" in health else f"http://127.0.0.1:{port}/{health.lstrip('/')}")
+        url = health and expand(health)
+        if url is not None and "://" not in url:
+            url = f"{url_of(self._address, port)}/{url.lstrip('/')}"
         process, log = self._start(argv, port, variables, cwd)
-        server = Server(port, process, log, url, self._warn)
+        server = Server(port, process, log, self._address, url, self._warn)
         self.callback(server.stop)
 
-        problem = _wait_until_healthy(server, url, timeout)
+        problem = url and _wait_until_healthy(server, url, timeout)
         if problem:
             pytest.fail(
                 f"The server `{shlex.join(argv)}` {problem}. Its log, {server.log}, ends:\n"
@@ -155,9 +169,8 @@ class Servers(contextlib.ExitStack):
     def _start(
         self, argv: list[str], port: int, env: dict[str, str], cwd: str | os.PathLike[str] | None
     ) -> tuple["subprocess.Popen[bytes]", Path]:
-        folder = os.environ.get("CARDRUN_LOGS") or self._folders.getbasetemp()
         prefix = server_log_prefix(port, self._owner)
-        log_fd, log_path = tempfile.mkstemp(prefix=prefix, suffix=".log", dir=folder)
+        log_fd, log_path = tempfile.mkstemp(prefix=prefix, suffix=".log", dir=self._logs)
         try:
             os.fchmod(log_fd, 0o644)
             process = subprocess.Popen(
@@ -173,9 +186,21 @@ class Servers(contextlib.ExitStack):
             os.close(log_fd)
         return process, Path(log_path)
 
-    def _warn(self, text: str) -> None:
-        if self._events:
-            self._events.write({"event": "warning", "text": f"{self._owner}: {text}"})
+
+def servers_for(request: pytest.FixtureRequest, first_port: int | None = None) -> Servers:
+    owner = request.node.nodeid
+    events = request.config.pluginmanager.get_plugin(EVENTS_PLUGIN)
+
+    def warn(text: str) -> None:
+        if events:
+            events.write({"event": "warning", "text": f"{owner}: {text}"})
+
+    return Servers(owner, logs_folder(request), warn, first_port=first_port)
+
+
+def logs_folder(request: pytest.FixtureRequest) -> Path:
+    folder = os.environ.get(LOGS_VARIABLE)
+    return Path(folder or request.getfixturevalue("tmp_path_factory").getbasetemp())
 
 
 def _wait_until_healthy(server: Server, url: str, timeout: float) -> str | None:

@@ -75,11 +75,7 @@ def _take_rank(order: RankOrder) -> tuple[int, int]:
     # A variable that the launcher has inherited may be that of a job around it.
     name = min(given, key=lambda name: name in order["variables"])
     rank = int(os.environ[name])
-    try:
-        (folder / str(rank)).touch(exist_ok=False)
-    except FileExistsError:
-        _tell_host(order, event="fault", text=f"The launcher started two ranks with {name}={rank}")
-        sys.exit(1)
+    (folder / str(rank)).touch()
     return rank, int(os.environ.get(_RANK_VARIABLES[name]) or 0)
 
 

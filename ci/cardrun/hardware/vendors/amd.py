@@ -158,6 +158,7 @@ def _uuid(unique_id: str) -> str | None:
 ROCM = Vendor(
     name="rocm",
     maker="amd",
+    resource="amd.com/gpu",
     probe=probe,
     variables=("ROCR_VISIBLE_DEVICES",),
     plugin_variable="AMD_VISIBLE_DEVICES",

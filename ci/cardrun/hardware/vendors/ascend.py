@@ -135,6 +135,7 @@ def _chips_in_use(process_table: str) -> set[_Chip]:
 ASCEND = Vendor(
     name="ascend",
     maker="ascend",
+    resource="huawei.com/Ascend910",
     probe=probe,
     variables=("ASCEND_RT_VISIBLE_DEVICES",),
     plugin_variable="ASCEND_VISIBLE_DEVICES",

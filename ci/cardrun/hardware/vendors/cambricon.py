@@ -51,6 +51,7 @@ def parse(output: str) -> list[Card]:
 CAMBRICON = Vendor(
     name="cambricon",
     maker="cambricon",
+    resource="cambricon.com/mlu",
     probe=probe,
     variables=("MLU_VISIBLE_DEVICES",),
     devices=("/dev/cambricon_ctl", "/dev/cambricon_dev{index}", "/dev/cambricon_ipcm{index}"),

@@ -36,6 +36,7 @@ def parse(output: str) -> list[Card]:
 ENFLAME = Vendor(
     name="enflame",
     maker="enflame",
+    resource="enflame.com/gcu",
     probe=probe,
     variables=("TOPS_VISIBLE_DEVICES",),
     idle_mib=1280,

@@ -59,6 +59,7 @@ def _read_csv(output: str) -> list[Sequence[str]]:
 GAUDI = Vendor(
     name="gaudi",
     maker="gaudi",
+    resource="habana.ai/gaudi",
     probe=probe,
     # FastDeploy reads the second.
     variables=("HABANA_VISIBLE_MODULES", "HPU_VISIBLE_DEVICES"),

@@ -60,6 +60,7 @@ def _memory(values: dict[str, Any], name: str) -> object:
 HYGON = Vendor(
     name="hygon",
     maker="hygon",
+    resource="hygon.com/dcu",
     probe=probe,
     # Its runtime obeys the same variables as AMD's.
     variables=("ROCR_VISIBLE_DEVICES",),

@@ -47,6 +47,7 @@ def parse(output: str) -> list[Card]:
 ILUVATAR = Vendor(
     name="iluvatar",
     maker="iluvatar",
+    resource="iluvatar.com/gpu",
     probe=probe,
     variables=(CUDA_VARIABLE,),
     idle_mib=256,

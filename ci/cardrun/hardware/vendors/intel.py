@@ -132,6 +132,7 @@ def _check_inherited_mask(tools: Tools, tile_counts: Sequence[int]) -> None:
 INTEL = Vendor(
     name="intel",
     maker="intel",
+    resource="gpu.intel.com/i915",
     probe=probe,
     variables=(_MASK,),
     fixed={_HIERARCHY: _WHOLE_CARDS, "ZE_ENABLE_PCI_ID_DEVICE_ORDER": "1"},

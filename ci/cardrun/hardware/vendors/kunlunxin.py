@@ -70,6 +70,7 @@ def _parse_row(cells: list[str]) -> Row:
 XPU = Vendor(
     name="xpu",
     maker="kunlunxin",
+    resource="kunlunxin.com/xpu",
     probe=probe,
     # Paddle's launcher and the PyTorch port read the CUDA variable.
     variables=("XPU_VISIBLE_DEVICES", CUDA_VARIABLE),

@@ -40,6 +40,7 @@ def parse(output: str) -> list[Card]:
 METAX = Vendor(
     name="metax",
     maker="metax",
+    resource="metax-tech.com/gpu",
     probe=probe,
     variables=("MACA_VISIBLE_DEVICES", CUDA_VARIABLE),
     obeys_each_variable=True,

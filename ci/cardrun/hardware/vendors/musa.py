@@ -31,6 +31,7 @@ def parse(output: str) -> list[Card]:
 MUSA = Vendor(
     name="musa",
     maker="musa",
+    resource="mthreads.com/gpu",
     probe=probe,
     variables=("MUSA_VISIBLE_DEVICES",),
     plugin_variable="MTHREADS_VISIBLE_DEVICES",

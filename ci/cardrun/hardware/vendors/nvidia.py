@@ -93,6 +93,7 @@ def _uuid(row: dict[str, str]) -> str | None:
 CUDA = Vendor(
     name="cuda",
     maker="nvidia",
+    resource="nvidia.com/gpu",
     probe=probe,
     probe_slices=probe_slices,
     variables=(CUDA_VARIABLE,),

@@ -150,4 +150,6 @@ class ActiveBatch:
         return found
 
     def _rank_log(self, rank: int) -> Path:
-        return self.process.extra_logs / rank_log_name(rank)
+        logs, name = self.process.extra_logs, rank_log_name(rank)
+        on_other_nodes = logs.glob(f"node-*/{name}") if self.batch.demand.nodes > 1 else iter(())
+        return next(on_other_nodes, logs / name)

@@ -77,7 +77,7 @@ class Execution:
             cards.allocator.held,
             starter.arguments,
             console,
-            runs_several=len(batches) > 1 and has_room,
+            runs_several=len(batches) > 1 and has_room and job.nodes == 1,
             streams=starter.streams_output,
         )
         self._recorder = Recorder(
@@ -149,11 +149,8 @@ class Execution:
                 self._cards.allocator.release(ended.cards, ended.batch.demand)
 
     def _start_what_fits(self) -> None:
-        at_most = (
-            1 - len(self._active) - len(self._ended)
-            if self._starter.arguments.debugger_option
-            else None
-        )
+        is_one_by_one = self._starter.arguments.debugger_option or self._job.nodes > 1
+        at_most = 1 - len(self._active) - len(self._ended) if is_one_by_one else None
         has_postponed = False
 
         for batch, cards in allocate_next(self._waiting, self._cards.allocator, at_most):

@@ -11,30 +11,33 @@ from cardrun.hardware.leasing.leased import LeasedCards
 from cardrun.model.jobs import Job
 from cardrun.suite.schedule.demand import CardAllocator, CardMemory, Demand, Sharing
 
-_MAX_MEMORY_SECONDS = 60
-_SECONDS_BETWEEN_PROBES = 0.5
+MAX_MEMORY_SECONDS = 60
+SECONDS_BETWEEN_PROBES = 0.5
 
 
 class HeldCards:
-    def __init__(self, job: Job, leased: LeasedCards, console: Console, *, may_share: bool) -> None:
+    def __init__(
+        self, job: Job, leased: LeasedCards, cards: list[Card], console: Console, *, may_share: bool
+    ) -> None:
+        """`cards` are those of the lease that belong to this node."""
         self._job = job
         self._leased = leased
         self._console = console
-        self._by_index = {card.index: card for card in leased.cards}
+        self._by_index = {card.index: card for card in cards}
         self._may_give_back = self._may_probe = bool(leased.locks)
         self._expected_idle = set(self._by_index)
         # For the cards whose memory is awaited: since when, and the time of the last probe.
         self._busy_since: dict[tuple[int, ...], tuple[float, float]] = {}
 
-        models = {card.index: card.name for card in leased.cards}
+        models = {card.index: card.name for card in cards}
         groups = job.backend.vendor.groups
-        sharing = _sharing(job, leased.cards, may_share=may_share)
+        sharing = _sharing(job, cards, may_share=may_share)
         self.allocator = CardAllocator(self._by_index, groups, models, sharing)
 
     @property
     def all(self) -> list[Card]:
         """Those that were given back are among them."""
-        return self._leased.cards
+        return list(self._by_index.values())
 
     def at(self, indices: Iterable[int]) -> list[Card]:
         return [self._by_index[index] for index in indices]
@@ -46,7 +49,7 @@ class HeldCards:
 
         now = time.monotonic()
         since, asked = self._busy_since.get(tuple(indices), (now, 0.0))
-        if now - asked < _SECONDS_BETWEEN_PROBES:
+        if now - asked < SECONDS_BETWEEN_PROBES:
             return False
         try:
             busy = self._leased.busy_cards(self._expected_idle.intersection(indices))
@@ -54,7 +57,7 @@ class HeldCards:
             self._may_probe = False  # A tool that hangs must not hold up every test.
             return True
 
-        if busy and now - since < _MAX_MEMORY_SECONDS:
+        if busy and now - since < MAX_MEMORY_SECONDS:
             if not asked:
                 self._console.detail(f"Waiting for the memory of {describe_cards(busy)}.")
             self._busy_since[tuple(indices)] = (since, time.monotonic())
@@ -62,7 +65,7 @@ class HeldCards:
         if busy:
             self._expected_idle -= {card.index for card in busy}
             self._console.warn(
-                f"The memory of {describe_cards(busy)} is still in use {_MAX_MEMORY_SECONDS} s "
+                f"The memory of {describe_cards(busy)} is still in use {MAX_MEMORY_SECONDS} s "
                 "after its test has ended. The next tests start all the same."
             )
         self._busy_since.pop(tuple(indices), None)

@@ -15,10 +15,14 @@ from cardrun.base.files import make_empty
 from cardrun.base.tree import Snapshot
 from cardrun.guest.protocol import (
     FAILURE_MARK,
+    FOLDER_VARIABLE,
     LOGS_VARIABLE,
     MARKER_NAMES_VARIABLE,
+    PACKAGE,
+    TEAM_VARIABLE,
     TERMINAL_VARIABLE,
     Event,
+    Team,
     TerminalAccess,
 )
 from cardrun.hardware.cards import Card
@@ -34,8 +38,12 @@ from cardrun.job.execute.variables import (
     memory_variables,
     with_cards,
     words_of_process,
+    words_of_team,
 )
 from cardrun.job.execute.workdir import keep_logs, make_workdir
+from cardrun.job.nodes.link import Start
+from cardrun.job.nodes.peers import Peers
+from cardrun.job.nodes.spanning import SpanningProcess
 from cardrun.job.prepare.plan import Plan
 from cardrun.model.jobs import Job
 from cardrun.model.results import Outcome, TestResult
@@ -58,7 +66,8 @@ from cardrun.suite.schedule.batches import Batch
 # These would start a second measurement, or tell the process that it is another pytest's child.
 _REMOVED_VARIABLES = re.compile(
     r"COVERAGE_(PROCESS_\w+|FILE)|COV_CORE_\w+|PYTEST_(XDIST_\w+|CURRENT_TEST)"
-    rf"|CARDRUN_(SIMULATED|MEMORY_MIB|MEMORY_FRACTION|RANKS?)|{TERMINAL_VARIABLE}"
+    rf"|CARDRUN_(SIMULATED|MEMORY_MIB|MEMORY_FRACTION|RANKS?)"
+    rf"|{TERMINAL_VARIABLE}|{TEAM_VARIABLE}"
 )
 _MAX_LOG_NAME_LENGTH = 120
 _PAUSE_FILE = "at-a-prompt"
@@ -72,7 +81,7 @@ class TestProcess:
 
     batch: Batch
     shell: Shell
-    _process: Process
+    _process: Process | SpanningProcess
     # The folder with its plan, its events and its JUnit files.
     folder: Path
     # Gives back its ports and removes its temporary folder.
@@ -176,6 +185,9 @@ class Starter:
     terminal: TerminalServer | None = None
     # The copy of the source before the first test.
     files_before: Snapshot = field(default_factory=dict)
+    # In a job that spans nodes: the others, if this is node 0, and this node's rank.
+    peers: Peers | None = None
+    rank: int = 0
     _started: int = 0
 
     @property
@@ -194,8 +206,13 @@ class Starter:
             for piece in batch.pieces
         )
 
-    def start(self, batch: Batch, cards: Sequence[Card], earlier: BatchResults) -> TestProcess:
-        """Start a process for a batch. `earlier` is what its earlier processes have done."""
+    def start(
+        self, batch: Batch, cards: Sequence[Card], earlier: BatchResults, team: Team | None = None
+    ) -> TestProcess:
+        """Start a process for a batch. `earlier` is what its earlier processes have done.
+
+        With `team`, it is the twin of node 0's process.
+        """
         self._started += 1
         name = f"{self._started:03}-{_file_name_for(batch)}"
         log = self.shell.log.with_name(f"{name}.log")
@@ -218,6 +235,11 @@ class Starter:
             )
             env |= memory_variables(batch.demand, cards)
             words = words_of_process(self.job, batch.demand, cards, ports, logs)
+            if self.peers and batch.demand.nodes > 1:
+                team = self.peers.team(batch.demand, cards, master_port=ports[-1])
+            if team:
+                words |= words_of_team(team, self.rank)
+                env |= {TEAM_VARIABLE: json.dumps(team), FOLDER_VARIABLE: str(folder)}
             env |= expand_test_env(self.job, batch.demand, words)
 
             if self.terminal:
@@ -228,12 +250,16 @@ class Starter:
                 }
                 env[TERMINAL_VARIABLE] = json.dumps(access)
 
+            is_agent = self.rank > 0 and not batch.demand.launcher
             cwd = self.shell.cwd
             if self.job.settings.own_workdir:
                 workdir = make_workdir(cwd, folder / WORKDIR)
-                cwd = workdir if batch.command else cwd  # pytest goes there by itself.
+                cwd = workdir if batch.command or is_agent else cwd  # pytest goes there by itself.
 
-            if batch.command is None:
+            if team and is_agent:
+                address = team["members"][self.rank]["address"]
+                argv = [str(self.python), "-m", f"{PACKAGE}.nodes.agent", str(self.rank), address]
+            elif batch.command is None:
                 command = PytestCommand(self.job, self.plan, self.arguments, self.shell.cwd)
                 argv = [str(self.python), *command.prepare(batch, len(cards), earlier, folder)]
                 if name_of_launcher := batch.demand.launcher:
@@ -257,7 +283,12 @@ class Starter:
                 container=self._container_for(cards),
                 locks=[*self.shell.locks, ports_lock],
             )
-            process = Process(shell, argv)
+            own_process = Process(shell, argv)
+            process: Process | SpanningProcess = own_process
+            if team and self.peers:
+                links = self.peers.links[: batch.demand.nodes - 1]
+                start = Start(batch.key, team, sorted(earlier.done), earlier.first_collected)
+                process = SpanningProcess(own_process, shell, logs, links, start)
             patterns = self.job.settings.keep_logs
             return TestProcess(
                 batch,

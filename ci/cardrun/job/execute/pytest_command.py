@@ -70,6 +70,7 @@ class PytestCommand:
             "cards": cards,
             "memory_gib": batch.demand.memory_gib,
             "launcher": batch.demand.launcher,
+            "nodes": batch.demand.nodes,
             "files": files,
             "runs_other_files": batch.runs_other_files,
             "ignore": ignore,

@@ -26,6 +26,10 @@ class LogReader:
         return self._draft if self._draft.exists() else self._published
 
     @property
+    def exists(self) -> bool:
+        return self._log.exists()
+
+    @property
     def has_more(self) -> bool:
         return self._position < self._log.stat().st_size
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cardrun.base.text import plural
-from cardrun.guest.protocol import HELD_CARDS_VARIABLE, AllowedCards
+from cardrun.guest.protocol import HELD_CARDS_VARIABLE, AllowedCards, Team
 from cardrun.hardware.cards import Card
 from cardrun.hardware.numbering import in_container, reaches_further_cards
 from cardrun.hardware.vendor import Vendor
@@ -127,13 +127,26 @@ def words_of_process(
     }
 
 
+def words_of_team(team: Team, rank: int) -> dict[str, str]:
+    """Those that differ in a process that spans nodes."""
+    return {
+        "nodes": str(len(team["members"])),
+        "node_rank": str(rank),
+        "master_address": team["members"][0]["address"],
+        "master_port": str(team["master_port"]),
+    }
+
+
 def expand(text: str, words: Mapping[str, str]) -> str:
     return re.sub(r"\{(\w+)\}", lambda word: words.get(word[1], word[0]), text)
 
 
 def expand_test_env(job: Job, demand: Demand, words: Mapping[str, str]) -> dict[str, str]:
     """With whole cards, a variable of the memory's fraction keeps the framework's own default."""
-    variables = {} if "MASTER_PORT" in job.settings.env else {"MASTER_PORT": words["master_port"]}
+    defaults = {"MASTER_PORT": words["master_port"]}
+    if demand.nodes > 1:
+        defaults["MASTER_ADDR"] = words["master_address"]
+    variables = {name: value for name, value in defaults.items() if name not in job.settings.env}
     for name, value in job.settings.test_env.items():
         if demand.memory_gib or "{memory_fraction}" not in value:
             variables[name] = expand(value, words)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cardrun.base.console import Console
 from cardrun.base.errors import Cancelled, CardrunError, Failed, NotRun, Unavailable, Unfinished
+from cardrun.base.files import make_empty
 from cardrun.base.masking import Secrets
 from cardrun.envs.runtime import secrets_in
 from cardrun.history.writing import append_job, origin_of
@@ -17,7 +18,7 @@ from cardrun.job.finish.bundle import (
     write_result,
     write_result_and_junit,
 )
-from cardrun.job.finish.disk import as_unavailable, full_disk_error, release_room
+from cardrun.job.finish.disk import as_unavailable, full_disk_error, release_room, reserve_room
 from cardrun.job.finish.explain import next_steps, summary_line
 from cardrun.job.finish.output_files import write_output_files
 from cardrun.job.finish.verdict import conclude
@@ -45,17 +46,33 @@ class Publisher:
     findings: Findings
     steps: Steps
 
+    def begin(self, start: Reached) -> None:
+        make_empty(start.folder)
+        (start.folder / "logs").mkdir()
+        reserve_room(start.folder)
+        self.mark_unfinished(start)
+
     def mark_unfinished(self, reached: Reached) -> None:
         """Withdraw the job's earlier result. If the job is killed, the report must know."""
         result = self._write(reached, Unfinished("The job is running, or was killed."))
         if reached.tree:
-            bundle = pack_bundle(reached, result, ())
+            pack_bundle(reached, result, ())
             # If the store is still down at the job's end, the job says so then.
             with suppress(Unavailable):
-                self._upload(reached, bundle)
+                self.upload(reached)
 
     def finish(self, reached: Reached, error: BaseException | None) -> None:
         """`error` is what ended the job early, if anything did. Raises if the session fails."""
+        self.announce(reached, *self.publish(reached, error))
+
+    def write_unpublished(self, reached: Reached, error: BaseException) -> None:
+        release_room(reached.folder)
+        self._write(reached, error)
+
+    def publish(
+        self, reached: Reached, error: BaseException | None
+    ) -> tuple[JobResult, str | None, BaseException | None]:
+        """Also return the bundle's URL, and the job's error."""
         context = self.context
         with self.steps.step("publish"):
             # Tests fail and coverage is lost on a full disk, and neither is the project's fault.
@@ -67,6 +84,18 @@ class Publisher:
         # The bundle's copy of the result cannot hold the time that it took to publish it.
         result = self._conclude(reached, error)
         write_result(result, reached.folder / BUNDLE_RESULT)
+        return result, bundle_url, error
+
+    def announce(
+        self,
+        reached: Reached,
+        result: JobResult,
+        bundle_url: str | None,
+        error: BaseException | None,
+    ) -> None:
+        context = self.context
+        if result.spans or result.reused:
+            copy_result(reached.folder, context.state.last_result(reached.name))
         for note in result.notes:
             context.console.warn(note)
         if bundle_url:
@@ -94,15 +123,13 @@ class Publisher:
 
         result = self._write(reached, error)
         write_output_files(reached, findings, self._secrets, is_only_job=self.options.is_only_job)
-        if result.spans or result.reused:
-            copy_result(reached.folder, self.context.state.last_result(reached.name))
         if not reached.tree:
             return None, error
 
         try:
-            bundle = pack_bundle(reached, result, measured_files)
+            pack_bundle(reached, result, measured_files)
             with time_limit_after_cancel(_UPLOAD_SECONDS_IF_CANCELLED):
-                bundle_url = self._upload(reached, bundle)
+                bundle_url = self.upload(reached)
         except (CardrunError, OSError) as upload_error:
             error = _not_published(reached.folder, result.cause, error, upload_error)
             _repack(reached, self._write(reached, error), measured_files)
@@ -135,11 +162,11 @@ class Publisher:
         data.write(reached.folder / BUNDLE_DATA)
         return data.files
 
-    def _upload(self, reached: Reached, bundle: Path) -> str:
+    def upload(self, reached: Reached) -> str:
         assert reached.tree is not None
         content_id = reached.tree.manifest.content_id
         key = bundle_key(reached.ci.id, content_id, reached.name, partial=reached.is_narrowed)
-        return self.context.stores.own.put(key, bundle)
+        return self.context.stores.own.put(key, reached.folder / BUNDLE_FILE)
 
     def _add_to_history(self, result: JobResult, tree: SourceTree) -> None:
         """A job does not fail for this."""

@@ -4,7 +4,7 @@ A job's run and `cardrun shell` take the same steps up to here.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,9 +23,11 @@ from cardrun.job.execute.launch import Starter
 from cardrun.job.execute.variables import HostView, with_cards
 from cardrun.job.findings import Findings
 from cardrun.job.measure import describe_job, guest_running
-from cardrun.job.prepare.cards import announce_cards, reset_cards, view_of_host
+from cardrun.job.nodes.peers import Peers
+from cardrun.job.prepare.cards import announce_cards, card_pool, reset_cards, view_of_host
 from cardrun.job.prepare.install import WHEELS_FOLDER, Installation, Installer
-from cardrun.job.prepare.plan import Plan
+from cardrun.job.prepare.plan import Plan, plan_job
+from cardrun.job.prepare.routes import route_source
 from cardrun.job.prepare.setup import run_setup
 from cardrun.model.jobs import Job, Pipeline
 from cardrun.process.run import Shell
@@ -55,6 +57,8 @@ class Workspace:
     logs: Path
     findings: Findings
     is_narrowed: bool = False
+    # On node 0 of a job that spans nodes.
+    peers: Peers | None = None
 
     @property
     def folder(self) -> Path:
@@ -70,6 +74,21 @@ class Workspace:
                 remove(path)
         return checkout(self.context, self.options.archive_url, mirror.folder, in_place=True)
 
+    def plan_all(self, tree: SourceTree, selectors: Sequence[str]) -> Plan:
+        """The batches of all shards."""
+        pieces = route_source(self.context, self.pipeline, self.job, tree)
+        backends = list(self.context.settings.backends)
+        return plan_job(
+            self.job,
+            self.pipeline,
+            tree,
+            pieces,
+            backend_names=backends,
+            durations={},
+            shard=None,
+            selectors=selectors,
+        )
+
     def build_and_install(
         self, tree: SourceTree, pytest_settings: PytestSettings, steps: Steps
     ) -> tuple[Installation, Shell]:
@@ -77,7 +96,7 @@ class Workspace:
         # This comes before the build, so that a missing interpreter or image is found early.
         installer = self._installer(tree)
         with steps.step("build"):
-            build = self._obtain_wheel(tree)
+            build = self.obtain_wheel(tree)
         installer = replace(installer, shell=self._seeing_builds(installer.shell))
 
         with steps.step("install"):
@@ -107,6 +126,13 @@ class Workspace:
         job = self.job
         console = self.context.console
         timeout = job.settings.lease_timeout
+        round_up = job.backend.vendor.groups.round_up
+        own_count = count
+        if self.peers:
+            self.peers.gather()
+            if count and not job.cluster:
+                # Nodes that leased one by one could wait for ever, with another job between them.
+                count = round_up(round_up(count) * job.nodes)
         leased = lease.enter_context(
             self.pool.lease(count, self._ledger, self._owner, timeout, console.say)
         )
@@ -119,6 +145,8 @@ class Workspace:
             log = shell.log.with_name("reset.log")
             reset_shell = replace(shell, cwd=self.context.settings.root, log=log)
             self.findings.note(*reset_cards(self.pool, leased.cards, reset_shell, console))
+        if self.peers:
+            self.peers.share(leased.cards, own_count)
         return leased, shell
 
     @contextmanager
@@ -158,6 +186,7 @@ class Workspace:
                 ledger=self._ledger,
                 owner=self._owner,
                 host=self._host,
+                peers=self.peers,
             )
 
     @cached_property
@@ -198,7 +227,7 @@ class Workspace:
         folders = folders_built_in(self.context.state, self.context.host)
         return replace(shell, container=shell.container.mounting(*folders, read_only=True))
 
-    def _obtain_wheel(self, tree: SourceTree) -> BuildOutput:
+    def obtain_wheel(self, tree: SourceTree) -> BuildOutput:
         options = self.options
         if options.wheel_url:
             return given_build(
@@ -211,3 +240,13 @@ class Workspace:
         return obtain_wheel(
             self.context, self.pipeline, tree, fresh=options.fresh, is_narrowed=self.is_narrowed
         )
+
+
+@contextmanager
+def open_workspace(
+    context: Context, pipeline: Pipeline, job: Job, options: Options
+) -> Iterator[Workspace]:
+    pool = card_pool(context.settings, context.host.environ, job.backend.name, job)
+    with context.state.lock(job.name, context.console) as lock:
+        logs = context.state.job(job.name) / "logs"
+        yield Workspace(context, pipeline, job, options, pool, lock, logs, Findings())

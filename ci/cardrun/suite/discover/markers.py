@@ -25,6 +25,7 @@ class Marks(NamedTuple):
     mistake: str = ""
     memory_gib: float | None = None
     launcher: str | None = None
+    nodes: int | None = None
 
     def skip_reason(self, backend: Backend) -> str | None:
         for name, reason in self.skipped_backends:
@@ -71,6 +72,8 @@ def apply_markers(
         try:
             if name == "cards":
                 marks = marks._replace(cards=values.whole(0)(_single(arguments)))
+            elif name == "nodes":
+                marks = marks._replace(nodes=values.whole(1)(_single(arguments)))
             elif name == "memory":
                 marks = marks._replace(memory_gib=values.gibibytes(_single(arguments)))
             elif name == "launcher":

@@ -49,6 +49,7 @@ class RanksRecord(ProcessRecord):
         # The exit codes of the ranks that have ended by themselves, the first one first.
         self.exit_codes: dict[int, int] = {}
         self._promised = 0
+        self._started_twice: int | None = None
         self._reports: defaultdict[str, _Reports] = defaultdict(_Reports)
         # The ranks that a failure of the process is put down to.
         self._blamed: list[int] = []
@@ -56,6 +57,8 @@ class RanksRecord(ProcessRecord):
     @property
     def trouble(self) -> object:
         """None, unless the ranks may wait for each other for ever. It changes with the cause."""
+        if self._started_twice is not None:
+            return "started twice"
         for number, code in self.exit_codes.items():
             if self._has_died(number, code) or not self.ranks[number].has_done_all:
                 return number
@@ -85,6 +88,8 @@ class RanksRecord(ProcessRecord):
             return
 
         number, kind = event["rank"], event["event"]
+        if kind == "rank_started" and number in self.ranks:
+            self._started_twice = number
         rank = self.ranks[number]
         if kind == "rank_started":
             self._promised = max(self._promised, event["ranks"])
@@ -115,6 +120,12 @@ class RanksRecord(ProcessRecord):
 
     def end_pytest(self, end: ProcessEnd) -> None:
         """`end` is that of the rank `worst_exit`, unless there is none or the time has run out."""
+        if self._started_twice is not None:
+            message = f"The launcher started two ranks with the number {self._started_twice}. "
+            message += "If it spans nodes, give it {nodes}, {node_rank} and {master_address}"
+            self._fail(self._batch_name, Reason.PROCESS_FAILED, message, end)
+            return
+
         worst = self.worst_exit
         has_died = worst is not None and self._has_died(worst, self.exit_codes[worst])
         if end.timed_out or worst is None:

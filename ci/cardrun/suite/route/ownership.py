@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from cardrun.base.files import is_within
-from cardrun.model.jobs import Job, Pipeline
+from cardrun.model.jobs import Job, Pipeline, on_one_node
 from cardrun.suite.discover.discovery import PytestSettings
 
 _ANY_BACKEND = r"\w+"
@@ -133,7 +133,9 @@ def _case_owners(
                 continue
 
             if "{cards}" in pattern:
-                return _owners_of_cards_folder(all_jobs, int(match[1]), pytest_settings)
+                return _owners_of_cards_folder(
+                    on_one_node(all_jobs), int(match[1]), pytest_settings
+                )
             jobs.append(job)
 
     return Owners(jobs, pytest_settings[jobs[0].name]) if jobs else None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from cardrun.base.text import plural, suggest
-from cardrun.model.jobs import Job, JobKind, Pipeline
+from cardrun.model.jobs import Job, JobKind, Pipeline, on_one_node
 from cardrun.model.results import Reason
 from cardrun.suite.discover.markers import OWN_MARKER_HINT, Marks
 from cardrun.suite.route.ownership import Owners
@@ -22,6 +22,7 @@ class Placement:
     # What it needs of its one card, if it may share that.
     memory_gib: float | None = None
     launcher: str | None = None
+    nodes: int = 1
 
 
 def place(pipeline: Pipeline, owners: Owners, marks: Marks, answer: Answer) -> Placement:
@@ -29,7 +30,7 @@ def place(pipeline: Pipeline, owners: Owners, marks: Marks, answer: Answer) -> P
     memory_gib = marks.memory_gib or answer.memory
     placement = _place(pipeline, owners, marks, answer)
 
-    if placement.job.kind is JobKind.CASES and placement.cards == 1:
+    if placement.job.kind is JobKind.CASES and placement.cards == placement.nodes == 1:
         placement = replace(placement, memory_gib=memory_gib)
 
     launcher = marks.launcher or answer.launcher
@@ -66,19 +67,41 @@ def _place(pipeline: Pipeline, owners: Owners, marks: Marks, answer: Answer) -> 
     wanted = _wanted_cards(marks, answer)
     round_up = pipeline.backend.vendor.groups.round_up
 
+    nodes = marks.nodes or answer.nodes or job.nodes
     if job.kind is JobKind.BENCH:
+        if nodes > 1:
+            problem = "A microbenchmark has one node. Move it to 'cases'."
+            return Placement(job, round_up(job.cards), problem, Reason.WRONG_MARKER)
         if marks.cards == 0 or (wanted and wanted > job.cards):
             problem = f"It is marked cards({wanted}), and 'bench-cards' is {job.cards}."
             return Placement(job, round_up(job.cards), problem, Reason.WRONG_MARKER)
         return Placement(job, round_up(job.cards))
 
     suite = marks.suite or answer.suite or owners.suite
+    if nodes > 1 and (not suite or pipeline.suites.get(suite)):
+        return _place_on_nodes(pipeline, job, suite, nodes, wanted)
     if suite and suite != job.suite:
         return _place_in_suite(pipeline, owners, suite, wanted)
 
     if job.kind is JobKind.UNIT:
         return _place_unit_test(pipeline, marks, wanted)
     return _place_case(pipeline, owners, wanted)
+
+
+def _place_on_nodes(
+    pipeline: Pipeline, home: Job, suite: str | None, nodes: int, wanted: int | None
+) -> Placement:
+    """`home` is the job of the test's folder. `wanted` are the cards of each node."""
+    round_up = pipeline.backend.vendor.groups.round_up
+    jobs = pipeline.suites[suite] if suite else pipeline.cases
+    for job in jobs:
+        cards = round_up(job.cards if wanted is None else wanted)
+        if nodes <= job.nodes and cards <= round_up(job.cards):
+            return Placement(job, cards, nodes=nodes)
+
+    needs = f"{nodes} nodes with {plural(wanted, 'card')} each" if wanted else f"{nodes} nodes"
+    problem = f"fits no job: needs {needs}, which {pipeline.backend.name}'s 'nodes' do not give"
+    return Placement(on_one_node(jobs or [home])[-1], None, problem, Reason.NO_JOB_FITS)
 
 
 def _place_in_suite(
@@ -145,6 +168,7 @@ def _place_case(pipeline: Pipeline, owners: Owners, wanted: int | None) -> Place
 
 def _smallest_job(pipeline: Pipeline, jobs: Sequence[Job], wanted: int | None) -> Placement:
     round_up = pipeline.backend.vendor.groups.round_up
+    jobs = on_one_node(jobs)
     for job in jobs:
         cards = round_up(_cards_needed(job, wanted))
         if cards <= round_up(job.cards):
@@ -159,7 +183,7 @@ def _cards_needed(job: Job, wanted: int | None) -> int:
 
 
 def _fits_no_job(pipeline: Pipeline, suite: str | None, needed: int) -> Placement:
-    jobs = pipeline.suites[suite] if suite else pipeline.cases
+    jobs = on_one_node(pipeline.suites[suite] if suite else pipeline.cases)
     sizes = ", ".join(str(job.cards) for job in jobs)
     which = f"{suite} jobs" if suite else "jobs"
 

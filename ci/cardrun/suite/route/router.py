@@ -34,6 +34,7 @@ class Answer(NamedTuple):
     suite: str | None = None
     skip: str | None = None
     launcher: str | None = None
+    nodes: int | None = None
 
 
 NO_ANSWER = Answer()
@@ -155,4 +156,5 @@ _CHECKS: Mapping[str, Callable[[object], Any]] = {
     "suite": values.text,
     "skip": values.text,
     "launcher": values.text,
+    "nodes": values.whole(1),
 }

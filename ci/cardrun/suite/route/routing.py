@@ -66,6 +66,8 @@ class Piece:
             parts.append(f"{demand.memory_gib}GiB")
         if demand.suite:
             parts.append(demand.suite)
+        if demand.nodes > 1:
+            parts.append(f"{demand.nodes}nodes")
         if demand.launcher:
             parts.append(f"launcher={demand.launcher}")
         return "@".join(parts)
@@ -100,7 +102,7 @@ _ELSEWHERE = Decision("other")
 _LACKS_ITS_CARDS = Decision(
     "fail",
     "Only an import shows this test, and the other tests of its file run without a card, share "
-    "one, or lack its launcher. If it can run as they do, put their marker in the file's "
+    "one, or lack its launcher or nodes. If it can run as they do, put their marker in the file's "
     "`pytestmark`. Otherwise move it.",
     Reason.WRONG_MARKER,
 )
@@ -116,13 +118,18 @@ class _Destination(NamedTuple):
     # 0 for whole cards.
     memory_gib: float
     launcher: str
+    nodes: int
 
     @property
     def demand(self) -> Demand | None:
         if self.cards == _NO_JOB:
             return None
         return Demand(
-            self.cards, self.memory_gib or None, self.suite or None, self.launcher or None
+            self.cards,
+            self.memory_gib or None,
+            self.suite or None,
+            self.launcher or None,
+            self.nodes,
         )
 
     @property
@@ -131,14 +138,15 @@ class _Destination(NamedTuple):
 
     def has_less_than(self, other: "_Destination") -> bool:
         """A share of a card is less than whole cards, and no card is less than a share."""
-        if other.launcher and self.launcher != other.launcher:
+        if self.nodes < other.nodes or (other.launcher and self.launcher != other.launcher):
             return True
         return (self.has_whole_cards, self.cards != 0) < (other.has_whole_cards, other.cards != 0)
 
     def can_stand_in_for(self, other: "_Destination") -> bool:
         """Whether its process may run the tests that only an import shows, and that go there."""
         if self.has_whole_cards and other.has_whole_cards:
-            return (self.suite, self.launcher) == (other.suite, other.launcher)
+            is_alike = (self.suite, self.launcher) == (other.suite, other.launcher)
+            return is_alike and self.nodes == other.nodes
         return self == other
 
 
@@ -214,7 +222,12 @@ class Routing:
 
         cards = _NO_JOB if placement.cards is None else placement.cards
         destination = _Destination(
-            job.suite or "", job.name, cards, placement.memory_gib or 0, placement.launcher or ""
+            job.suite or "",
+            job.name,
+            cards,
+            placement.memory_gib or 0,
+            placement.launcher or "",
+            placement.nodes,
         )
         return _Route(destination, decision, answer.duration)
 
@@ -299,7 +312,11 @@ def _moved_to_running(
     running = sorted({route.destination for route in test_routes.values() if route.runs})
     # An unmarked test must not find itself without a card, or on a shared one.
     running.sort(
-        key=lambda destination: (not destination.has_whole_cards, destination.launcher != "")
+        key=lambda destination: (
+            not destination.has_whole_cards,
+            destination.launcher != "",
+            destination.nodes,
+        )
     )
 
     moved = dict(scope_routes)

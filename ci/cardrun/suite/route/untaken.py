@@ -44,7 +44,7 @@ def _why_untaken(piece: Piece, test: str, known_backends: Collection[str]) -> st
     if decision.reason is Reason.NO_JOB_FITS:
         return (
             f"It {decision.message}. No other backend runs it. Add the count to the backend's "
-            "'cards', or say in 'exclude' why the test does not run."
+            "'cards' or 'nodes', or say in 'exclude' why the test does not run."
         )
 
     marks = piece.outline.tests.get(test) or piece.outline.scopes.get(test)

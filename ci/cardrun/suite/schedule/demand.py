@@ -27,6 +27,8 @@ class Demand:
     suite: str | None = None
     # The name of the launcher that starts it on several ranks.
     launcher: str | None = None
+    # Each node has `cards`.
+    nodes: int = 1
     # A process that runs again after a failure never shares its card.
     is_rerun: bool = False
     # The cards of each earlier process whose failure has counted.

@@ -1,0 +1,1 @@
+"""The fixture `nodes`, and what does its work on each node."""
