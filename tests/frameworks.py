@@ -40,4 +40,5 @@ def without_index(python, folder, *packages):
     """Download what a job installs, and return the variables with which it needs no network."""
     needed = ["pytest", "coverage", "setuptools", "wheel", "pip", "build", "flit-core<5", *packages]
     output(python, "-m", "pip", "download", "--quiet", "--dest", folder, *needed)
-    return {"CARDRUN_PYTHON": python, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": folder}
+    for_pip = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": folder}
+    return {"CARDRUN_PYTHON": python, "UV_OFFLINE": "1", "UV_FIND_LINKS": folder, **for_pip}

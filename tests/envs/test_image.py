@@ -33,7 +33,7 @@ def start(tmp_path):
 
             if "-S" not in words:
                 facts = {"executable": python, "version": "3.12", "version_numbers": [3, 12]}
-                return json.dumps(facts | {"environ": ENVIRON})
+                return json.dumps(facts | {"environ": ENVIRON, "missing": []})
 
             unwritable = [word for word in words if word in ENVIRON]
             facts = {"uid": 7, "gid": 8, "may_miss_python": True, "users": "root:x:0:0::/root:"}

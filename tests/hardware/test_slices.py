@@ -53,3 +53,21 @@ def test_a_lease_covers_what_overlaps_it(view_of, theirs, ours, held):
     ticket = their_host.holding(OWNER, their_cards)
 
     assert [card.key for card in host.held_by(ticket, cards)] == held
+
+
+@pytest.mark.parametrize(
+    ("visible", "expected"),
+    [(None, ["MIG-a", "MIG-b"]), ("1", ["MIG-b"]), ("MIG-a", ["MIG-a"]), ("0,MIG-c", ["MIG-a"])],
+)
+def test_a_pod_leases_the_slices_that_it_is_given_and_not_their_card(tmp_path, visible, expected):
+    environ = {
+        "PATH": mock_program(tmp_path, "nvidia-smi", NVIDIA_SMI),
+        "NVIDIA_VISIBLE_DEVICES": "MIG-a,MIG-b",
+    }
+    if visible:
+        environ["CUDA_VISIBLE_DEVICES"] = visible
+    pool = Pool("cuda", VENDORS["cuda"], simulate=0, tools=Tools(environ, tmp_path, timeout=60))
+
+    assert [(card.key, card.part_of) for card in pool.usable(1)] == [
+        (key, ("GPU-1",)) for key in expected
+    ]

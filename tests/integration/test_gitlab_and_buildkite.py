@@ -59,9 +59,10 @@ def with_a_change(project, service, settings, files):
     return project
 
 
-def gitlab_ci_local(project, **variables):
+def gitlab_ci_local(project, *options, **variables):
     """Return the exit code, and whether each job that ran has passed."""
     argv = [program("gitlab-ci-local"), "--shell-isolation", "--concurrency=2", "--no-color"]
+    argv += options
     for name, value in variables.items():
         argv += ["--variable", f"{name}={value}"]
     env = os.environ | {"GCL_HOME": str(project.root.parent)}
@@ -103,6 +104,15 @@ def test_a_red_scheduled_pipeline_on_gitlab_through_a_bucket(project, no_install
     assert "status_passed" not in passed
     assert summary["failures"][0]["id"] == "tests/test_u.py::test_red"
     assert summary["job_counts"] == {"failed": 1, "passed": 3}
+
+
+def test_a_start_by_hand_on_gitlab_names_its_suites_in_an_input(project, no_install):
+    with_a_change(project, "gitlab", no_install + JOBS, FILES)
+
+    code, passed = gitlab_ci_local(project, "--input=suites=nightly", CI_PIPELINE_SOURCE="web")
+
+    assert (code, passed["cuda_nightly_1card"], "cuda_unit" in passed) == (0, True, False)
+    assert list(gitlab_summary(project)["jobs"]) == ["cuda_nightly_1card"]
 
 
 def test_a_label_skips_a_job_on_gitlab(project, no_install):

@@ -24,6 +24,7 @@ from node_suites import (
 from programs import output
 from throwaway import ROOT, UNAVAILABLE, eventually
 
+OFFLINE = "pass-env = ['PIP_*', 'UV_OFFLINE', 'UV_FIND_LINKS']"
 ON_PODS = "cluster = 'kubernetes'\n[kubernetes]\npod = 'pod.yaml'\n"
 
 
@@ -94,7 +95,7 @@ def on_pods(project, cluster, variables):
 
 
 def with_tests(project, tests, top=""):
-    return on_two_nodes(project, tests, top=f"pass-env = ['PIP_*']\n{top}", backend=ON_PODS)
+    return on_two_nodes(project, tests, top=f"{OFFLINE}\n{top}", backend=ON_PODS)
 
 
 def start_sleeper(project, cluster):
@@ -107,9 +108,7 @@ def start_sleeper(project, cluster):
 
 
 def test_the_suite_spans_two_pods_whose_image_lacks_cardrun(on_pods):
-    project = with_whole_suite(
-        on_pods(has_cardrun=False), top="pass-env = ['PIP_*']", backend=ON_PODS
-    )
+    project = with_whole_suite(on_pods(has_cardrun=False), top=OFFLINE, backend=ON_PODS)
 
     assert "Kubernetes would run it in 2 pods" in project.run("cardrun", "doctor").text
     project.run("nox", "-t", "cuda")

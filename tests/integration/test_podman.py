@@ -332,3 +332,32 @@ def test_processes_in_a_container_are_watched_for_the_reuse_of_passes(project):
     project.write({"tests/test_c.py": "A = 1"}).nox("cpu_1card", CARDRUN_PULL_REQUEST=7)
 
     assert project.result("cpu_1card")["reused"] == ["tests/test_a.py"]
+
+
+def test_a_daemon_that_has_only_the_work_folder_is_named_and_the_advice_works(project, tmp_path):
+    """As beside a runner's pod, the engine sees empty folders in place of two of ours."""
+    private, shared = Path(tempfile.mkdtemp(dir="/tmp")), project.root.parent
+    script = f"""
+        [ "$1" = run ] || exec podman "$@"
+        exec unshare --mount sh -ec '
+            mount -t tmpfs none {private}
+            for word; do
+                case $word in --volume={private}*) word=${{word#*=}}; mkdir -p "${{word%%:*}}";; esac
+            done
+            exec podman "$@"' sh "$@"
+    """
+    mock_program(tmp_path, "sidecar", script)
+    settings = IN_IMAGE.replace('"podman"', f'"{tmp_path}/sidecar"') + "unit = ['tests']"
+    project.package(settings, {"tests/test_a.py": "def test(): pass"}).commit()
+
+    def run(*command, code, **folders):
+        folders = {"TMPDIR": "/tmp", "CARDRUN_CACHE_DIR": shared / "cache"} | folders
+        return project.run("cardrun", *command, code=code, GITLAB_CI="true", **folders).text
+
+    try:
+        advice = f"daemon does not see what is in {private}"
+        assert advice in run("doctor", code=UNAVAILABLE, TMPDIR=private)
+        assert advice in run("run", "cpu_unit", code=UNAVAILABLE, CARDRUN_CACHE_DIR=private)
+        run("run", "cpu_unit", code=0)
+    finally:
+        shutil.rmtree(private)

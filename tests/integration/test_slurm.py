@@ -194,8 +194,10 @@ def test_a_job_spans_two_nodes_with_the_cards_of_each(project, cluster, offline_
         output(*cluster, "scancel", neighbour)
 
     assert_whole_suite_passed(project)
-    nodes = [(node["address"], node["cards"]) for node in project.result("cuda_2nodes")["nodes"]]
-    assert nodes == [("127.0.0.2", [4, 5]), ("127.0.0.3", [0, 1])]
+    a, b = project.result("cuda_2nodes")["nodes"]
+    assert (a["address"], b["address"]) == ("127.0.0.2", "127.0.0.3")
+    # The job of one node may have two cards of either.
+    assert a["cards"] in ([4, 5], [6, 7]) and b["cards"] in ([0, 1], [2, 3])
 
 
 def start_on_pair(project, cluster, variables):

@@ -19,7 +19,8 @@ def write(project):
         printed = project.run("cardrun", "workflow", service, "--out", "w.yml", code=code).text
         if code:
             return printed
-        data = yaml.safe_load(project.read("w.yml"))
+        *header, data = yaml.safe_load_all(project.read("w.yml"))
+        data |= header[0] if header else {}
         jobs = data.get("jobs") or data.get("steps") or data
         if isinstance(jobs, list):
             jobs = {job.get("job") or job["key"]: job for job in jobs}
@@ -209,3 +210,15 @@ def test_wheels_are_published_after_a_green_run(
     assert "cardrun publish-wheels --backend cpu" in job
     assert after_status in job
     assert not_for_pull_requests in job
+
+
+@pytest.mark.parametrize("service", ["github", "azure", "gitlab", "buildkite"])
+def test_every_job_gets_the_default_keys_that_it_lacks(write, service):
+    settings = "workflow.job-defaults.image = 'plain'\njobs.cpu_unit.job-keys.image = 'vendor'"
+
+    jobs = write(service, settings)
+
+    status = "status_passed" if service == "gitlab" else "status"
+    for name in ("archive", "cpu_build", "coverage_report", status):
+        assert jobs[name]["image"] == "plain"
+    assert jobs["cpu_unit"]["image"] == "vendor"

@@ -34,7 +34,10 @@ def generate_text(project):
 
 @pytest.fixture
 def generate(generate_text):
-    return lambda service, settings=EVERY_SETTING: yaml.safe_load(generate_text(service, settings))
+    def last_document(service, settings=EVERY_SETTING):
+        return list(yaml.safe_load_all(generate_text(service, settings)))[-1]
+
+    return last_document
 
 
 def gitlab_needs(job):
@@ -307,3 +310,37 @@ def test_a_variable_keeps_its_case_on_azure(generate):
 
     assert document["variables"]["http_proxy"] == "p"
     assert [step["env"] for step in steps] == [{"http_proxy": "$(http_proxy)"}] * 2
+
+
+def holds_on_buildkite(condition, **build):
+    """Evaluate a condition. An argument such as pull_request__id stands for a field of `build`."""
+    python = re.sub(
+        r"build\.([\w.]+)", lambda m: repr(build.get(m[1].replace(".", "__"))), condition
+    )
+    python = re.sub(r"('[^']*'|None) =~ /(.*?)\$/", r"re.match(r'\2$', \1 or '')", python)
+    for theirs, ours in {"&&": "and", "||": "or", "!(": "not (", "null": "None"}.items():
+        python = python.replace(theirs, ours)
+    return bool(eval(python))
+
+
+@pytest.mark.parametrize(
+    ("target", "events", "is_tested"),
+    [
+        ("main", "['pull_request', 'push']", True),
+        ("main", "['merge_group']", True),
+        ("main", "['push']", False),
+        ("other", "['pull_request', 'push']", False),
+    ],
+)
+def test_a_merge_queues_build_on_buildkite_is_tested_or_fails(generate, target, events, is_tested):
+    steps = generate("buildkite", f"{PLAIN}workflow.events = {events}")["steps"]
+    build = {"source": "webhook", "branch": f"gh-readonly-queue/{target}/pr-1-a"}
+
+    started = {
+        step["key"]
+        for step in steps
+        if holds_on_buildkite(step["if"], **build, merge_queue__base_branch=target)
+    }
+
+    assert started >= {"cpu_unit", "status"} if is_tested else started == {"untested_branch"}
+    assert ("untested_branch" in started) != is_tested

@@ -209,7 +209,11 @@ class WorkflowSettings:
     report_steps: tuple[Mapping[str, object], ...] = setting(
         (), values.steps, "Steps to run after the report, written with the CI service's own keys."
     )
-
+    job_defaults: Mapping[str, object] = setting(
+        EMPTY_TABLE,
+        values.service_keys,
+        "The CI service's own keys, such as `container`, for every job that lacks them.",
+    )
     jobs: Mapping[str, Mapping[str, Any]] = setting(
         EMPTY_TABLE,
         values.own_jobs,

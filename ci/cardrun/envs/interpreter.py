@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from uv import find_uv_bin
 
@@ -26,6 +27,10 @@ print(json.dumps({
     "version": sys.version,
     "version_numbers": sys.version_info[:2],
     "environ": dict(os.environ),
+    "missing": [
+        path for path in sys.argv[1:]
+        if os.path.isdir(os.path.dirname(path) + "/.") and not os.path.lexists(path)
+    ],
 }))
 """
 
@@ -59,20 +64,23 @@ def find_interpreter(wanted: str | None, root: Path, environ: Mapping[str, str])
 
 def find_interpreter_in_image(
     container: Container, image: str, wanted: str | None
-) -> tuple[Interpreter, dict[str, str]]:
-    """An image's Python, and the variables that the image sets."""
+) -> tuple[Interpreter, dict[str, str], list[Path]]:
+    """An image's Python, the variables that the image sets, and the mounts that it finds empty."""
     command = command_in_image(wanted)
+    samples = container.samples_of_mounts()
     try:
-        output = container.engine.ask(*container.arguments(command, "-I", "-c", _DESCRIBE_YOURSELF))
-        interpreter, environ = _read_description(output, command)
+        words = container.arguments(command, "-I", "-c", _DESCRIBE_YOURSELF, *samples)
+        interpreter, facts = _read_description(container.engine.ask(*words), command)
     except (Unavailable, ValueError, TypeError, KeyError) as error:
         raise Unavailable(
             f"{command} does not run in the image {image}: {error}. Set 'python' to the image's "
             "interpreter, and check 'container-options'."
         ) from error
 
+    environ = facts["environ"]
     environ.pop("HOSTNAME", None)  # Each container has another.
-    return replace(interpreter, image=container.image), environ
+    missing = [samples[path] for path in facts["missing"]]
+    return replace(interpreter, image=container.image), environ, missing
 
 
 def command_in_image(wanted: str | None) -> str:
@@ -91,7 +99,7 @@ def _locate(wanted: str, root: Path, environ: Mapping[str, str]) -> str | None:
     return shutil.which(wanted, path=environ.get("PATH"))
 
 
-def _read_description(output: str, name: str | None) -> tuple[Interpreter, dict[str, str]]:
+def _read_description(output: str, name: str | None) -> tuple[Interpreter, dict[str, Any]]:
     # A sitecustomize.py may have printed something before it.
     facts = json.loads(_last_line(output))
     if facts["version_numbers"] < _OLDEST_VERSION:
@@ -99,7 +107,7 @@ def _read_description(output: str, name: str | None) -> tuple[Interpreter, dict[
         raise UsageError(f"'{name}' is Python {version}; jobs need 3.10 or later.")
 
     interpreter = Interpreter(executable=facts["executable"], version=facts["version"])
-    return interpreter, facts["environ"]
+    return interpreter, facts
 
 
 def _output_of(argv: list[str], environ: Mapping[str, str]) -> str:

@@ -187,6 +187,8 @@ def _make_container(
     if state.in_cache:
         # The rest of the cache is not for this run: other pull requests keep their files there.
         state.envs_root.mkdir(exist_ok=True)
+        # Only a folder with a file shows whether the engine's daemon sees it.
+        (state.container_home / ".cardrun-home").touch()
         container = container.mounting(state.envs_root, state.container_home)
     return container.mounting(find_uv_bin(), read_only=True)
 

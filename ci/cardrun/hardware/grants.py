@@ -15,10 +15,23 @@ from cardrun.hardware.visibility import match_uuid
 _NUMBERS = re.compile(r"(?:Ascend\w+-)?(?P<first>\d+)(?:-(?P<last>\d+)|:\d+)?")
 
 
+def with_given_slices(vendor: Vendor, environ: Mapping[str, str]) -> Mapping[str, str]:
+    """In a container that is given slices, the tool shows their whole card, which others share."""
+    value = environ.get(vendor.plugin_variable or "", "").strip()
+    if not value.startswith(SLICE_PREFIX):
+        return environ
+
+    # There, a number in the visibility variable names a slice too.
+    variable = vendor.variables[0]
+    slices = {str(number): name.strip() for number, name in enumerate(value.split(","))}
+    chosen = [entry.strip() for entry in environ.get(variable, value).split(",")]
+    return {**environ, variable: ",".join(slices.get(entry, entry) for entry in chosen)}
+
+
 def given_by_plugin(
-    vendor: Vendor, cards: Sequence[Card], environ: Mapping[str, str]
+    vendor: Vendor, cards: Sequence[Card], all_cards: Sequence[Card], environ: Mapping[str, str]
 ) -> list[Card]:
-    """`cards` are all that the vendor's tool shows."""
+    """Choose among `cards`. `all_cards` are those that the vendor's tool shows."""
     value = environ.get(vendor.plugin_variable or "", "").strip()
     if value == "none":
         return []
@@ -30,14 +43,18 @@ def given_by_plugin(
         if match := _NUMBERS.fullmatch(entry):
             numbers.update(range(int(match["first"]), int(match["last"] or match["first"]) + 1))
         else:
-            by_id += match_uuid(entry, cards)
+            by_id += match_uuid(entry, all_cards)
 
+    if value.startswith(SLICE_PREFIX):
+        return [card for card in cards if card.key in entries]
     # Words such as "all" and "void" name no card.
-    if not numbers and not by_id and not value.startswith(("GPU-", SLICE_PREFIX)):
+    if not numbers and not by_id and not value.startswith("GPU-"):
         return list(cards)
-    if not by_id and shows_only_grant(cards, numbers or entries):
+    if not by_id and shows_only_grant(all_cards, numbers or entries):
         return list(cards)
-    return [card for card in cards if card.device in numbers or card in by_id]
+
+    given = {card.key for card in all_cards if card.device in numbers or card in by_id}
+    return [card for card in cards if given.intersection(card.part_of or [card.key])]
 
 
 def shows_only_grant(cards: Sequence[Card], grant: Collection[object]) -> bool:

@@ -151,6 +151,20 @@ class Container:
         volumes = [volume(path, path, mode) for path in paths]
         return self.adding(*volumes)
 
+    def samples_of_mounts(self) -> dict[str, Path]:
+        """For each mount, a path that is missing if the engine has put an empty folder there.
+
+        An engine does that for a source that its daemon lacks. The values are the host's paths.
+        """
+        samples = {}
+        for mount in filter(None, map(_VOLUME.fullmatch, self.added_options)):
+            source = Path(mount["source"])
+            if source.is_file():
+                samples[f"{mount['target']}/{source.name}"] = source
+            elif entry := next(source.glob("*"), None):
+                samples[f"{mount['target']}/{entry.name}"] = entry
+        return samples
+
     def with_devices(
         self, files: Sequence[str], cdi: str | None, ids: Sequence[str]
     ) -> "Container":

@@ -14,7 +14,7 @@ from cardrun.model.sessions import ARCHIVE, REPORT, SELF_HOSTED, Session
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import SCHEDULE, SUITES_INPUT, SUITES_VARIABLE, Events
 from cardrun.services.layout import TESTS, Artifact, Layout
-from cardrun.services.own_keys import awaited_jobs, merged
+from cardrun.services.own_keys import awaited_jobs, merged, with_defaults
 from cardrun.services.service import Service, WorkflowWriter
 
 # Azure has no counterpart to GitHub's "self-hosted" label, but this pool exists everywhere.
@@ -59,7 +59,7 @@ def document(layout: Layout) -> dict[str, Any]:
         terms += [f"eq(dependencies.{name}.result, 'Succeeded')" for name in (ARCHIVE, "status")]
         order = {"dependsOn": [ARCHIVE, "status"], "condition": _join("and", terms)}
         jobs.append(_job(layout, session) | order)
-    return {**pipeline, "jobs": jobs}
+    return {**pipeline, "jobs": [with_defaults(job, layout.settings.job_defaults) for job in jobs]}
 
 
 def _triggers(settings: WorkflowSettings, events: Events) -> dict[str, Any]:

@@ -6,6 +6,7 @@ condition, and not only what it adds to those of the steps that it depends on.
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from cardrun.base.console import LogDialect
@@ -15,7 +16,7 @@ from cardrun.services import patterns, scripts
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import SCHEDULE, SUITES_VARIABLE
 from cardrun.services.layout import STATE, TESTS, Layout
-from cardrun.services.own_keys import awaited_jobs, merged
+from cardrun.services.own_keys import awaited_jobs, merged, with_defaults
 from cardrun.services.service import MERGE_QUEUE_REF, Service, WorkflowWriter
 
 _TARGET = "BUILDKITE_PULL_REQUEST_BASE_BRANCH"
@@ -24,7 +25,8 @@ _FILTERED = "_in_pull_request"
 _SHARD = "$((BUILDKITE_PARALLEL_JOB + 1))"
 _IS_NO_PULL_REQUEST = "build.pull_request.id == null"
 _IS_PULL_REQUEST = "build.pull_request.id != null"
-_IS_PUSH = f'build.source == "webhook" && {_IS_NO_PULL_REQUEST} && build.tag == null'
+_IS_ON_BRANCH = f"{_IS_NO_PULL_REQUEST} && build.merge_queue.base_branch == null"
+_IS_PUSH = f'build.source == "webhook" && {_IS_ON_BRANCH} && build.tag == null'
 _BY_HAND = f'{_IS_NO_PULL_REQUEST} && build.source != "webhook" && build.source != "schedule"'
 # A shell's word that tells the event, and its pattern for each. The first match counts.
 _EVENT_WORD = f"$BUILDKITE_PULL_REQUEST:$BUILDKITE_SOURCE:${_QUEUE_TARGET}"
@@ -38,6 +40,7 @@ _EVENT_PATTERNS = {
 
 def document(layout: Layout) -> dict[str, Any]:
     patterns.check(layout.settings)
+    layout = _with_merge_queue(layout)
 
     steps = [_step(layout, session) for session in layout.sessions]
     required = list(layout.required_names)
@@ -53,17 +56,25 @@ def document(layout: Layout) -> dict[str, Any]:
     required += awaited_jobs(layout.settings.jobs)
     steps += [*_status_steps(layout, required), _untested_branch_step(layout)]
     if session := layout.publishing:
-        is_on_branch = f"{_IS_NO_PULL_REQUEST} && build.merge_queue.base_branch == null"
         order = {
             "depends_on": [ARCHIVE, scripts.STATUS + layout.suffix],
-            "if": f"{is_on_branch} && ({is_started})",
+            "if": f"{_IS_ON_BRANCH} && ({is_started})",
         }
         steps.append(_step(layout, session) | order)
 
+    steps = [with_defaults(step, layout.settings.job_defaults) for step in steps]
     pipeline: dict[str, Any] = _escaped({"env": scripts.common_variables(layout), "jobs": steps})
     for name, default in layout.settings.inputs.items():
         pipeline["env"][name] = f"${{{name}:-{_escaped(default)}}}"
     return pipeline
+
+
+def _with_merge_queue(layout: Layout) -> Layout:
+    """The pipeline's own settings turn a queue on. By default it tests as a pull request does."""
+    automatic = dict(layout.events.automatic)
+    if "pull_request" in automatic:
+        automatic.setdefault("merge_group", automatic["pull_request"])
+    return replace(layout, events=replace(layout.events, automatic=automatic))
 
 
 def _escaped(data: Any) -> Any:
@@ -249,7 +260,7 @@ def _status_steps(layout: Layout, required: Sequence[str]) -> list[dict[str, Any
 def _untested_branch_step(layout: Layout) -> dict[str, Any]:
     """A build without jobs passes, and by default a pull request opened later keeps that status."""
     is_started = _is_started(layout, layout.events.suites)
-    needs_tests = _IS_PULL_REQUEST
+    needs_tests = f"{_IS_PULL_REQUEST} || build.merge_queue.base_branch != null"
     if "pull_request" in layout.events.automatic:
         needs_tests += f" || ({_IS_PUSH} && !(build.branch {_is_listed(layout)}))"
     message = (

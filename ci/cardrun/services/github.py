@@ -11,7 +11,7 @@ from cardrun.services import github_actions as actions
 from cardrun.services.document import Inline, without_empty
 from cardrun.services.events import BY_HAND, SCHEDULE, SUITES_INPUT, SUITES_VARIABLE, Events
 from cardrun.services.layout import Layout
-from cardrun.services.own_keys import awaited_jobs, merged
+from cardrun.services.own_keys import awaited_jobs, merged, with_defaults
 from cardrun.services.service import MERGE_QUEUE_REF, Service, WorkflowWriter
 
 _SHARD = "${{ matrix.shard }}"
@@ -68,6 +68,7 @@ def document(layout: Layout) -> dict[str, Any]:
         order = {"needs": [ARCHIVE, status], "if": _expression(" && ".join(terms))}
         job = _job(layout, session)
         jobs[session.name] = order | {key: job[key] for key in job if key not in order}
+    jobs = {name: with_defaults(job, layout.settings.job_defaults) for name, job in jobs.items()}
     return {**workflow, "jobs": jobs}
 
 

@@ -10,9 +10,9 @@ from cardrun.model.manifests import BUNDLE_JUNIT
 from cardrun.model.sessions import ARCHIVE, REPORT, Session
 from cardrun.services import patterns, scripts
 from cardrun.services.document import Inline, Lines, Quoted, without_empty
-from cardrun.services.events import SCHEDULE, SUITES_VARIABLE
+from cardrun.services.events import SCHEDULE, SUITES_INPUT, SUITES_VARIABLE
 from cardrun.services.layout import STATE, TESTS, Layout
-from cardrun.services.own_keys import merged
+from cardrun.services.own_keys import merged, with_defaults
 from cardrun.services.service import Service, WorkflowWriter
 
 _TARGET = "CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
@@ -40,11 +40,16 @@ def document(layout: Layout) -> dict[str, Any]:
     variables: dict[str, Any] = {}
     for name, value in scripts.common_variables(layout).items():
         variables[name] = Quoted(value.replace("$", "$$"))
+
+    # A new project forbids pipeline variables, so a start by hand gives inputs.
+    inputs = {}
     for name, default in layout.settings.inputs.items():
-        variables[name] = {"value": Quoted(default.replace("$", "$$")), "description": name}
+        inputs[name] = Inline(default=Quoted(default.replace("$", "$$")))
+        variables[name] = Quoted(f"$[[ inputs.{name} ]]")
     if layout.events.has_suites:
         proposed = " ".join(layout.events.proposed)
-        variables[SUITES_VARIABLE] = {"value": proposed, "description": layout.events.prompt}
+        inputs[SUITES_INPUT] = Inline(default=Quoted(proposed), description=layout.events.prompt)
+        variables[SUITES_VARIABLE] = Quoted(f"$[[ inputs.{SUITES_INPUT} ]]")
 
     jobs = {session.name: _job(layout, session) for session in layout.sessions}
     for name, keys in layout.settings.jobs.items():
@@ -68,7 +73,10 @@ def document(layout: Layout) -> dict[str, Any]:
             "variables": _checkout(layout, session),
             "script": Lines(_script(layout, session)),
         }
-    return {"workflow": workflow, "stages": stages, "variables": variables, "jobs": jobs}
+
+    jobs = {name: with_defaults(job, layout.settings.job_defaults) for name, job in jobs.items()}
+    header = {"spec": {"inputs": inputs}} if inputs else {}
+    return header | {"workflow": workflow, "stages": stages, "variables": variables, "jobs": jobs}
 
 
 def _triggers(layout: Layout) -> list[dict[str, Any]]:

@@ -81,7 +81,8 @@ class Layout:
 
     def __post_init__(self) -> None:
         for session in self.sessions:
-            check_job_keys(session)
+            check_job_keys(session.job_keys, f"'job-keys' of {session.name}")
+        check_job_keys(self.settings.job_defaults, "workflow.job-defaults")
 
         own_names = [session.name for session in self.sessions]
         for name in self.settings.jobs:

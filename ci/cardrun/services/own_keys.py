@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cardrun.base.errors import UsageError
-from cardrun.model.sessions import Session
 
 # For each key that cardrun must write itself, what to use in its place.
 _SETTING_FOR_KEY = {
@@ -23,12 +22,18 @@ _NEEDS_KEYS = ("needs", "dependsOn", "depends_on")
 _CONDITIONS = ("if", "condition")
 
 
-def check_job_keys(session: Session) -> None:
-    if taken := sorted(session.job_keys.keys() & _SETTING_FOR_KEY):
+def check_job_keys(keys: Mapping[str, object], where: str) -> None:
+    if taken := sorted(keys.keys() & _SETTING_FOR_KEY):
         raise UsageError(
-            f"'job-keys' of {session.name} has '{taken[0]}', which would change what the run waits "
-            f"for or counts. Use {_SETTING_FOR_KEY[taken[0]]}."
+            f"{where} has '{taken[0]}', which would change what the run waits for or counts. "
+            f"Use {_SETTING_FOR_KEY[taken[0]]}."
         )
+
+
+def with_defaults(job: Mapping[str, Any], defaults: Mapping[str, object]) -> dict[str, Any]:
+    """A job that calls another workflow takes no such keys."""
+    lacking = {key: value for key, value in defaults.items() if key not in job}
+    return dict(job) if "uses" in job else merged(job, lacking)
 
 
 def awaited_jobs(jobs: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -51,6 +51,9 @@ def as_yaml(document: dict[str, Any], jobs_key: str | None = "jobs") -> str:
     """Write a workflow, with an empty line between its jobs. `jobs_key` is as in WorkflowWriter."""
     header = dict(document)
     jobs = header.pop("jobs")
+    if spec := header.pop("spec", None):
+        # GitLab takes a pipeline's inputs in a document of their own.
+        return _dump({"spec": spec}) + "---\n" + as_yaml(header | {"jobs": jobs}, jobs_key)
 
     # Some services have a list of jobs, and others a mapping. PyYAML writes no empty lines, so
     # each job is written as a document of its own.

@@ -154,6 +154,9 @@ def _check_lock_folder(folder: Path) -> Finding:
     if not is_open_to_others:
         return warning(f"other users cannot take leases in {folder}. Run: chmod 1777 {folder}")
 
+    if warnings := Ledger(folder).privacy_warnings():
+        return warning(*warnings)
+
     in_container = any(os.path.exists(file) for file in _SIGNS_OF_A_CONTAINER)
     if in_container and not os.path.ismount(folder):
         return warning(

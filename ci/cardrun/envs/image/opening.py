@@ -4,10 +4,12 @@ Vendors' images are made for root. Their caches, and sometimes their Python, are
 """
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from cardrun.base.console import Console
 from cardrun.base.errors import Unavailable
@@ -16,6 +18,7 @@ from cardrun.base.hashing import digest
 from cardrun.base.tools import ToolTimeout
 from cardrun.config.job_settings import JobSettings
 from cardrun.envs.interpreter import Interpreter, command_in_image, find_interpreter_in_image
+from cardrun.process import keeper
 from cardrun.process.container import Container, volume
 from cardrun.state.folder import StateFolder
 
@@ -43,6 +46,8 @@ class Image:
     environ: dict[str, str]
     # New values for those of them that name a folder that our user cannot use.
     moved: Mapping[str, str]
+    # Folders of the host whose files are mounted, and missing in the container.
+    unseen: list[str]
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,12 @@ def open_image(
         if not container.runs_as_root and (python := _python_of_root(container, settings)):
             raise Unavailable(_closed_python_message(python, settings)) from error
         raise
-
+    if image.unseen:
+        raise Unavailable(
+            f"The container engine's daemon does not see what is in {', '.join(image.unseen)}. "
+            "If it runs in another container, install cardrun in a folder that both have at the "
+            "same path, and set TMPDIR and CARDRUN_CACHE_DIR to folders in there."
+        )
     if container.runs_as_root:
         return image
 
@@ -87,8 +97,18 @@ def open_image(
 
 def _start(container: Container, settings: JobSettings) -> Image:
     assert settings.image is not None
-    interpreter, environ = find_interpreter_in_image(container, settings.image, settings.python)
-    return Image(replace(container, python=interpreter.executable), interpreter, environ, moved={})
+    with TemporaryDirectory(prefix="cardrun-") as folder:
+        # Each later command mounts such a folder, and the keeper.
+        Path(folder, "sample").touch()
+        trial = container.mounting(folder, keeper.__file__, read_only=True)
+        interpreter, environ, missing = find_interpreter_in_image(
+            trial, settings.image, settings.python
+        )
+        # Another program may have removed a file of a shared folder meanwhile.
+        unseen = sorted({str(path.parent) for path in missing if os.path.lexists(path)})
+
+    container = replace(container, python=interpreter.executable)
+    return Image(container, interpreter, environ, moved={}, unseen=unseen)
 
 
 def _start_with_limits(container: Container, settings: JobSettings, console: Console) -> Image:

@@ -106,6 +106,22 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
+    def privacy_warnings(self, mounts: Path = Path("/proc/self/mountinfo")) -> list[str]:
+        """Under systemd's PrivateTmp, each runner has leases of its own, and two take one card."""
+        sources = {}
+        for line in mounts.read_text(errors="replace").splitlines():
+            source, target = line.split(" ")[3:5]
+            sources[Path(target)] = source
+
+        folder = self.folder.resolve()
+        source = next((sources[path] for path in (folder, *folder.parents) if path in sources), "")
+        if "systemd-private-" not in source:
+            return []
+        return [
+            f"{self.folder} is private to this service, so other runners do not see its leases. "
+            "Give all runners of this host one folder outside /tmp in CARDRUN_LOCK_DIR."
+        ]
+
     @contextlib.contextmanager
     def locked(self, ignore: Lease | None = None) -> Iterator[list[Ticket]]:
         """Yield the valid tickets in queue order. None of them changes while the block runs."""

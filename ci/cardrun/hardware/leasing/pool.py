@@ -10,7 +10,7 @@ from cardrun.base.errors import Unavailable
 from cardrun.base.text import plural
 from cardrun.base.tools import ToolNotFound
 from cardrun.hardware.cards import Card, Tools, by_model, describe_cards, describe_models, of_model
-from cardrun.hardware.grants import given_by_plugin, shows_only_grant
+from cardrun.hardware.grants import given_by_plugin, shows_only_grant, with_given_slices
 from cardrun.hardware.leasing.claims import HostCards
 from cardrun.hardware.leasing.leased import LeasedCards, LedgerEntry
 from cardrun.hardware.leasing.leases import Lease, Ledger, Ticket
@@ -117,8 +117,7 @@ class Pool:
         if not variables:
             cards = self._granted_by_slurm(cards)
         if not self.simulated:
-            given = {card.key for card in given_by_plugin(self.vendor, all_cards, environ)}
-            cards = [card for card in cards if given.intersection(card.part_of or [card.key])]
+            cards = given_by_plugin(self.vendor, cards, all_cards, environ)
 
         if not self.vendor.pick(needed, cards, may_mix=True):
             raise Unavailable(self._explain_misfit(needed, len(all_cards), cards, variables))
@@ -262,7 +261,7 @@ class Pool:
 
     def _visibility_environ(self) -> Mapping[str, str]:
         if not self.simulated:
-            return self.environ
+            return with_given_slices(self.vendor, self.environ)
 
         # A variable that names real cards by UUID says nothing about simulated ones.
         return {
@@ -288,7 +287,8 @@ class Pool:
         message = f"The job needs {wanted} and can never fit: this host has {total}"
 
         if variables:
-            assignments = " and ".join(f"{name}={self.environ[name]}" for name in variables)
+            environ = self._visibility_environ()
+            assignments = " and ".join(f"{name}={environ[name]}" for name in variables)
             message += f", of which {assignments} leaves {len(usable)}"
         elif len(usable) < total and self.environ.get(self.vendor.plugin_variable or ""):
             message += f", of which {self.vendor.plugin_variable} gives {len(usable)}"

@@ -29,6 +29,8 @@ _USED_AND_TOTAL = re.compile(r"(\S+?)\s*/\s*(\S+)")
 _CELLS_OF_A_CHIP = 3
 _MAPPING_COLUMN = re.compile(r"\w+ (?:Logic )?\S+")
 _BOARD_WITHOUT_PROCESSES = re.compile(r"No running processes found in NPU (\d+) ")
+# The 950 has the last two, and older chips have the first.
+_MEMORY_DEVICES = ("/dev/devmm_svm", "/dev/ummu", "/dev/uburma")
 
 
 def probe(tools: Tools) -> list[Card]:
@@ -141,7 +143,8 @@ ASCEND = Vendor(
     plugin_variable="ASCEND_VISIBLE_DEVICES",
     shares_between_containers=False,
     idle_mib=4096,
-    devices=("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc", "/dev/davinci{index}"),
+    devices=("/dev/davinci_manager", "/dev/hisi_hdc", *_MEMORY_DEVICES, "/dev/davinci{index}"),
+    optional_devices=_MEMORY_DEVICES,
     driver_files=(
         "/usr/local/Ascend/driver",
         "/usr/local/dcmi",

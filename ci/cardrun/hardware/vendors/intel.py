@@ -140,4 +140,6 @@ INTEL = Vendor(
     reset="xpu-smi config -d {index} --reset",
     devices=("/dev/dri",),
     has_driver_device=False,
+    # An engine copies no links with a folder of devices, and oneCCL opens the cards by these.
+    driver_files=("/dev/dri/by-path",),
 )

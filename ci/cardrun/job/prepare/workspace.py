@@ -139,6 +139,8 @@ class Workspace:
         lease.callback(leased.stop_clock)
         announce_cards(job, self.pool, leased.cards, console)
         self.findings.note(*self.pool.sick_card_warnings())
+        if leased.locks:
+            self.findings.note(*self._ledger.privacy_warnings())
 
         shell = replace(shell, locks=[self.lock, *leased.locks])
         if job.settings.reset:
