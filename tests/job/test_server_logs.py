@@ -3,7 +3,7 @@
 import pytest
 
 from cardrun.guest.testing.log_names import server_log_prefix
-from cardrun.job.execute.server_logs import excerpt, with_server_logs
+from cardrun.job.logs.server_logs import excerpt, with_server_logs
 from made_up_runs import failed, passed
 
 FOLDER = "logs/001-test_a"

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from cardrun.base.masking import Secrets
-from cardrun.job.execute.uploadable import publish_logs
+from cardrun.job.logs.uploadable import publish_logs
 
 SECRET = "hush-hush-hush"
 

@@ -14,8 +14,8 @@ import coverage.html
 import coverage.jsonreport
 from coverage.python import PythonFileReporter
 
-from cardrun.coverage_data.faster_writers import PartialHtmlReporter, use_faster_writers
 from cardrun.coverage_data.parsing import parse, share_tokens_and_trees, unpack
+from cardrun.coverage_data.writing.faster_writers import PartialHtmlReporter, use_faster_writers
 
 # The versions of coverage.py with which this module was tested.
 _OLDEST_VERSION = (7, 16)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .marker_names import MARKERS, claimed_names
 from .protocol import MARKER_NAMES_VARIABLE
+from .shared.marker_names import MARKERS, claimed_names
 from .testing import shapes
 
 if TYPE_CHECKING:

@@ -19,7 +19,6 @@ from cardrun.job.execute.execution import Execution
 from cardrun.job.execute.held_cards import HeldCards
 from cardrun.job.execute.memory import NO_SHARING_UNDER_XDIST, memory_watcher
 from cardrun.job.execute.reruns import may_rerun
-from cardrun.job.execute.workdir import keeping_shared_logs
 from cardrun.job.findings import BatchOutcome, Findings
 from cardrun.job.finish.accounting import check_selectors, whole_run_warnings
 from cardrun.job.finish.disk import as_unavailable
@@ -27,6 +26,7 @@ from cardrun.job.finish.publish import Publisher
 from cardrun.job.finish.updates import report_updates
 from cardrun.job.finish.verdict import why_failed
 from cardrun.job.gates import Gates, open_gates
+from cardrun.job.logs.workdir import keeping_shared_logs
 from cardrun.job.measure import Measured, ask_plugins
 from cardrun.job.options import (
     desk_command,

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from cardrun.base.errors import Unavailable
 from cardrun.base.text import first_few
 from cardrun.config.schema import MetricSettings
-from cardrun.guest.selection import Selectors
+from cardrun.guest.shared.selection import Selectors
 from cardrun.metrics.series import Regression, Series
 from cardrun.metrics.stored import AllSeries, SeriesStore
 from cardrun.model.jobs import Job

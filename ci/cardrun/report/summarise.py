@@ -13,7 +13,7 @@ from cardrun.coverage_data.project import Project
 from cardrun.coverage_data.recorded_plugin import TRACER_NAME
 from cardrun.coverage_data.scope import counted_files, without_other_backends
 from cardrun.coverage_data.worker_coverage import MergedData
-from cardrun.coverage_data.writers import write_formats
+from cardrun.coverage_data.writing.writers import write_formats
 from cardrun.model.jobs import Job
 from cardrun.model.manifests import Changes
 from cardrun.report.by_job import statements_by_input, statements_by_job

@@ -10,7 +10,7 @@ import pytest
 
 from cardrun.base.watcher import watching
 from cardrun.envs.watching.variables import RUN_PREFIXES
-from cardrun.job.execute.workdir import make_workdir
+from cardrun.job.logs.workdir import make_workdir
 from cardrun.job.passes.notes import NoteReader
 
 FILES = {

@@ -7,7 +7,7 @@ from cardrun.base.files import make_empty
 from cardrun.base.hashing import digest
 from cardrun.commands.bisect.search import Search
 from cardrun.commands.bisect.trials import Trials
-from cardrun.guest.selection import selects
+from cardrun.guest.shared.selection import selects
 from cardrun.history.reading import HistoryReader
 from cardrun.history.tests import Streak, troubled_tests
 from cardrun.model.jobs import Job, find_test_job

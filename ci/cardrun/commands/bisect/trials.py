@@ -11,7 +11,7 @@ from cardrun.base.files import remove
 from cardrun.base.text import first_line
 from cardrun.config.load import load_settings
 from cardrun.config.schema import Settings
-from cardrun.guest.selection import selects
+from cardrun.guest.shared.selection import selects
 from cardrun.job.run import run_job
 from cardrun.model.codec import loads
 from cardrun.model.jobs import find_test_job

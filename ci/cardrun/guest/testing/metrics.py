@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from ..metric_patterns import OUTPUT_MARK, find_metrics
+from ..shared.metric_patterns import OUTPUT_MARK, find_metrics
 from .events import stable_id
 
 

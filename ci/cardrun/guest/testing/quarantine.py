@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pytest
 
 from ..protocol import QUARANTINED
-from ..selection import Selectors
+from ..shared.selection import Selectors
 from .events import EventLog
 
 _ENDS_SESSION = (KeyboardInterrupt, pytest.exit.Exception)

@@ -22,7 +22,7 @@ from ..protocol import (
     PlanEntry,
     ProcessPlan,
 )
-from ..selection import Selectors
+from ..shared.selection import Selectors
 from .events import EventLog, stable_id
 from .identity import stable_ids
 from .metrics import MetricPatterns

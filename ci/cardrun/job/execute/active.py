@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cardrun.base.tree import Snapshot
-from cardrun.guest.metric_patterns import OUTPUT_MARK, find_metrics
+from cardrun.guest.shared.metric_patterns import OUTPUT_MARK, find_metrics
 from cardrun.guest.testing.shorten import last_lines, read_ends
 from cardrun.hardware.peaks import Peaks
 from cardrun.job.execute.launch import TestProcess
 from cardrun.job.execute.ranks import Patience, rank_log_name
-from cardrun.job.execute.streaming import LogReader
+from cardrun.job.logs.streaming import LogReader
 from cardrun.model.jobs import Job
 from cardrun.model.results import Outcome, Span, TestResult
 from cardrun.process.run import ProcessResult

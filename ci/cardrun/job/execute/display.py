@@ -8,8 +8,8 @@ from cardrun.base.console import Console
 from cardrun.base.text import first_few, first_line
 from cardrun.guest.testing.shorten import read_ends
 from cardrun.job.execute.active import ActiveBatch
-from cardrun.job.execute.server_logs import excerpt, has_error
-from cardrun.job.execute.streaming import LogReader
+from cardrun.job.logs.server_logs import excerpt, has_error
+from cardrun.job.logs.streaming import LogReader
 from cardrun.model.jobs import Job
 from cardrun.model.results import Outcome, Reason, TestResult, count_outcomes, describe_counts
 from cardrun.suite.arguments import PytestArguments

@@ -30,7 +30,6 @@ from cardrun.hardware.leasing.leases import Ledger, Ticket
 from cardrun.hardware.leasing.ports import lease_ports
 from cardrun.job.execute.pytest_command import EVENTS_FILE, RUNNING_FOLDER, WORKDIR, PytestCommand
 from cardrun.job.execute.ranks import launcher_command
-from cardrun.job.execute.uploadable import publish_logs
 from cardrun.job.execute.variables import (
     HostView,
     expand_test_env,
@@ -40,7 +39,8 @@ from cardrun.job.execute.variables import (
     words_of_process,
     words_of_team,
 )
-from cardrun.job.execute.workdir import keep_logs, make_workdir
+from cardrun.job.logs.uploadable import publish_logs
+from cardrun.job.logs.workdir import keep_logs, make_workdir
 from cardrun.job.nodes.link import Start
 from cardrun.job.nodes.peers import Peers
 from cardrun.job.nodes.spanning import SpanningProcess

@@ -19,8 +19,8 @@ from cardrun.job.execute.memory import (
     rerun_alone_warnings,
     suggest_gib,
 )
-from cardrun.job.execute.server_logs import with_server_logs
 from cardrun.job.findings import BatchOutcome, Findings
+from cardrun.job.logs.server_logs import with_server_logs
 from cardrun.model.jobs import Job
 from cardrun.model.results import Outcome, Reason, Span, TestResult
 from cardrun.process.run import ProcessResult

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cardrun.base.errors import UsageError
 from cardrun.base.text import first_few
-from cardrun.guest.selection import Selectors
+from cardrun.guest.shared.selection import Selectors
 from cardrun.job.findings import Findings
 from cardrun.job.prepare.plan import Plan
 from cardrun.suite.route.project import unmatched_warning

@@ -18,11 +18,11 @@ from cardrun.clusters.slurm_nodes import SlurmNodes
 from cardrun.config.schema import KUBERNETES, SLURM
 from cardrun.envs.runtime import secrets_in
 from cardrun.guest.testing.shorten import last_lines
-from cardrun.job.execute.server_logs import has_error
-from cardrun.job.execute.streaming import LogReader
 from cardrun.job.findings import BatchOutcome, Findings
 from cardrun.job.finish.disk import as_unavailable
 from cardrun.job.finish.publish import Publisher
+from cardrun.job.logs.server_logs import has_error
+from cardrun.job.logs.streaming import LogReader
 from cardrun.job.nodes.inputs import open_exchange, share_source, share_wheel
 from cardrun.job.nodes.order import JOB_FOLDER_KEY, NodeOrder
 from cardrun.job.prepare.after import check_earlier_jobs

@@ -16,7 +16,7 @@ from cardrun.job.execute.held_cards import MAX_MEMORY_SECONDS, SECONDS_BETWEEN_P
 from cardrun.job.execute.launch import Starter, TestProcess
 from cardrun.job.execute.pytest_command import EVENTS_FILE
 from cardrun.job.execute.reruns import may_rerun
-from cardrun.job.execute.workdir import keeping_shared_logs
+from cardrun.job.logs.workdir import keeping_shared_logs
 from cardrun.job.measure import Measured, collect_coverage
 from cardrun.job.nodes.link import (
     POLL_SECONDS,

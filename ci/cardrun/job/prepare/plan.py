@@ -7,7 +7,7 @@ from pathlib import Path
 from cardrun.base.errors import NoTests, UsageError
 from cardrun.base.files import is_within
 from cardrun.base.text import first_few, suggest
-from cardrun.guest.selection import Selectors
+from cardrun.guest.shared.selection import Selectors
 from cardrun.model.jobs import Job, JobKind, Pipeline
 from cardrun.model.results import Outcome, Reason, Shard, TestResult
 from cardrun.source.ignored import ignored_files

@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from cardrun.guest.selection import Selectors
+from cardrun.guest.shared.selection import Selectors
 from cardrun.hardware.vendors import VENDORS
 from cardrun.model.jobs import Job, Pipeline, job_graph
 from cardrun.source.tree import SourceTree

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cardrun.config import values
-from cardrun.guest.marker_names import MARKERS
+from cardrun.guest.shared.marker_names import MARKERS
 from cardrun.model.jobs import Backend
 from cardrun.suite.discover.calls import last_name
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from cardrun.base.files import atomic_write
 from cardrun.base.hashing import digest
 from cardrun.config import values
-from cardrun.guest import marker_names
+from cardrun.guest.shared import marker_names
 from cardrun.state.cache import cache_area
 from cardrun.suite.discover.discovery import PytestSettings
 from cardrun.suite.discover.outline import FileOutline, read_outline

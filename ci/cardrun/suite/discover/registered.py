@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cardrun.base.files import parent_folders
-from cardrun.guest.marker_names import claimed_names
+from cardrun.guest.shared.marker_names import claimed_names
 
 
 def registered_by_project(

@@ -7,7 +7,7 @@ as a crash.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from cardrun.guest.selection import Selectors
+from cardrun.guest.shared.selection import Selectors
 from cardrun.model.results import Outcome, Reason, TestResult
 
 _SEEN_BY_THE_HOST = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cardrun.base.files import is_within, parent_folders
-from cardrun.guest.selection import Selectors
+from cardrun.guest.shared.selection import Selectors
 from cardrun.model.jobs import Job, JobKind, Pipeline
 from cardrun.suite.discover.discovery import PytestSettings, pytest_settings_of
 from cardrun.suite.route.ownership import case_folder_of, find_owners, is_case_of

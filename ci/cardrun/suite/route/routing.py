@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cardrun.base.errors import UsageError
 from cardrun.guest.protocol import Action
-from cardrun.guest.selection import Selectors
+from cardrun.guest.shared.selection import Selectors
 from cardrun.model.jobs import Pipeline
 from cardrun.model.results import Outcome, Reason, TestResult
 from cardrun.suite.discover.discovery import PytestSettings

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from cardrun.guest.selection import Selectors
+from cardrun.guest.shared.selection import Selectors
 from cardrun.suite.discover.outline import enclosing_names
 from cardrun.suite.route.routing import Piece
 from cardrun.suite.schedule.batches import Batch

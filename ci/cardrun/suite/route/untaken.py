@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from cardrun.base.text import suggest
-from cardrun.guest.selection import Selectors
+from cardrun.guest.shared.selection import Selectors
 from cardrun.model.results import Reason
 from cardrun.suite.route.routing import Decision, Piece
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from cardrun.base.files import make_empty
 from cardrun.base.tree import Snapshot, changed_names, walk
 from cardrun.coverage_data.globs import select_files
-from cardrun.job.execute.uploadable import publish_logs
 from cardrun.job.findings import Findings
+from cardrun.job.logs.uploadable import publish_logs
 from cardrun.job.source_copy import take_snapshot
 from cardrun.process.run import Shell
 

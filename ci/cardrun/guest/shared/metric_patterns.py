@@ -1,4 +1,4 @@
-"""Taking metrics from a test's output, in the guest and on the host."""
+"""Taking metrics from a test's output."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""cardrun's markers, and the names that a project keeps for itself. The host uses this too."""
+"""cardrun's markers, and the names that a project keeps for itself."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Which tests a selector stands for. The host uses this too.
+"""Which tests a selector stands for.
 
 A selector is a folder, a file or the start of a test id, as in `exclude` or on the command line.
 * stands for any text. Brackets are plain characters, since parameters' ids have them.

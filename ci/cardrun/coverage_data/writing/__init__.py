@@ -1,0 +1,1 @@
+"""Having coverage.py write its reports."""

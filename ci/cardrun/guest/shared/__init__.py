@@ -1,0 +1,1 @@
+"""Rules that the guest and the host both apply."""
