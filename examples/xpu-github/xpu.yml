@@ -208,7 +208,7 @@ jobs:
     - name: Note skipped jobs
       run: |-
         for skip in 'skip-ci=every job' 'skip-ci:xpu_build=xpu_build, xpu_unit, xpu_4cards, xpu_8cards' skip-ci:xpu_unit=xpu_unit skip-ci:xpu_4cards=xpu_4cards skip-ci:xpu_8cards=xpu_8cards; do
-          word="${skip%=*}"; jobs="${skip#*=}"; if grep -qiF ",$word," <<< ",$WORDS,"; then echo "::warning::The label $word skipped $jobs."; fi
+          word="${skip%=*}"; jobs="${skip#*=}"; if printf %s ",$WORDS," | grep -qiF ",$word,"; then echo "::warning::The label $word skipped $jobs."; fi
         done
       env: {WORDS: '${{ join(github.event.pull_request.labels.*.name, '','') }}'}
       working-directory: .

@@ -28,8 +28,8 @@ def generate(project):
     return make
 
 
-def bash(script, cwd, **env):
-    argv = ["/bin/bash", "-e", "-c", script]
+def bash(script, cwd, shell="/bin/bash", **env):
+    argv = [shell, "-e", "-c", script]
     done = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True, check=True)
     return done.stdout.splitlines()
 
@@ -131,7 +131,7 @@ def test_version_3_of_the_artifact_actions_gets_only_inputs_that_it_knows(genera
 def test_status_names_the_jobs_that_labels_skip(generate, tmp_path, labels, warnings):
     _, step, _ = generate(SKIPS)["jobs"]["status"]["steps"]
 
-    printed = bash(step["run"], tmp_path, WORDS=labels)
+    printed = bash(step["run"], tmp_path, shell="/bin/sh", WORDS=labels)
 
     assert printed == [f"::warning::The label {warning}." for warning in warnings]
 

@@ -129,7 +129,9 @@ class Layout:
             names = ", ".join(skipped.name for skipped in (session, *waiting))
             skips.append(f"{job_prefix}{session.name}={names}")
 
-        is_given = f'grep -qiF "{separator}$word{separator}" <<< "{separator}$WORDS{separator}"'
+        # In a container, GitHub runs this with sh.
+        words, word = (f"{separator}${name}{separator}" for name in ("WORDS", "word"))
+        is_given = f'printf %s "{words}" | grep -qiF "{word}"'
         return (
             f"for skip in {shlex.join(skips)}; do\n"
             f'  word="${{skip%=*}}"; jobs="${{skip#*=}}"; if {is_given}; then echo "{line}"; fi\n'
