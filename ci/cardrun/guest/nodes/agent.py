@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pytest
 
@@ -91,18 +91,16 @@ def append_line(path: Path, message: dict[str, Any]) -> None:
         file.write(json.dumps(message).encode() + b"\n")
 
 
-def follow_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """Each line that the file has or gets."""
-    with path.open("a+b") as file:
-        file.seek(0)
-        line = b""
-        while True:
-            line += file.readline()
-            if line.endswith(b"\n"):
-                yield json.loads(line)
-                line = b""
-            else:
-                _sleep(_POLL_SECONDS)
+def follow_lines(file: BinaryIO) -> Iterator[bytes]:
+    """Each line that the file has or gets, from its position on."""
+    line = b""
+    while True:
+        line += file.readline()
+        if line.endswith(b"\n"):
+            yield line
+            line = b""
+        else:
+            _sleep(_POLL_SECONDS)
 
 
 def main(rank: str, address: str) -> None:
@@ -114,8 +112,10 @@ def main(rank: str, address: str) -> None:
         append_line(folder / ANSWERS_FILE.format(rank=rank), reply)
 
     # A test may start its servers from several threads, since they wait for each other.
-    for request in follow_lines(folder / REQUESTS_FILE.format(rank=rank)):
-        threading.Thread(target=answer, args=[request], daemon=True).start()
+    with (folder / REQUESTS_FILE.format(rank=rank)).open("a+b") as requests:
+        requests.seek(0)
+        for line in follow_lines(requests):
+            threading.Thread(target=answer, args=[json.loads(line)], daemon=True).start()
 
 
 if __name__ == "__main__":

@@ -107,9 +107,11 @@ def open_nodes(
 
 
 def _send_to(folder: Path, rank: int, request: dict[str, Any]) -> dict[str, Any]:
-    append_line(folder / REQUESTS_FILE.format(rank=rank), request)
-    answers = follow_lines(folder / ANSWERS_FILE.format(rank=rank))
-    return next(answer for answer in answers if answer["id"] == request["id"])
+    # This opens at the file's end, which may be within the answer to another thread.
+    with (folder / ANSWERS_FILE.format(rank=rank)).open("a+b") as answers:
+        append_line(folder / REQUESTS_FILE.format(rank=rank), request)
+        line = next(line for line in follow_lines(answers) if request["id"].encode() in line)
+    return dict(json.loads(line))
 
 
 def _refuse(request: dict[str, Any]) -> dict[str, Any]:
