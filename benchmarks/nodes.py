@@ -24,9 +24,7 @@ def test(nodes):
     seconds = {{}}
     for command, count in (("true", 300), ("seq 3000000", 5)):
         there = timeit.timeit(lambda: nodes[1].run(command), number=count)
-        here = timeit.timeit(
-            lambda: subprocess.run(command, shell=True, capture_output=True, text=True), number=count
-        )
+        here = timeit.timeit(lambda: subprocess.getoutput(command), number=count)
         seconds[command] = there / count, here / count
     pathlib.Path("{file}").write_text(json.dumps(seconds))
 """

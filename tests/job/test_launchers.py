@@ -239,7 +239,7 @@ def test_a_rank_that_stops_at_its_first_failure_is_not_taken_for_dead(project):
         ("", "The test process exited with code 0"),
         (LAUNCH + "sys.exit(7)", "exited with code 7"),
         (LAUNCH.replace("range(int(count))", "[0]"), "promised 2 ranks, and rank 1 never started"),
-        (LAUNCH.replace("range(int(count))", "[0, 0, 1]"), "two ranks with RANK=0"),
+        (LAUNCH.replace("range(int(count))", "[0, 0, 1]"), "two ranks with the number 0"),
     ],
     ids=["nothing", "fails", "too few", "twice"],
 )

@@ -24,6 +24,7 @@ class HostNodes:
         for process in self._processes:
             process.stop()
 
-    def close(self) -> None:
+    def close(self) -> list[str]:
         for process in self._processes:
             process.wait()
+        return []

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shlex
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -24,7 +25,9 @@ _SECONDS_FOR_PEERS = 900.0
 # The kubelet keeps trying after these, though they seldom go away.
 _SECONDS_WHEN_STUCK = 60.0
 _STUCK_REASONS = ("ErrImage", "ImagePullBackOff", "InvalidImageName", "CreateContainer")
-_SECONDS_FOR_LAST_LINES = 1.0
+_SECONDS_FOR_LAST_LINES = 0.5
+# Proxies and API servers close a stream that has been quiet.
+_FOLLOW = '"$@"; while sleep 1; do "$@" --tail=0 2>/dev/null; done'
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
@@ -81,7 +84,8 @@ class KubernetesNodes:
         variables = pod_variables(job, settings, request.environ)
         document = job_object(name, job, settings, variables)
         self._container = document["spec"]["template"]["spec"]["containers"][0]["name"]
-        delete = kubectl.argv("delete", "job", name, "--wait=false", "--request-timeout=5s")
+        options = ["--wait=false", "--ignore-not-found", "--request-timeout=5s"]
+        delete = kubectl.argv("delete", "job", name, *options)
         self._deleter = run_when_closed(delete, request.environ)
         try:
             kubectl.create(secret_object(kubectl.create(document), request, variables))
@@ -107,14 +111,10 @@ class KubernetesNodes:
         job = next((item for item in items if item["kind"] == "Job"), None)
         for rank, pod in pods.items():
             if rank not in self._followers and self._state(pod).keys() & {"running", "terminated"}:
-                words = [
-                    "logs",
-                    "--follow",
-                    pod["metadata"]["name"],
-                    f"--container={self._container}",
-                ]
+                name, container = pod["metadata"]["name"], f"--container={self._container}"
+                follow = self._kubectl.argv("logs", "--follow", name, container)
                 shell = self._request.shell(self._request.log(rank))
-                self._followers[rank] = Process(shell, self._kubectl.argv(*words))
+                self._followers[rank] = Process(shell, ["/bin/sh", "-c", _FOLLOW, "sh", *follow])
 
         failure = self._failure(job, pods)
         if failure:
@@ -130,14 +130,18 @@ class KubernetesNodes:
         assert self._deleter.stdin is not None
         self._deleter.stdin.close()
 
-    def close(self) -> None:
-        self._deleter.wait()
-        deadline = time.monotonic() + _SECONDS_FOR_LAST_LINES
+    def close(self) -> list[str]:
+        if self._followers:
+            time.sleep(_SECONDS_FOR_LAST_LINES)
         for follower in self._followers.values():
-            while not follower.has_ended and time.monotonic() < deadline:
-                time.sleep(0.05)
             follower.stop()
+        for follower in self._followers.values():
             follower.wait()
+
+        if not self._deleter.wait():
+            return []
+        command = shlex.join(self._kubectl.argv("delete", "job", self._name))
+        return [f"The pods may hold their cards until 'job-minutes' are over. Run: {command}"]
 
     def _state(self, pod: Any) -> dict[str, Any]:
         """That of the tests' container. Its one key is "waiting", "running" or "terminated"."""
@@ -169,6 +173,11 @@ class KubernetesNodes:
         if pod["status"].get("reason"):
             return _reason(pod["status"])
 
+        if pod["status"]["phase"] == "Failed":
+            for name, end in _init_states(pod, "terminated").items():
+                if end["exitCode"] and not self._has_ended(pod):
+                    return f"its init container {name} ended with exit code {end['exitCode']}"
+
         end = self._state(pod).get("terminated", {})
         if end.get("exitCode") and "deletionTimestamp" not in pod["metadata"]:
             return f"{_reason(end)}, with exit code {end['exitCode']}"
@@ -182,8 +191,9 @@ class KubernetesNodes:
                 reason = self._last_warning(self._name) or "the Job has made no pod for it"
             elif waiting := self._state(pods[rank]).get("waiting"):
                 reason = self._last_warning(pods[rank]["metadata"]["name"]) or _reason(waiting)
-                if waiting.get("reason", "").startswith(_STUCK_REASONS):
-                    reason, patience = _reason(waiting), _SECONDS_WHEN_STUCK
+                for state in (waiting, *_init_states(pods[rank], "waiting").values()):
+                    if state.get("reason", "").startswith(_STUCK_REASONS):
+                        reason, patience = _reason(state), _SECONDS_WHEN_STUCK
             else:
                 reason = (
                     "".join(_conditions(pods[rank], "PodScheduled", status="False")) or "Pending"
@@ -203,6 +213,12 @@ class KubernetesNodes:
     def _describe(self, rank: int) -> str:
         host = self._pods.get(rank, {}).get("spec", {}).get("nodeName")
         return f"Node {rank} (on {host})" if host else f"Node {rank}"
+
+
+def _init_states(pod: Any, kind: str) -> dict[str, Any]:
+    """By their names, those of a pod's init containers that are in this kind of state."""
+    statuses = pod["status"].get("initContainerStatuses", [])
+    return {each["name"]: each["state"][kind] for each in statuses if kind in each["state"]}
 
 
 def _conditions(item: Any, *kinds: str, status: str = "True") -> Sequence[str]:

@@ -53,5 +53,5 @@ class Place(Protocol):
     def stop(self) -> None:
         """Ask the nodes to end, without waiting."""
 
-    def close(self) -> None:
-        """Call this after `stop`. The nodes' logs are then complete."""
+    def close(self) -> list[str]:
+        """Call this after `stop`. The nodes' logs are then complete. Return warnings."""

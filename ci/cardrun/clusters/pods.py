@@ -58,10 +58,15 @@ exec python3 {" ".join(NODE_PROGRAM)} {SCRATCH}/order.json $JOB_COMPLETION_INDEX
 """
 
 
+class _Resources(msgspec.Struct):
+    limits: dict[str, Any] = {}
+    requests: dict[str, Any] = {}
+
+
 class _Container(msgspec.Struct, rename="camel"):
     env: list[dict[str, Any]] = []
     volume_mounts: list[dict[str, Any]] = []
-    resources: dict[str, Any] = {}
+    resources: _Resources | None = None
 
 
 class _Spec(msgspec.Struct):
@@ -69,12 +74,16 @@ class _Spec(msgspec.Struct):
     volumes: list[Any] = []
 
 
+class _Metadata(msgspec.Struct):
+    labels: dict[str, str] = {}
+
+
 class _Template(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     """The shape of the parts that cardrun changes. The cluster checks the rest."""
 
     api_version: str = ""
     kind: Literal["Pod"] = "Pod"
-    metadata: dict[str, Any] = {}
+    metadata: _Metadata | None = None
     spec: _Spec | None = None
 
 
@@ -94,7 +103,10 @@ def job_object(name: str, job: Job, settings: Settings, variables: Mapping[str, 
     container = spec["containers"][0]
     container.setdefault("name", "tests")
     if not container.setdefault("image", job.settings.image):
-        raise UsageError(f"{job.name} runs in pods. Set 'image', or name one in kubernetes.pod.")
+        raise UsageError(
+            f"{job.name} runs in pods, and has no image. Name one in the file of kubernetes.pod, "
+            "or set 'image' and leave CARDRUN_IMAGE unset."
+        )
     if job.settings.always_pull:
         container["imagePullPolicy"] = "Always"
     container["command"] = ["/bin/sh", "-c", _START_NODE]
@@ -114,8 +126,9 @@ def job_object(name: str, job: Job, settings: Settings, variables: Mapping[str, 
     container["env"] = [entry for entry in env if entry["name"] not in own_names] + own_env
 
     if job.backend.vendor.has_cards:
-        limits = container.setdefault("resources", {}).setdefault("limits", {})
-        limits[card_resource(job, settings)] = job.backend.vendor.groups.round_up(job.cards)
+        cards = {card_resource(job, settings): job.backend.vendor.groups.round_up(job.cards)}
+        for kind in ("limits", "requests"):
+            container.setdefault("resources", {}).setdefault(kind, {}).update(cards)
 
     # The setting has a size as docker spells it, such as 16g.
     size = job.settings.shm_size.upper().removesuffix("B")
@@ -194,9 +207,12 @@ def _read_template(settings: Settings) -> Any:
     file = settings.project / settings.kubernetes.pod
     try:
         # This drops the keys that have no value, as Kubernetes does.
-        pod = _without_nulls(yaml.safe_load(read_text(file)))
+        documents = [_without_nulls(each) for each in yaml.safe_load_all(read_text(file)) if each]
     except yaml.YAMLError as error:
-        raise UsageError(f"{file} is not one YAML document: {error}") from error
+        raise UsageError(f"{file} is not YAML: {error}") from error
+    if len(documents) != 1:
+        raise UsageError(f"{file} must describe one Pod, and has {len(documents)} documents.")
+    (pod,) = documents
 
     try:
         msgspec.convert(pod, _Template)

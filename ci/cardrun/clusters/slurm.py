@@ -78,7 +78,7 @@ def resource_options(session: Session, top_level_options: Sequence[str]) -> list
 
 
 def job_options(job: Job) -> list[str]:
-    """What sbatch and srun are to ask for."""
+    """What sbatch and salloc are to ask for."""
     options = [f"--time={job.settings.job_minutes}"]
     if job.cluster:
         options += [f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1"]

@@ -1,4 +1,4 @@
-"""Nodes on Slurm. srun asks for an allocation, or uses the one that cardrun runs in."""
+"""Nodes on Slurm, in a new allocation or in the one that cardrun runs in."""
 
 import re
 import sys
@@ -26,7 +26,7 @@ _SRUN_OPTIONS = (
     "--disable-status",
 )
 # As in "srun: error: host2: task 1: Killed" and "srun: error: Node failure on host2".
-_FAILURE = re.compile(r"(?m)^srun: error: (.*\btasks? [\d,-]+: .*|Node failure.*)")
+_FAILURE = re.compile(r"(?m)^(?:srun|salloc): error: (.*\btasks? [\d,-]+: .*|Node failure.*)")
 # slurmstepd tells a task why it is ended, as in "*** STEP 7.0 ON host1 CANCELLED ... ***".
 _STEP_END = re.compile(r"\*\*\* (STEP .*) \*\*\*")
 _SEARCHED_BYTES = 1 << 16
@@ -43,10 +43,14 @@ class SlurmNodes:
 
         # srun expands patterns such as %t, the task's number, in the log's name.
         folder = str(request.order.parent).replace("%", "%%")
-        options = [f"--job-name={job.name}", f"--output={folder}/{request.log('%t').name}"]
+        options = [f"--nodes={job.nodes}", f"--ntasks={job.nodes}", "--ntasks-per-node=1"]
+        options += [f"--job-name={job.name}", f"--output={folder}/{request.log('%t').name}"]
         node = [sys.executable, *NODE_PROGRAM, str(request.order)]
         command = ["/bin/sh", "-c", _START_NODE, "sh", *node]
-        argv = ["srun", *_SRUN_OPTIONS, *options, *job_options(job), *command]
+        argv = ["srun", *_SRUN_OPTIONS, *options, *command]
+        if "SLURM_JOB_ID" not in shell.env:
+            # To srun, options such as --exclusive would mean one processor for each node.
+            argv = ["salloc", f"--job-name={job.name}", *job_options(job), *argv]
         self._srun = Process(self._shell, argv)
 
     def status(self) -> Status:
@@ -63,11 +67,12 @@ class SlurmNodes:
         if reasons:
             return Status(failure=f"Slurm says: {'; '.join(reasons)}.", has_ended=bool(end))
 
-        waiting = "" if has_started or end else " ".join(said.split()) or "srun has not answered"
+        waiting = "" if has_started or end else " ".join(said.split()) or "Slurm has not answered"
         return Status(waiting=waiting, has_ended=bool(end))
 
     def stop(self) -> None:
         self._srun.stop()
 
-    def close(self) -> None:
+    def close(self) -> list[str]:
         self._srun.wait()
+        return []

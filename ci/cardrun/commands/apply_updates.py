@@ -17,7 +17,8 @@ def apply_updates(context: Context, job_name: str) -> None:
     _, job = find_test_job(context.settings, job_name)
     checkout = context.settings.project
     console = context.console
-    work = context.state.work(job.name)
+    state = context.state.node(job.name, 0) if job.nodes > 1 else context.state
+    work = state.work(job.name)
 
     with context.state.lock(job.name, console):
         record = work / UPDATES_FILE

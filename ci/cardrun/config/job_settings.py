@@ -178,5 +178,5 @@ class JobSettings:
     )
     gres: str = setting("gpu:{cards}", text, "The resource that the job asks Slurm for.")
     slurm_options: tuple[str, ...] = setting(
-        (), values.arguments, "More options for sbatch and srun."
+        (), values.arguments, "More options for sbatch and salloc."
     )

@@ -141,6 +141,8 @@ def nodes_module(request: pytest.FixtureRequest) -> Iterator[list["Node"]]:
 def _open_nodes(request: pytest.FixtureRequest) -> Iterator[list["Node"]]:
     from .nodes.fixture import open_nodes
 
-    count = marker_argument(request.node, "nodes")
-    with open_nodes(request, count if isinstance(count, int) else 1, _cards(request)) as nodes:
+    tests = [item for item in request.session.items if request.node in item.listchain()]
+    counts = [marker_argument(test, "nodes") for test in tests]
+    count = max((count for count in counts if isinstance(count, int)), default=1)
+    with open_nodes(request, count, _cards(request)) as nodes:
         yield nodes

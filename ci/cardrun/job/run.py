@@ -11,6 +11,7 @@ from cardrun.base.files import make_empty
 from cardrun.base.text import first_few
 from cardrun.base.tree import Snapshot
 from cardrun.bench.comparison import check_gate_can_apply
+from cardrun.config.schema import KUBERNETES
 from cardrun.envs.bytecode import compile_new_modules
 from cardrun.guest.protocol import NO_TERMINAL
 from cardrun.hardware.cards import Card
@@ -235,14 +236,15 @@ class _JobRun:
                 watching.close()
                 if workspace.peers:
                     scratch = make_empty(self._work / "peers")
-                    others = workspace.peers.finish(workspace.logs, scratch, self.findings)
+                    others = workspace.peers.finish(scratch, self.findings)
                     measured = replace(measured, restored=others)
                 if job.is_measured:
                     measured = ask_plugins(measured, job, shell, self.findings)
                     yield (reached := replace(reached, measured=measured))
 
         checkout, environ = context.settings.project, context.host.environ
-        report_updates(job.name, tree, writes, checkout, context.console, environ=environ)
+        if job.cluster != KUBERNETES:  # A pod's files go with it.
+            report_updates(job.name, tree, writes, checkout, context.console, environ=environ)
         self._check_all_has_run(plan, reached)
         yield (reached := gates.conclude(reached, self.findings))
         if job.kind is not JobKind.BENCH and not reached.is_partial(self.findings):

@@ -342,11 +342,7 @@ def _make_pipeline(settings: Settings, backend: Backend) -> Pipeline:
         node_cards = table.node_cards or max(card_counts or table.cards, default=1)
         for nodes in sorted(node_counts):
             job = make_job(f"{nodes}nodes", JobKind.CASES, node_cards, suite)
-            # The commands of other tables have run in the jobs of one node.
-            commands = settings.layers.get(job.name, {}).get("commands", {})
-            jobs.append(
-                replace(job, nodes=nodes, settings=replace(job.settings, commands=commands))
-            )
+            jobs.append(replace(job, nodes=nodes))
         return tuple(jobs)
 
     build = make_job("build", JobKind.BUILD, cards=0)

@@ -48,6 +48,8 @@ class ProcessResult:
     engine_failed: bool = False
     # For a process that spans nodes: how one of them was lost, as a sentence.
     node_lost: str = ""
+    # Until this time, by the monotonic clock, all of its nodes were certainly well.
+    whole_until: float = 0.0
 
     @property
     def ok(self) -> bool:

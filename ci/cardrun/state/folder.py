@@ -106,6 +106,9 @@ class StateFolder:
         """The state of a node, or of a shard on Slurm, which must not wait for others' folders."""
         return StateFolder(self.root / "shards" / name)
 
+    def node(self, job: str, rank: int) -> "StateFolder":
+        return self.shard(f"{job}.node{rank}")
+
     @property
     def report(self) -> Path:
         return self.root / "report"

@@ -44,7 +44,8 @@ class Node:
         """Run a command on this node. A text goes through the shell."""
         __tracebackhide__ = True
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else [*map(str, command)]
-        code, stdout, stderr = self.ask("run", argv=argv, env=env or {}, cwd=cwd, timeout=timeout)
+        env = _with_changed_variables(env)
+        code, stdout, stderr = self.ask("run", argv=argv, env=env, cwd=cwd, timeout=timeout)
         if check and code:
             print(f"Node {self.rank} printed:\n{stdout}{stderr}")
             raise subprocess.CalledProcessError(code, argv, stdout, stderr)
@@ -55,6 +56,7 @@ class Node:
         __tracebackhide__ = True
         name = token_hex()
         argv = shlex.split(command) if isinstance(command, str) else [*map(str, command)]
+        options["env"] = _with_changed_variables(options.get("env"))
         url, port = self.ask("serve", name=name, owner=self._owner, argv=argv, options=options)
         server = NodeServer(url, port, self, name)
         self._cleanup.callback(server.stop)
@@ -104,6 +106,17 @@ def open_nodes(
             owner = request.node.nodeid
             nodes.append(Node(rank, member["address"], member["cards"], send, owner, cleanup))
         yield nodes
+
+
+def _with_changed_variables(env: Mapping[str, object] | None) -> dict[str, str]:
+    """What the test has set in os.environ, as with monkeypatch, must hold on every node."""
+    at_start = set(Path("/proc/self/environ").read_bytes().split(b"\0"))
+    changed = {
+        name: value
+        for name, value in os.environ.items()
+        if os.fsencode(f"{name}={value}") not in at_start and name != "PWD"
+    }
+    return changed | {name: str(value) for name, value in (env or {}).items()}
 
 
 def _send_to(folder: Path, rank: int, request: dict[str, Any]) -> dict[str, Any]:

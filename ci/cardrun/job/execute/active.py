@@ -1,5 +1,6 @@
 """A batch that has started, with its current process."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,7 @@ from cardrun.model.results import Outcome, Span, TestResult
 from cardrun.process.run import ProcessResult
 from cardrun.suite.outcome.process_record import ProcessEnd, ProcessRecord
 from cardrun.suite.outcome.ranks import RanksRecord
-from cardrun.suite.outcome.retries import BatchResults, may_be_a_neighbours_fault
+from cardrun.suite.outcome.retries import BatchResults, may_be_a_neighbours_fault, not_run
 from cardrun.suite.schedule.batches import Batch
 from cardrun.suite.schedule.demand import Allocation
 
@@ -57,6 +58,8 @@ class ActiveBatch:
     # None where the memory of its cards is not watched.
     peaks: Peaks | None = None
     _readers: dict[Path, LogReader] = field(default_factory=dict)
+    # When each result of a process that spans nodes has come.
+    _result_times: dict[str, float] = field(default_factory=dict)
     _patience: Patience = field(default_factory=Patience)
 
     @property
@@ -78,6 +81,22 @@ class ActiveBatch:
         for draft, log in logs.values():
             self._readers.setdefault(draft, LogReader(draft, log, shell.secrets))
         return {label: self._readers[draft] for label, (draft, _) in logs.items()}
+
+    def read_events(self) -> None:
+        for event in self.process.new_events():
+            self.record.add_event(event)
+        if self.batch.demand.nodes > 1:
+            now = time.monotonic()
+            self._result_times = dict.fromkeys(self.record.results, now) | self._result_times
+
+    def excuse_failures_after(self, moment: float) -> None:
+        """These tests may have failed only because a node was gone."""
+        for test in list(self.record.results.values()):
+            if (
+                test.outcome is Outcome.FAILED
+                and self._result_times.get(test.id, math.inf) > moment
+            ):
+                self.record.results[test.id] = not_run(test.id, "a node was lost")
 
     def end_stuck_ranks(self) -> None:
         if not isinstance(self.record, RanksRecord):

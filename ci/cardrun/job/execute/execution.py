@@ -247,8 +247,7 @@ class Execution:
         request.lend_terminal(active.process, is_cancelled)
 
     def _read_events(self, active: ActiveBatch) -> None:
-        for event in active.process.new_events():
-            active.record.add_event(event)
+        active.read_events()
 
         # A process with many files shows each as it passes. What an earlier process has touched
         # waits for the end of the batch, when its results are merged.
@@ -325,6 +324,8 @@ class Execution:
             # If the events are damaged, the results before the damage are still to be kept.
             with suppress(Unavailable):
                 self._read_events(active)
+            if result.node_lost:
+                active.excuse_failures_after(result.whole_until)
             active.results.add_stopped_process(active.record, active.log, why)
             if not active.results.tests:
                 self._waiting.append(active.batch)

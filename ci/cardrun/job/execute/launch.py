@@ -287,7 +287,8 @@ class Starter:
             process: Process | SpanningProcess = own_process
             if team and self.peers:
                 links = self.peers.links[: batch.demand.nodes - 1]
-                start = Start(batch.key, team, sorted(earlier.done), earlier.first_collected)
+                done, is_rerun = sorted(earlier.done), batch.demand.is_rerun
+                start = Start(batch.key, team, done, earlier.first_collected, is_rerun)
                 process = SpanningProcess(own_process, shell, logs, links, start)
             patterns = self.job.settings.keep_logs
             return TestProcess(

@@ -27,7 +27,7 @@ from cardrun.job.options import rerun_command
 from cardrun.job.reached import Reached
 from cardrun.model.keys import bundle_key
 from cardrun.model.manifests import BUNDLE_DATA, BUNDLE_FILE, BUNDLE_RESULT
-from cardrun.model.results import JobResult, Status
+from cardrun.model.results import JobReason, JobResult, Status
 from cardrun.process.cancel import time_limit_after_cancel
 from cardrun.source.tree import SourceTree
 from cardrun.stage.context import Context
@@ -216,7 +216,8 @@ def _show_or_raise_verdict(
 
     if not result.lets_session_pass:
         # Counts would only distract if no process has run.
-        verdict = summary if result.spans else f"{result.name} {result.status}: no test ran"
+        nothing = "no results" if result.reason is JobReason.NODE_LOST else "no test ran"
+        verdict = summary if result.spans else f"{result.name} {result.status}: {nothing}"
         message = f"{result.cause}\n{advice}\n{verdict}"
         if isinstance(error, CardrunError):
             raise type(error)(message) from error

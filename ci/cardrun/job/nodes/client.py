@@ -1,6 +1,7 @@
 """Running a job on its nodes: what they need goes there first, and node 0's results come back."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +14,7 @@ from cardrun.base.files import make_empty, remove
 from cardrun.clusters.host import HostNodes
 from cardrun.clusters.kubernetes import KubernetesNodes
 from cardrun.clusters.place import Place, Request, Status
-from cardrun.clusters.pods import SCRATCH, SETTINGS_FOLDER
+from cardrun.clusters.pods import SCRATCH, SETTINGS_FOLDER, job_object
 from cardrun.clusters.slurm_nodes import SlurmNodes
 from cardrun.config.schema import KUBERNETES, SLURM
 from cardrun.envs.runtime import secrets_in
@@ -32,7 +33,7 @@ from cardrun.job.reached import Reached
 from cardrun.model import results
 from cardrun.model.codec import dumps, loads
 from cardrun.model.manifests import BUNDLE_RESULT
-from cardrun.model.results import JobReason, JobResult, Outcome
+from cardrun.model.results import JobReason, JobResult
 from cardrun.process.cancel import deferred
 from cardrun.source.tree import SourceTree
 from cardrun.stage.checkout import checkout
@@ -43,7 +44,6 @@ from cardrun.store.download import local_path
 from cardrun.store.stores import Store
 from cardrun.store.unpack import unpack
 from cardrun.suite.arguments import PytestArguments
-from cardrun.suite.outcome.retries import not_run
 
 _PLACES: dict[str | None, Callable[[Request], Place]] = {
     None: HostNodes,
@@ -109,9 +109,7 @@ def run_on_nodes(workspace: Workspace, arguments: PytestArguments, start: Reache
             publisher.announce(reached, result, publisher.upload(reached), _error_of(result))
             return
         if result:
-            reached = _adopt(
-                result, reached, workspace.findings, is_lost=isinstance(error, NodeLost)
-            )
+            reached = _adopt(result, reached, workspace.findings)
         publisher.finish(reached, error)
 
 
@@ -125,6 +123,8 @@ def _check(workspace: Workspace, arguments: PytestArguments, tree: SourceTree) -
     if not arguments.may_narrow:
         check_earlier_jobs(context, job, workspace.options, tree.manifest.content_id)
     check_cards(job, workspace.pool, job.host_cards)
+    if job.cluster == KUBERNETES:
+        job_object(job.name, job, context.settings, {})
     workspace.plan_all(tree, arguments.selectors)
 
 
@@ -138,7 +138,7 @@ def _make_order(
     context, job, options = workspace.context, workspace.job, workspace.options
     assert context.settings.file is not None
     root = str(context.settings.file.parent)
-    states = [str(context.state.shard(f"{job.name}.node{rank}").root) for rank in range(job.nodes)]
+    states = [str(context.state.node(job.name, rank).root) for rank in range(job.nodes)]
     if job.cluster == KUBERNETES:
         root, states = SETTINGS_FOLDER, [f"{SCRATCH}/state"] * job.nodes
 
@@ -185,6 +185,7 @@ class _Nodes:
     def run(self) -> None:
         """Raise unless node 0 has given the job's verdict."""
         failure = ""
+        remove(self._folder_there / "logs")
         with deferred() as signals:
             place = _PLACES[self._request.job.cluster](self._request)
             try:
@@ -204,7 +205,8 @@ class _Nodes:
                     failure = self._wait(place, _SECONDS_FOR_REASON, lambda status: status.failure)
             finally:
                 place.stop()
-                place.close()
+                for warning in place.close():
+                    self._context.console.warn(warning)
                 self._show_output(to_the_end=True)
                 logs = self._keep_logs()
 
@@ -256,19 +258,26 @@ class _Nodes:
 
     def _show_output(self, *, to_the_end: bool = False) -> None:
         while self._output.exists and (lines := self._output.new_lines(to_the_end=to_the_end)):
-            text = "\n".join(lines)
-            self._context.console.say(text.replace(str(self._folder_there), str(self._folder)))
+            self._context.console.say(self._with_our_paths("\n".join(lines)))
 
     def _fetch_result(self) -> None:
         context, scratch = self._context, self._request.order.parent
         if JOB_FOLDER_KEY not in self._exchange.keys(JOB_FOLDER_KEY.partition("/")[0]):
+            # Except in a pod, the logs of a node 0 that was killed are still there.
+            with suppress(OSError):
+                logs = self._folder_there / "logs"
+                shutil.copytree(logs, self._folder / "logs", dirs_exist_ok=True)
             return
         file = context.downloader.fetch(
             self._exchange.url(JOB_FOLDER_KEY), scratch / "job.tgz", "results"
         )
         unpack(file, make_empty(self._folder), context.access.limits)
         result_file = self._folder / BUNDLE_RESULT
-        self.result = loads(JobResult, result_file.read_bytes(), str(result_file))
+        result = loads(JobResult, result_file.read_bytes(), str(result_file))
+        self.result = replace(result, cause=self._with_our_paths(result.cause))
+
+    def _with_our_paths(self, text: str) -> str:
+        return text.replace(str(self._folder_there), str(self._folder))
 
     def _keep_logs(self) -> list[Path]:
         kept = []
@@ -295,17 +304,8 @@ def _error_of(result: JobResult) -> CardrunError | None:
     return (UsageError if result.reason is JobReason.WRONG_USAGE else Unavailable)(result.cause)
 
 
-def _adopt(result: JobResult, reached: Reached, findings: Findings, *, is_lost: bool) -> Reached:
+def _adopt(result: JobResult, reached: Reached, findings: Findings) -> Reached:
     """Take over what node 0 had found when it was cut short."""
     tests = [*result.remarkable, *result.passed]
-    if is_lost and result.spans:
-        # A test of the last process may have failed only because a node was gone.
-        last_log = result.spans[-1].log
-        tests = [
-            not_run(test.id, "a node was lost")
-            if test.outcome is Outcome.FAILED and test.log == last_log
-            else test
-            for test in tests
-        ]
     findings.add(BatchOutcome(tests, spans=result.spans, warnings=result.notes))
     return replace(reached, earlier_card_seconds=result.card_seconds, shard=result.shard)

@@ -8,6 +8,7 @@ import hmac
 import os
 import select
 import socket
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -22,11 +23,23 @@ from cardrun.process.run import ProcessResult
 POLL_SECONDS = 0.01
 # While a test runs, a node that says nothing for this long counts as lost.
 SILENCE_SECONDS = 60.0
+_SECONDS_BETWEEN_SIGNS_OF_LIFE = 1.0
+# Between tests a node may be silent for long, so the kernel asks whether its machine is there.
+_TCP_OPTIONS = {
+    socket.TCP_NODELAY: 1,
+    socket.TCP_KEEPIDLE: 30,
+    socket.TCP_KEEPINTVL: 5,
+    socket.TCP_KEEPCNT: 6,
+}
 
 _CHUNK_BYTES = 1 << 20
 _MAX_MESSAGE_BYTES = 64 << 20
 _SIZE_BYTES = 4
 _SIGNATURE_BYTES = 32
+
+
+class NodeSilent(NodeLost):
+    """The node has not closed its connection, and so its cluster may not know of the loss."""
 
 
 class _Message(msgspec.Struct, tag=True):
@@ -66,6 +79,8 @@ class Start(_Message):
     team: Team
     done: list[str]
     first_collected: list[str] | None
+    # Whether it must not see what its batch's last process has written.
+    is_rerun: bool
 
 
 class Stop(_Message):
@@ -73,7 +88,7 @@ class Stop(_Message):
 
 
 class Events(_Message):
-    """Whole lines of a twin's events. With none, the peer only shows that it is alive."""
+    """Whole lines of a twin's events. With none, a node only shows that it is alive."""
 
     lines: bytes
 
@@ -111,9 +126,12 @@ class Link:
         """`other` is the rank at the other end."""
         self.other = other
         self.socket = connection
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in _TCP_OPTIONS.items():
+            connection.setsockopt(socket.IPPROTO_TCP, option, value)
         self._key = key.encode()
         self._sent = self._received = 0
+        self._last_sent = 0.0
         # How much the other end has of each file.
         self.sizes: dict[Path, int] = {}
 
@@ -127,7 +145,16 @@ class Link:
         try:
             self.socket.sendall(len(payload).to_bytes(_SIZE_BYTES, "big") + signature + payload)
         except OSError as error:
-            raise self.lost(error.strerror or "it takes no messages") from error
+            raise self._broken(error) from error
+        self._last_sent = time.monotonic()
+
+    def show_life(self) -> None:
+        if time.monotonic() - self._last_sent > _SECONDS_BETWEEN_SIGNS_OF_LIFE:
+            self.send(Events(b""))
+
+    def check_silence(self, last_message: float) -> None:
+        if time.monotonic() - last_message > SILENCE_SECONDS:
+            raise self._broken(TimeoutError())
 
     def wait(self) -> Message:
         """Wait for the next message without a limit."""
@@ -166,6 +193,12 @@ class Link:
     def lost(self, why: str) -> NodeLost:
         return NodeLost(f"Node {self.other} was lost: {why}.")
 
+    def _broken(self, error: OSError) -> NodeLost:
+        if isinstance(error, TimeoutError):
+            why = f"it has said nothing for {SILENCE_SECONDS:g} s"
+            return NodeSilent(*self.lost(why).args)
+        return self.lost(error.strerror or str(error))
+
     def _send_file(self, path: Path, name: bytes, *, is_log: bool) -> None:
         # A file that grows faster than we send must not keep us from the others.
         size = path.stat().st_size
@@ -189,7 +222,7 @@ class Link:
             try:
                 part = self.socket.recv(size - len(data))
             except OSError as error:
-                raise self.lost(error.strerror or "it stopped within a message") from error
+                raise self._broken(error) from error
             if not part:
                 raise self.lost("its connection was closed")
             data += part

@@ -62,10 +62,11 @@ def _context(order: NodeOrder, rank: int, console: Console) -> Context:
 
 def _run(order: NodeOrder, hello: Hello, context: Context) -> None:
     folder = local_path(order.exchange)
-    if folder and not folder.is_dir():
+    if folder and not os.access(folder, os.W_OK):
+        state = "may not write to" if folder.is_dir() else "does not see"
         raise Unavailable(
-            f"This node does not see {folder}. Mount that at the same path on every node, "
-            "or use an S3 store."
+            f"This node {state} {folder}. Mount that at the same path on every node, and run "
+            "them as its owner. Or use an S3 store."
         )
 
     pipeline, job = find_test_job(context.settings, order.job)
@@ -88,7 +89,7 @@ def _run(order: NodeOrder, hello: Hello, context: Context) -> None:
             return
 
         announce = partial(records.put, exchange, ADDRESS_KEY, replace=False)
-        peers = Peers(job, order.key, hello, announce)
+        peers = Peers(job, order.key, hello, announce, workspace.logs)
         publisher, reached, error = run_here(
             replace(workspace, peers=peers), order.arguments, order.rerun
         )

@@ -10,7 +10,8 @@ from dataclasses import replace
 from cardrun.base.errors import CardrunError, NodeLost, Unavailable
 from cardrun.base.files import make_empty, remove
 from cardrun.base.text import first_few
-from cardrun.guest.protocol import ANSWERS_FILE, RANKS_FOLDER
+from cardrun.base.tree import Snapshot
+from cardrun.guest.protocol import ANSWERS_FILE, FAILURE_MARK, RANKS_FOLDER
 from cardrun.hardware.cards import Card
 from cardrun.job.execute.held_cards import MAX_MEMORY_SECONDS, SECONDS_BETWEEN_PROBES
 from cardrun.job.execute.launch import Starter, TestProcess
@@ -27,6 +28,7 @@ from cardrun.job.nodes.link import (
     Failure,
     Finish,
     Link,
+    NodeSilent,
     Ready,
     Start,
     Stop,
@@ -40,7 +42,6 @@ from cardrun.suite.outcome.retries import BatchResults
 
 _OUTPUT_LOG = "output.log"
 _TAIL_LINES = 40
-_SECONDS_BETWEEN_SIGNS_OF_LIFE = 5.0
 
 
 def serve_node_0(
@@ -58,12 +59,16 @@ def serve_node_0(
 
     try:
         _serve(workspace, arguments, rank, connected)
+    except NodeSilent:
+        raise  # Only our own failure makes the cluster end the job.
     except NodeLost as error:
         workspace.context.console.say(str(error))
     except CardrunError as error:
         workspace.context.console.error(str(error))
         with suppress(NodeLost):
-            connected().send(Failure(str(error), error.code))
+            connected().send_files(workspace.logs, ["**/*"], is_log=True)
+            text = str(error).replace(str(workspace.logs), f"the job's logs/node-{rank}")
+            connected().send(Failure(text, error.code))
             # Closing with unread messages would take back what we have sent.
             while True:
                 connected().wait()
@@ -101,15 +106,17 @@ def _serve(
             workspace.starter(installation, shell, plan, arguments, coverage_folder=coverage_folder)
         )
         starter = replace(starter, rank=rank, files_before=files_before)
+        # The copy of the source before the last process of each batch.
+        snapshots: dict[str, Snapshot] = {}
         while not isinstance(message := link.wait(), Finish):
             if not isinstance(message, Start):
                 continue  # It was meant for a twin that has ended meanwhile.
-            before = watcher.snapshot() if watcher else {}
-            ended = _run_twin(starter, message, cards, link, workspace)
-            # A retry must not see what the first run has written.
-            if watcher and (changes := watcher.changes_to_undo(before, 0)):
-                watcher.undo(changes)
-            link.send(ended)
+            if watcher:
+                before = snapshots.get(message.batch) if message.is_rerun else None
+                if before is not None and (changes := watcher.changes_to_undo(before, 0)):
+                    watcher.undo(changes)
+                snapshots[message.batch] = watcher.snapshot()
+            link.send(_run_twin(starter, message, cards, link, workspace))
 
     outbox = make_empty(workspace.folder / "outbox")
     if job.is_measured:
@@ -142,7 +149,8 @@ def _run_twin(
     finally:
         twin.stop()
         result = twin.wait()
-        workspace.findings.note(*twin.close(has_failed=not result.ok))
+        has_failed = not result.ok or twin.first_failure_time() is not None
+        workspace.findings.note(*twin.close(has_failed=has_failed))
 
     twin.shell.check(result, batch.name)
     if result.stuck:
@@ -168,8 +176,8 @@ def _run_twin(
 def _follow(twin: TestProcess, link: Link, rank: int) -> None:
     """Keep node 0 up to date, so that little is lost if this node is."""
     output = twin.extra_logs / _OUTPUT_LOG
-    shared = [f"{RANKS_FOLDER}/*", ANSWERS_FILE.format(rank=rank)]
-    last_sent = 0.0
+    shared = [f"{RANKS_FOLDER}/*", ANSWERS_FILE.format(rank=rank), FAILURE_MARK]
+    last_message = time.monotonic()
     unsent = b""
     with (twin.folder / EVENTS_FILE).open("rb") as events:
         has_ended = False
@@ -177,6 +185,8 @@ def _follow(twin: TestProcess, link: Link, rank: int) -> None:
             ready, _, _ = select.select([link.fileno(), twin.fileno()], [], [], POLL_SECONDS)
             has_ended = twin.fileno() in ready
             message = link.receive() if link.fileno() in ready else None
+            last_message = time.monotonic() if message else last_message
+            link.check_silence(last_message)
             if isinstance(message, Chunk):
                 link.write_chunk(message, twin.folder)
             elif isinstance(message, Stop):
@@ -187,9 +197,9 @@ def _follow(twin: TestProcess, link: Link, rank: int) -> None:
             if not output.exists() and twin.shell.draft.stat().st_size:
                 output.symlink_to(twin.shell.draft)
             link.send_files(twin.extra_logs, ["*.log"], is_log=True)
-            if lines or time.monotonic() - last_sent > _SECONDS_BETWEEN_SIGNS_OF_LIFE:
+            if lines:
                 link.send(Events(lines + line_end))
-                last_sent = time.monotonic()
+            link.show_life()
             link.send_files(twin.folder, shared, is_log=False)
     output.unlink(missing_ok=True)
 
@@ -206,5 +216,5 @@ def _wait_for_memory(workspace: Workspace, cards: Sequence[Card], link: Link) ->
             return
         if not busy:
             return
-        link.send(Events(b""))
+        link.show_life()
         time.sleep(SECONDS_BETWEEN_PROBES)

@@ -44,6 +44,8 @@ class Peers:
     own: Hello
     # Tells the others where to connect.
     announce: Callable[[Address], None]
+    # The job's logs.
+    logs: Path
 
     links: list[Link] = field(default_factory=list)
     _hellos: list[Hello] = field(default_factory=list)
@@ -106,7 +108,7 @@ class Peers:
         for link in self.links:
             link.send(Take(count, parts[link.other]))
         for link in self.links:
-            ready = checked(link, link.wait())
+            ready = self._answer_of(link, self.logs)
             assert isinstance(ready, Ready)
             self.cards.append(ready.cards)
 
@@ -123,13 +125,12 @@ class Peers:
             members.append(Member(address=hello.address, cards=[card.index for card in cards]))
         return Team(members=members, master_port=master_port, has_launcher=bool(demand.launcher))
 
-    def finish(self, logs: Path, scratch: Path, findings: Findings) -> Measurements:
+    def finish(self, scratch: Path, findings: Findings) -> Measurements:
         """Take the others' coverage and logs. A job whose node is lost before this cannot pass."""
         for link in self.links:
             link.send(Finish())
         for link in self.links:
-            while isinstance(message := checked(link, link.wait()), Chunk):
-                link.write_chunk(message, (logs if message.is_log else scratch) / node_folder(link))
+            message = self._answer_of(link, scratch)
             assert isinstance(message, Done)
             findings.note(
                 *[
@@ -142,6 +143,14 @@ class Peers:
 
         self._given_back = time.monotonic()
         return read_journals(scratch)
+
+    def _answer_of(self, link: Link, scratch: Path) -> Message:
+        """Also take the files that come before it."""
+        while isinstance(message := checked(link, link.wait()), Chunk):
+            link.write_chunk(
+                message, (self.logs if message.is_log else scratch) / node_folder(link)
+            )
+        return message
 
     def _accept(self, listener: socket.socket) -> tuple[Hello, Link] | None:
         connection, _ = listener.accept()

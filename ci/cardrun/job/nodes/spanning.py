@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cardrun.guest.protocol import RANKS_FOLDER, REQUESTS_FILE
+from cardrun.guest.protocol import FAILURE_MARK, RANKS_FOLDER, REQUESTS_FILE
 from cardrun.job.nodes.link import (
     POLL_SECONDS,
-    SILENCE_SECONDS,
     Chunk,
     Ended,
     Events,
@@ -25,6 +24,8 @@ from cardrun.process.run import Process, ProcessResult, Shell
 
 # After a timeout on one node, the others get this long to reach theirs, and to record their stacks.
 _PATIENCE_SECONDS = 2.0
+# A node that is being shut down may lose its servers this long before its last message.
+_SECONDS_OF_DOUBT = 2.0
 
 
 class SpanningProcess:
@@ -77,7 +78,8 @@ class SpanningProcess:
             )
             with self._log.open("a") as log:
                 log.write(f"\nOn node {link.other}:\n{ended.tail}\n")
-        self._result = replace(result, node_lost=self._lost)
+        whole_until = min(self._running.values(), default=math.inf) - _SECONDS_OF_DOUBT
+        self._result = replace(result, node_lost=self._lost, whole_until=whole_until)
         return self._result
 
     def _relay(self) -> None:
@@ -108,17 +110,17 @@ class SpanningProcess:
         elif self._own.has_ended and not self._own.wait().ok:
             self._stop_at = min(self._stop_at, now + _PATIENCE_SECONDS)
 
+        for link, last_message in self._running.items():
+            link.check_silence(last_message)
+            shared = [f"{RANKS_FOLDER}/*", REQUESTS_FILE.format(rank=link.other), FAILURE_MARK]
+            link.send_files(self._folder, shared, is_log=False)
+            link.show_life()
+
         if now >= self._stop_at and not self._has_stopped:
             self._has_stopped = True
             self._own.stop()
             for link in self._running:
                 link.send(Stop())
-
-        for link, last_message in self._running.items():
-            if now - last_message > SILENCE_SECONDS:
-                raise link.lost(f"it has said nothing for {SILENCE_SECONDS:g} s")
-            shared = [f"{RANKS_FOLDER}/*", REQUESTS_FILE.format(rank=link.other)]
-            link.send_files(self._folder, shared, is_log=False)
 
     def _receive(self, link: Link) -> None:
         message = checked(link, link.receive())
