@@ -1,5 +1,13 @@
 """Tests that span two nodes, for throwaway projects in all three places."""
 
+import glob
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from throwaway import eventually
+
 PACKAGE = """
 def only_on_node_1():
     return "one"
@@ -92,3 +100,26 @@ def assert_whole_suite_passed(project):
     assert_only_node_1s_line_is_covered(project)
     logs = project.root / ".cardrun/jobs/cuda_2nodes/logs"
     assert sorted(log.name for log in logs.glob("*/node-1/rank-*")) == ["rank-2.log", "rank-3.log"]
+
+
+def wait_for_sleeper(process, logs):
+    """`logs` gives patterns of node 0's running logs. Return the sleeper's process id."""
+
+    def sleepers():
+        assert process.poll() is None, process.communicate()[0]
+        # Unlike pathlib's, this glob does not mind a folder that goes away meanwhile.
+        files = [file for each in logs() for file in glob.glob(f"{each}/*/node-1/asleep.log")]
+        return [text for file in files if (text := Path(file).read_text())]
+
+    (pid,) = eventually(sleepers)
+    return pid
+
+
+def node_process(rank):
+    """The program of a node, among this process's descendants."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            words = child.cmdline()
+            if words[1:3] == ["-m", "cardrun.job.nodes.main"] and words[-2] == str(rank):
+                return child
+    raise AssertionError(f"node {rank} does not run")

@@ -59,7 +59,7 @@ def test_the_users_pod_is_kept_and_gets_its_cards_and_variables(job_for):
     [
         POD.replace("\n", "\r\n").encode(),
         POD.encode("utf-8-sig"),
-        f"---\napiVersion: v1\nkind: Pod\n{POD}",
+        f"---\napiVersion: v1\nkind: Pod\n{POD}---\n",
     ],
 )
 def test_a_pod_as_people_save_it_gives_the_same_job(job_for, saved):
@@ -70,6 +70,8 @@ def test_a_pod_as_people_save_it_gives_the_same_job(job_for, saved):
     ("pod", "words"),
     [
         ("kind: Job", "must describe a Pod"),
+        ("metadata: {labels: [a]}", "metadata.labels"),
+        (f"{POD}---\n{POD}", "has 2 documents"),
         ("containers: []", "unknown field `containers`"),
         ("spec: {containers: {image: a}}", "spec.containers"),
         ("spec:\n\tcontainers: []", "line 2"),

@@ -18,7 +18,9 @@ from node_suites import (
     assert_node_was_lost,
     assert_only_node_1s_line_is_covered,
     assert_whole_suite_passed,
+    node_process,
     on_two_nodes,
+    wait_for_sleeper,
     with_whole_suite,
 )
 from programs import output
@@ -45,7 +47,7 @@ def variables(tmp_path_factory):
 def on_pods(project, cluster, variables):
     """Give the project a pod. With `has_cardrun`, its Python starts quickly."""
 
-    def prepare(*, image=IMAGE, has_cardrun=True, mounts_store=True):
+    def prepare(*, image=IMAGE, has_cardrun=True, mounts_store=True, init=None):
         python = sys.executable if has_cardrun else variables["CARDRUN_PYTHON"]
         folders = {
             "/usr",
@@ -79,6 +81,8 @@ def on_pods(project, cluster, variables):
             for number, mount in enumerate(mounts)
         ]
         spec = {"containers": [container], "volumes": volumes, "dnsPolicy": "Default"}
+        if init:
+            spec["initContainers"] = [{"name": "models", "imagePullPolicy": "Never", **init}]
         project.write(
             {"pod.yaml": yaml.safe_dump({"apiVersion": "v1", "kind": "Pod", "spec": spec})}
         )
@@ -101,9 +105,15 @@ def with_tests(project, tests, top=""):
 def start_sleeper(project, cluster):
     """Return cardrun's process once the test sleeps, and the pods' names."""
     process = with_tests(project, {"test_a": SLEEPER}).start("cardrun", "run", "cuda_2nodes")
-    pattern = "kubelet/pods/*/volumes/*/*/state/work/*/running/logs/*/node-1/asleep.log"
-    eventually(lambda: list(cluster.folder.glob(pattern)) or process.poll() is not None)
-    assert process.poll() is None, process.communicate()[0]
+
+    def logs():
+        pods = [
+            cluster.folder / "kubelet/pods" / pod["metadata"]["uid"]
+            for pod in cluster.items("pods")
+        ]
+        return [pod / "volumes/*/*/state/work/*/running/logs" for pod in pods]
+
+    wait_for_sleeper(process, logs)
     return process, sorted(pod["metadata"]["name"] for pod in cluster.items("pods"))
 
 
@@ -178,10 +188,7 @@ def test_an_evicted_pod_ends_the_job_with_the_clusters_reason(on_pods, cluster):
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_pod_that_dies_is_named(on_pods, cluster, rank):
     process, _ = start_sleeper(project := on_pods(), cluster)
-    family = psutil.Process().children(recursive=True)
-    next(
-        each for each in family if each.cmdline()[-3:-1] == ["/cardrun/order.json", str(rank)]
-    ).kill()
+    node_process(rank).kill()
     said = process.communicate(timeout=60)[0]
 
     assert process.returncode == UNAVAILABLE, said
@@ -213,6 +220,10 @@ def test_pods_that_cannot_start_say_why(on_pods):
     project = with_tests(on_pods(image="localhost/lost:1"), {"test_a": SLEEPER})
     project.nox("cuda_2nodes", "--set=lease-timeout=15", code=UNAVAILABLE)
     assert_node_was_lost(project, "ErrImageNeverPull")
+
+    on_pods(init={"image": IMAGE, "command": ["/busybox", "false"]})
+    project.nox("cuda_2nodes", code=UNAVAILABLE)
+    assert_node_was_lost(project, "its init container models ended with exit code 1")
 
     on_pods(mounts_store=False)
     assert "do not mount the store" in project.run("cardrun", "doctor", code=UNAVAILABLE).text

@@ -11,7 +11,9 @@ from node_suites import SLEEPER as NODE_SLEEPER
 from node_suites import (
     assert_node_was_lost,
     assert_whole_suite_passed,
+    node_process,
     on_two_nodes,
+    wait_for_sleeper,
     with_whole_suite,
 )
 from programs import SLEEPER, TINYSERVE, output, program, running
@@ -200,12 +202,23 @@ def test_a_job_spans_two_nodes_with_the_cards_of_each(project, cluster, offline_
     assert a["cards"] in ([4, 5], [6, 7]) and b["cards"] in ([0, 1], [2, 3])
 
 
+def test_an_exclusive_node_gives_its_tests_all_processors(project, cluster, offline_torch):
+    test = """
+        import pytest
+        @pytest.mark.nodes(2)
+        def test(nodes):
+            assert [node.run("echo $SLURM_CPUS_ON_NODE").stdout for node in nodes] == ["8\\n"] * 2
+    """
+    backend = ON_PAIR.replace("]", ", '--exclusive']")
+    on_two_nodes(project, {"test_a": test}, backend=backend).prefix = cluster
+
+    assert "1 passed" in project.nox("cuda_2nodes", **offline_torch).text
+
+
 def start_on_pair(project, cluster, variables):
     on_two_nodes(project, {"test_a": NODE_SLEEPER}, backend=ON_PAIR).prefix = cluster
     process = project.start("cardrun", "run", "cuda_2nodes", **variables)
-    pattern = ".cardrun/shards/*node0/work/*/running/logs/*/node-1/asleep.log"
-    eventually(lambda: list(project.root.glob(pattern)) or process.poll() is not None)
-    assert process.poll() is None, process.communicate()[0]
+    wait_for_sleeper(process, lambda: [project.root / ".cardrun/shards/*node0/work/*/running/logs"])
     return process
 
 
@@ -223,7 +236,7 @@ def node_programs(project):
 def test_a_lost_node_ends_the_job_with_slurms_reason(project, cluster, offline_torch, loss):
     process = start_on_pair(project, cluster, offline_torch)
     if loss == "killed":
-        next(each for each in node_programs(project) if each.cmdline()[-1] == "127.0.0.3").kill()
+        node_process(1).kill()
     elif loss == "down":
         output(*cluster, "scontrol", "update", "nodename=b", "state=down", "reason=test")
     else:

@@ -6,18 +6,21 @@ import signal
 import socket
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 
-from cardrun.job.nodes.link import Hello, Link
+from cardrun.job.nodes.link import Hello, Link, NodeSilent
 from node_suites import (
     SERVERS,
     SLEEPER,
     assert_node_was_lost,
     assert_only_node_1s_line_is_covered,
+    node_process,
     on_two_nodes,
+    wait_for_sleeper,
 )
 from throwaway import FAILED, UNAVAILABLE, USAGE, eventually, is_alive
 
@@ -40,22 +43,10 @@ RANK = int(os.environ["RANK"])
 {body}"""
 
 
-def node_process(process, rank):
-    children = psutil.Process(process.pid).children(recursive=True)
-    return next(
-        child
-        for child in children
-        if "cardrun.job.nodes.main" in child.cmdline() and child.cmdline()[-2] == str(rank)
-    )
-
-
-def start_sleeper(project):
-    process = on_two_nodes(project, {"test_a": SLEEPER}).start("cardrun", "run", "cuda_2nodes")
-    pattern = ".cardrun/shards/*node0/work/*/running/logs/*/node-1/asleep.log"
-    (pid,) = eventually(
-        lambda: [text for log in project.root.glob(pattern) if (text := log.read_text())]
-    )
-    return process, pid
+def start_sleeper(project, tests=SLEEPER):
+    process = on_two_nodes(project, {"test_a": tests}).start("cardrun", "run", "cuda_2nodes")
+    logs = [project.root / ".cardrun/shards/*node0/work/*/running/logs"]
+    return process, wait_for_sleeper(process, lambda: logs)
 
 
 def test_servers_commands_coverage_and_logs_of_both_nodes(project):
@@ -153,7 +144,7 @@ def test_errors_of_commands_and_servers_name_their_node(project):
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_node_that_dies_is_the_runners_fault(project, rank):
     process, sleeper = start_sleeper(project)
-    node_process(process, rank).kill()
+    node_process(rank).kill()
     said = process.communicate(timeout=30)[0]
 
     assert process.returncode == UNAVAILABLE, said
@@ -207,10 +198,11 @@ def test_a_peer_that_fails_or_never_comes_ends_the_job(project, command, code, w
     if code == FAILED:
         top = top.partition("\n")[2]
 
-    assert (
-        words
-        in on_two_nodes(project, {"test_a": SERVERS}, top=top).nox("cuda_2nodes", code=code).text
-    )
+    ran = on_two_nodes(project, {"test_a": SERVERS}, top=top).nox("cuda_2nodes", code=code)
+
+    assert words in ran.text
+    setup_log = project.root / ".cardrun/jobs/cuda_2nodes/logs/node-1/setup.log"
+    assert setup_log.exists() == (code == FAILED)
 
 
 def test_what_can_never_run_is_refused_before_any_node_starts(project):
@@ -261,3 +253,73 @@ def test_markers_and_the_router_choose_the_job(project):
         "routed": ("cuda_2nodes", 2, 8),
         "night": ("cuda_nightly_2nodes", 2, 8),
     }
+
+
+def test_a_suite_that_has_only_nodes_runs_its_commands(project):
+    suite = "[suites.nightly]\nnodes = [2]\ncommands.check = 'exit 1'"
+    on_two_nodes(project, {"test_a": SERVERS}, backend=suite)
+
+    project.nox("cuda_nightly_2nodes", code=FAILED)
+
+    assert project.result("cuda_nightly_2nodes")["tests"]["failed"] == 1
+
+
+def test_only_failures_near_a_nodes_loss_are_excused(project):
+    failures = "def test_real(): assert 0\ndef test_later(nodes): nodes[0].run('sleep 4')\n"
+    failures += "def test_near(): assert 0\ndef test_sleeps"
+    process, _ = start_sleeper(project, SLEEPER.replace("def test_sleeps", failures))
+    node_process(1).kill()
+    process.communicate(timeout=30)
+
+    result = project.result("cuda_2nodes")
+    outcomes = {test["id"].partition("::")[2]: test["outcome"] for test in result["remarkable"]}
+    assert result["reason"] == "node_lost"
+    assert outcomes == {"test_real": "failed", "test_near": "skipped", "test_sleeps": "skipped"}
+
+
+def test_the_other_nodes_logs_are_kept_and_shown(project):
+    tests = """
+        import pytest
+        pytestmark = pytest.mark.nodes(2)
+        def test(nodes):
+            nodes[1].run("echo 'RuntimeError:' 'no weights' > engine.log")
+            assert 0
+    """
+    said = on_two_nodes(project, {"test_a": tests}, top="retries = 1").nox(
+        "cuda_2nodes", code=FAILED
+    )
+
+    logs = project.root / ".cardrun/jobs/cuda_2nodes/logs"
+    assert len(list(logs.glob("00[12]-*/node-1/engine.log"))) == 2
+    assert (logs / "node-1/workdir/engine.log").exists()
+    assert "RuntimeError: no weights" in said.text
+
+
+def test_variables_that_a_test_sets_reach_every_node_and_its_updates_come_back(project):
+    tests = """
+        import pathlib, pytest
+        @pytest.mark.nodes(2)
+        def test(nodes_module, monkeypatch):
+            monkeypatch.setenv("MODE", "v1")
+            for node in nodes_module:
+                assert node.run("echo $MODE $N", env={"N": 1}).stdout == "v1 1\\n"
+            assert len(nodes_module) == 2
+            pathlib.Path("snapshot.txt").write_text("new")
+    """
+    on_two_nodes(project, {"test_a": tests}).nox("cuda_2nodes")
+    project.run("cardrun", "apply-updates", "cuda_2nodes")
+
+    assert project.read("snapshot.txt") == "new"
+    assert "1 passed" in project.run("pytest").text
+
+
+def test_a_node_that_freezes_counts_as_lost():
+    listener = socket.create_server(("127.0.0.1", 0))
+    with listener, socket.create_connection(listener.getsockname(), timeout=0.05) as connection:
+        link = Link(connection, "key", other=0)
+        link.check_silence(time.monotonic() - 50)
+
+        with pytest.raises(NodeSilent, match="Node 0 was lost: it has said nothing"):
+            link.check_silence(time.monotonic() - 61)
+        with pytest.raises(NodeSilent):
+            link.receive()

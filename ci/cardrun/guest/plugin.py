@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .protocol import MARKER_NAMES_VARIABLE
+from .protocol import MARKER_NAMES_VARIABLE, TEAM_VARIABLE
 from .shared.marker_names import MARKERS, claimed_names
 from .testing import shapes
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 _claimed_names = functools.cache(claimed_names)
+# Only other nodes need these. To read them all would keep a pass from being reused.
+_FIRST_VARIABLES = dict(os.environ) if TEAM_VARIABLE in os.environ else {}
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -144,5 +146,5 @@ def _open_nodes(request: pytest.FixtureRequest) -> Iterator[list["Node"]]:
     tests = [item for item in request.session.items if request.node in item.listchain()]
     counts = [marker_argument(test, "nodes") for test in tests]
     count = max((count for count in counts if isinstance(count, int)), default=1)
-    with open_nodes(request, count, _cards(request)) as nodes:
+    with open_nodes(request, count, _cards(request), _FIRST_VARIABLES) as nodes:
         yield nodes

@@ -31,6 +31,8 @@ class Node:
     # The id of the test or the file that has the fixture, and what is to be undone after it.
     _owner: str = field(repr=False)
     _cleanup: ExitStack = field(repr=False)
+    # os.environ before the project's code ran.
+    _first_variables: Mapping[str, str] = field(repr=False)
 
     def run(
         self,
@@ -44,7 +46,7 @@ class Node:
         """Run a command on this node. A text goes through the shell."""
         __tracebackhide__ = True
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else [*map(str, command)]
-        env = _with_changed_variables(env)
+        env = self._variables(env)
         code, stdout, stderr = self.ask("run", argv=argv, env=env, cwd=cwd, timeout=timeout)
         if check and code:
             print(f"Node {self.rank} printed:\n{stdout}{stderr}")
@@ -56,11 +58,17 @@ class Node:
         __tracebackhide__ = True
         name = token_hex()
         argv = shlex.split(command) if isinstance(command, str) else [*map(str, command)]
-        options["env"] = _with_changed_variables(options.get("env"))
+        options["env"] = self._variables(options.get("env"))
         url, port = self.ask("serve", name=name, owner=self._owner, argv=argv, options=options)
         server = NodeServer(url, port, self, name)
         self._cleanup.callback(server.stop)
         return server
+
+    def _variables(self, env: Mapping[str, object] | None) -> dict[str, str]:
+        """What the test has set in os.environ, as with monkeypatch, holds on every node."""
+        changed = dict(os.environ.items() - self._first_variables.items())
+        changed.pop("PWD", None)
+        return changed | {name: str(value) for name, value in (env or {}).items()}
 
     def ask(self, method: str, **arguments: Any) -> Any:
         """Call a method of this node's Agent."""
@@ -89,7 +97,7 @@ class NodeServer:
 
 @contextmanager
 def open_nodes(
-    request: pytest.FixtureRequest, count: int, cards: list[int]
+    request: pytest.FixtureRequest, count: int, cards: list[int], first_variables: Mapping[str, str]
 ) -> Iterator[list[Node]]:
     """Outside a job that spans nodes, this host stands for `count` nodes with these cards."""
     team: Team | None = json.loads(os.environ.get(TEAM_VARIABLE, "null"))
@@ -104,19 +112,9 @@ def open_nodes(
             elif team and rank:
                 send = partial(_send_to, Path(os.environ[FOLDER_VARIABLE]), rank)
             owner = request.node.nodeid
-            nodes.append(Node(rank, member["address"], member["cards"], send, owner, cleanup))
+            address, own_cards = member["address"], member["cards"]
+            nodes.append(Node(rank, address, own_cards, send, owner, cleanup, first_variables))
         yield nodes
-
-
-def _with_changed_variables(env: Mapping[str, object] | None) -> dict[str, str]:
-    """What the test has set in os.environ, as with monkeypatch, must hold on every node."""
-    at_start = set(Path("/proc/self/environ").read_bytes().split(b"\0"))
-    changed = {
-        name: value
-        for name, value in os.environ.items()
-        if os.fsencode(f"{name}={value}") not in at_start and name != "PWD"
-    }
-    return changed | {name: str(value) for name, value in (env or {}).items()}
 
 
 def _send_to(folder: Path, rank: int, request: dict[str, Any]) -> dict[str, Any]:
