@@ -359,5 +359,9 @@ def test_a_daemon_that_has_only_the_work_folder_is_named_and_the_advice_works(pr
         assert advice in run("doctor", code=UNAVAILABLE, TMPDIR=private)
         assert advice in run("run", "cpu_unit", code=UNAVAILABLE, CARDRUN_CACHE_DIR=private)
         run("run", "cpu_unit", code=0)
+
+        (private / "weights").touch()
+        project.write({"cardrun.toml": settings.replace("../models", str(private))})
+        assert advice in run("doctor", code=UNAVAILABLE)
     finally:
         shutil.rmtree(private)

@@ -6,13 +6,14 @@ import signal
 import socket
 import sys
 import tarfile
-import time
+import threading
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
-from cardrun.job.nodes.link import Hello, Link, NodeSilent
+from cardrun.job.nodes.link import Finish, Hello, Link, NodeSilent
 from node_suites import (
     SERVERS,
     SLEEPER,
@@ -31,6 +32,7 @@ LAUNCHERS = """
 [launchers]
 each = "RANK={node_rank} WORLD_SIZE={nodes} MEET={master_address}:{master_port} python {pytest}"
 alone = "RANK=0 WORLD_SIZE=1 python {pytest}"
+idle = "if [ {node_rank} = 0 ]; then RANK=0 python {pytest}; fi"
 broken = "if [ {node_rank} = 1 ]; then echo no driver; exit 7; fi; sleep 600 # {pytest}"
 """
 
@@ -99,11 +101,14 @@ def test_after():
 
 
 def test_a_launcher_that_does_not_span_the_nodes_fails(project):
-    tests = {f"test_{name}": on_ranks(name, "def test(): pass") for name in ("alone", "broken")}
+    tests = {
+        f"test_{name}": on_ranks(name, "def test(): pass") for name in ("alone", "broken", "idle")
+    }
     on_two_nodes(project, tests, backend=LAUNCHERS).nox("cuda_2nodes", code=FAILED)
 
     failures = {test["id"]: test for test in project.result("cuda_2nodes")["remarkable"]}
     assert "two ranks with the number 0" in failures["tests/test_alone.py"]["message"]
+    assert "has started no rank here" in failures["tests/test_idle.py"]["detail"]
     assert "exited with code 7" in failures["tests/test_broken.py"]["message"]
     assert "On node 1:\nno driver" in failures["tests/test_broken.py"]["detail"]
 
@@ -292,18 +297,21 @@ def test_the_other_nodes_logs_are_kept_and_shown(project):
     logs = project.root / ".cardrun/jobs/cuda_2nodes/logs"
     assert len(list(logs.glob("00[12]-*/node-1/engine.log"))) == 2
     assert (logs / "node-1/workdir/engine.log").exists()
-    assert "RuntimeError: no weights" in said.text
+    assert "RuntimeError: no weights" in said.text and "KeyboardInterrupt" not in said.text
 
 
 def test_variables_that_a_test_sets_reach_every_node_and_its_updates_come_back(project):
     tests = """
-        import pathlib, pytest
+        import os, pathlib, sys, pytest
         @pytest.mark.nodes(2)
         def test(nodes_module, monkeypatch):
             monkeypatch.setenv("MODE", "v1")
             for node in nodes_module:
                 assert node.run("echo $MODE $N", env={"N": 1}).stdout == "v1 1\\n"
             assert len(nodes_module) == 2
+            if "CARDRUN_BACKEND" in os.environ:
+                paths = nodes_module[1].run(["ls", sys.executable, __file__], check=True).stdout
+                assert sys.executable not in paths and __file__ not in paths
             pathlib.Path("snapshot.txt").write_text("new")
     """
     on_two_nodes(project, {"test_a": tests}).nox("cuda_2nodes")
@@ -313,13 +321,25 @@ def test_variables_that_a_test_sets_reach_every_node_and_its_updates_come_back(p
     assert "1 passed" in project.run("pytest").text
 
 
-def test_a_node_that_freezes_counts_as_lost():
-    listener = socket.create_server(("127.0.0.1", 0))
-    with listener, socket.create_connection(listener.getsockname(), timeout=0.05) as connection:
-        link = Link(connection, "key", other=0)
-        link.check_silence(time.monotonic() - 50)
+def test_only_a_node_that_shows_no_life_counts_as_lost(monkeypatch):
+    monkeypatch.setattr("cardrun.job.nodes.link._SECONDS_BETWEEN_SIGNS_OF_LIFE", 0.01)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        to_frozen, to_busy = (
+            Link(socket.create_connection(listener.getsockname(), timeout=1), "key", other=0)
+            for _ in range(2)
+        )
+        frozen, busy = listener.accept()[0], Link(listener.accept()[0], "key", other=1)
+    threading.Timer(1.5, busy.send, [Finish()]).start()
 
+    with frozen, closing(to_frozen), closing(to_busy), closing(busy):
+        assert to_busy.wait() == Finish()
         with pytest.raises(NodeSilent, match="Node 0 was lost: it has said nothing"):
-            link.check_silence(time.monotonic() - 61)
-        with pytest.raises(NodeSilent):
-            link.receive()
+            to_frozen.wait()
+
+
+def test_a_node_0_that_never_comes_is_named(project):
+    top = "lease-timeout = 2\nsetup = ['case $PWD in *node0*) sleep 600;; esac']"
+
+    on_two_nodes(project, {"test_a": SERVERS}, top=top).nox("cuda_2nodes", code=UNAVAILABLE)
+
+    assert "Node 0 did not come" in assert_node_was_lost(project)["cause"].splitlines()[0]

@@ -9,7 +9,7 @@ import resource
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from string import Template
 
@@ -156,13 +156,17 @@ class Container:
 
         An engine does that for a source that its daemon lacks. The values are the host's paths.
         """
-        samples = {}
-        for mount in filter(None, map(_VOLUME.fullmatch, self.added_options)):
-            source = Path(mount["source"])
-            if source.is_file():
-                samples[f"{mount['target']}/{source.name}"] = source
-            elif entry := next(source.glob("*"), None):
-                samples[f"{mount['target']}/{entry.name}"] = entry
+        mounts = {
+            mount["target"]: Path(mount["source"])
+            for mount in filter(None, map(_VOLUME.fullmatch, self.added_options))
+            if not mount["target"].startswith("/sys/")  # An engine hides some of those.
+        }
+        samples: dict[str, Path] = {}
+        for target, source in mounts.items():
+            entries = [source] if source.is_file() else source.glob("*")
+            # The engine makes the path of another mount in any case.
+            paths = ((f"{target}/{entry.name}", entry) for entry in entries)
+            samples.update(islice((pair for pair in paths if pair[0] not in mounts), 1))
         return samples
 
     def with_devices(

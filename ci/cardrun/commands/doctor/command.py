@@ -7,14 +7,14 @@ import stat
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from cardrun import __version__
 from cardrun.base.console import Console
-from cardrun.base.errors import Unavailable
+from cardrun.base.errors import CardrunError, Unavailable
 from cardrun.base.text import plural
 from cardrun.base.tools import ToolNotFound
 from cardrun.commands.doctor.checklist import Checklist, Finding, ok, problem, warning
@@ -193,8 +193,12 @@ def _check_python(
         if not engine.image_id(image):
             return warning(f"not checked, since {image} is not here. The first job will pull it.")
 
-    # The mounts have a check of their own, and a check must not start a long download.
-    job = replace(job, settings=replace(job.settings, mounts=(), always_pull=False))
+    # A missing mount has a check of its own, and a check must not start a long download.
+    mounts: tuple[str, ...] = ()
+    with suppress(CardrunError):
+        if image and volume_options(job, settings.project, environ, state):
+            mounts = job.settings.mounts
+    job = replace(job, settings=replace(job.settings, mounts=mounts, always_pull=False))
     interpreter = make_runtime(job, settings, environ, state, console).venv.interpreter
 
     text = f"{interpreter.executable} is {interpreter.version.split()[0]}"

@@ -76,8 +76,8 @@ def open_image(
     if image.unseen:
         raise Unavailable(
             f"The container engine's daemon does not see what is in {', '.join(image.unseen)}. "
-            "If it runs in another container, install cardrun in a folder that both have at the "
-            "same path, and set TMPDIR and CARDRUN_CACHE_DIR to folders in there."
+            "If it runs in another container, both need the same paths for 'mounts', for cardrun "
+            "itself, and for TMPDIR and CARDRUN_CACHE_DIR. Share those, or move them."
         )
     if container.runs_as_root:
         return image

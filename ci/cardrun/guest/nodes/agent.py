@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -28,7 +28,8 @@ _sleep = time.sleep  # Tests may patch it.
 
 
 class Agent:
-    def __init__(self, address: str, logs: Path) -> None:
+    def __init__(self, address: str, logs: Path, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._address = address
         self._logs = logs
         self._servers: dict[str, Server] = {}
@@ -70,7 +71,7 @@ class Agent:
         return process.returncode, stdout, stderr
 
     def serve(self, name: str, owner: str, argv: list[str], options: dict[str, Any]) -> Any:
-        servers = Servers(owner, self._logs, print, address=self._address)
+        servers = Servers(owner, self._logs, self._warn, address=self._address)
         try:
             server = self._servers[name] = servers(argv, **options)
         except BaseException:
@@ -103,11 +104,27 @@ def follow_lines(file: BinaryIO) -> Iterator[bytes]:
             _sleep(_POLL_SECONDS)
 
 
-def main(rank: str, address: str) -> None:
+def own_folders() -> list[str]:
+    """The environment, the copy of the source and the process's folder, as they are in JSON."""
     folder = Path(os.environ[FOLDER_VARIABLE])
-    agent = Agent(address, Path(os.environ[LOGS_VARIABLE]))
+    return [
+        json.dumps(str(path))[1:-1] for path in (sys.prefix, folder.parents[1] / "source", folder)
+    ]
 
-    def answer(request: dict[str, Any]) -> None:
+
+def main(rank: str, address: str, events_file: str) -> None:
+    folder = Path(os.environ[FOLDER_VARIABLE])
+
+    def warn(text: str) -> None:
+        append_line(Path(events_file), {"event": "warning", "text": f"Node {rank}: {text}"})
+
+    agent = Agent(address, Path(os.environ[LOGS_VARIABLE]), warn)
+
+    def answer(line: str) -> None:
+        # A path such as sys.executable means this node's own.
+        for theirs, ours in zip(json.loads(line)["folders"], own_folders(), strict=True):
+            line = line.replace(theirs, ours)
+        request = json.loads(line)
         reply = {"id": request["id"], **agent.answer(request)}
         append_line(folder / ANSWERS_FILE.format(rank=rank), reply)
 
@@ -115,7 +132,7 @@ def main(rank: str, address: str) -> None:
     with (folder / REQUESTS_FILE.format(rank=rank)).open("a+b") as requests:
         requests.seek(0)
         for line in follow_lines(requests):
-            threading.Thread(target=answer, args=[json.loads(line)], daemon=True).start()
+            threading.Thread(target=answer, args=[line.decode()], daemon=True).start()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,9 +16,10 @@ from typing import Any
 import pytest
 
 from ..protocol import ANSWERS_FILE, FOLDER_VARIABLE, REQUESTS_FILE, TEAM_VARIABLE, Member, Team
-from ..testing.servers import LOOPBACK, logs_folder
-from .agent import Agent, append_line, follow_lines
+from ..testing.servers import LOOPBACK, logs_folder, warner
+from .agent import Agent, append_line, follow_lines, own_folders
 
+_OF_ONE_NODE = re.compile(r"PWD|\w+_VISIBLE_\w+|ZE_AFFINITY_MASK")
 _Send = Callable[[dict[str, Any]], dict[str, Any]]
 
 
@@ -66,8 +68,11 @@ class Node:
 
     def _variables(self, env: Mapping[str, object] | None) -> dict[str, str]:
         """What the test has set in os.environ, as with monkeypatch, holds on every node."""
-        changed = dict(os.environ.items() - self._first_variables.items())
-        changed.pop("PWD", None)
+        changed = {
+            name: value
+            for name, value in os.environ.items() - self._first_variables.items()
+            if not _OF_ONE_NODE.fullmatch(name)
+        }
         return changed | {name: str(value) for name, value in (env or {}).items()}
 
     def ask(self, method: str, **arguments: Any) -> Any:
@@ -106,7 +111,7 @@ def open_nodes(
     with ExitStack() as cleanup:
         nodes = []
         for rank, member in enumerate(members):
-            send: _Send = Agent(member["address"], logs_folder(request)).answer
+            send: _Send = Agent(member["address"], logs_folder(request), warner(request)).answer
             if team and team["has_launcher"]:
                 send = _refuse
             elif team and rank:
@@ -120,7 +125,7 @@ def open_nodes(
 def _send_to(folder: Path, rank: int, request: dict[str, Any]) -> dict[str, Any]:
     # This opens at the file's end, which may be within the answer to another thread.
     with (folder / ANSWERS_FILE.format(rank=rank)).open("a+b") as answers:
-        append_line(folder / REQUESTS_FILE.format(rank=rank), request)
+        append_line(folder / REQUESTS_FILE.format(rank=rank), request | {"folders": own_folders()})
         line = next(line for line in follow_lines(answers) if request["id"].encode() in line)
     return dict(json.loads(line))
 

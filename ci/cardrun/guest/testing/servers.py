@@ -189,13 +189,18 @@ class Servers(contextlib.ExitStack):
 
 def servers_for(request: pytest.FixtureRequest, first_port: int | None = None) -> Servers:
     owner = request.node.nodeid
+    return Servers(owner, logs_folder(request), warner(request), first_port=first_port)
+
+
+def warner(request: pytest.FixtureRequest) -> Callable[[str], None]:
+    """A function that adds a warning to the job's notes."""
     events = request.config.pluginmanager.get_plugin(EVENTS_PLUGIN)
 
     def warn(text: str) -> None:
         if events:
-            events.write({"event": "warning", "text": f"{owner}: {text}"})
+            events.write({"event": "warning", "text": f"{request.node.nodeid}: {text}"})
 
-    return Servers(owner, logs_folder(request), warn, first_port=first_port)
+    return warn
 
 
 def logs_folder(request: pytest.FixtureRequest) -> Path:

@@ -259,6 +259,7 @@ class Starter:
             if team and is_agent:
                 address = team["members"][self.rank]["address"]
                 argv = [str(self.python), "-m", f"{PACKAGE}.nodes.agent", str(self.rank), address]
+                argv.append(str(folder / EVENTS_FILE))
             elif batch.command is None:
                 command = PytestCommand(self.job, self.plan, self.arguments, self.shell.cwd)
                 argv = [str(self.python), *command.prepare(batch, len(cards), earlier, folder)]

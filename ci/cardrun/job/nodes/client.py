@@ -217,7 +217,9 @@ class _Nodes:
         errors = [
             f"{log.stem}: {line}" for log in logs if log.match("node-*") for line in _errors_in(log)
         ]
-        raise NodeLost("\n".join([failure, *errors, f"Logs: {self._folder / 'logs'}"]))
+        # A node that gives node 0 up fails, and the cluster then names that one.
+        lines = sorted([failure, *errors], key=lambda line: "error: Node 0 " not in line)
+        raise NodeLost("\n".join([*lines, f"Logs: {self._folder / 'logs'}"]))
 
     @property
     def _has_started(self) -> bool:

@@ -8,6 +8,7 @@ import hmac
 import os
 import select
 import socket
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,16 +22,9 @@ from cardrun.hardware.cards import Card
 from cardrun.process.run import ProcessResult
 
 POLL_SECONDS = 0.01
-# While a test runs, a node that says nothing for this long counts as lost.
+# A node that says nothing for this long counts as lost.
 SILENCE_SECONDS = 60.0
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 1.0
-# Between tests a node may be silent for long, so the kernel asks whether its machine is there.
-_TCP_OPTIONS = {
-    socket.TCP_NODELAY: 1,
-    socket.TCP_KEEPIDLE: 30,
-    socket.TCP_KEEPINTVL: 5,
-    socket.TCP_KEEPCNT: 6,
-}
 
 _CHUNK_BYTES = 1 << 20
 _MAX_MESSAGE_BYTES = 64 << 20
@@ -43,6 +37,10 @@ class NodeSilent(NodeLost):
 
 
 class _Message(msgspec.Struct, tag=True):
+    pass
+
+
+class Alive(_Message):
     pass
 
 
@@ -88,7 +86,7 @@ class Stop(_Message):
 
 
 class Events(_Message):
-    """Whole lines of a twin's events. With none, a node only shows that it is alive."""
+    """Whole lines of a twin's events."""
 
     lines: bytes
 
@@ -117,7 +115,9 @@ class Done(_Message):
     source_imports: list[str]
 
 
-Message = Hello | Failure | Take | Ready | Start | Stop | Events | Chunk | Ended | Finish | Done
+Message = (
+    Alive | Hello | Failure | Take | Ready | Start | Stop | Events | Chunk | Ended | Finish | Done
+)
 _decode = msgspec.msgpack.Decoder(Message).decode
 
 
@@ -126,40 +126,49 @@ class Link:
         """`other` is the rank at the other end."""
         self.other = other
         self.socket = connection
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in _TCP_OPTIONS.items():
-            connection.setsockopt(socket.IPPROTO_TCP, option, value)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._key = key.encode()
         self._sent = self._received = 0
-        self._last_sent = 0.0
+        self._sending = threading.Lock()
         # How much the other end has of each file.
         self.sizes: dict[Path, int] = {}
+        threading.Thread(target=self._show_life, daemon=True).start()
 
     def fileno(self) -> int:
         return self.socket.fileno()
 
     def send(self, message: Message) -> None:
         payload = msgspec.msgpack.encode(message)
-        self._sent += 1
-        signature = self._sign(payload, self._sent, is_for_node_0=self.other == 0)
-        try:
-            self.socket.sendall(len(payload).to_bytes(_SIZE_BYTES, "big") + signature + payload)
-        except OSError as error:
-            raise self._broken(error) from error
-        self._last_sent = time.monotonic()
-
-    def show_life(self) -> None:
-        if time.monotonic() - self._last_sent > _SECONDS_BETWEEN_SIGNS_OF_LIFE:
-            self.send(Events(b""))
+        size = len(payload).to_bytes(_SIZE_BYTES, "big")
+        with self._sending:
+            self._sent += 1
+            signature = self._sign(payload, self._sent, is_for_node_0=self.other == 0)
+            try:
+                self.socket.sendall(size + signature + payload)
+            except OSError as error:
+                raise self._broken(error) from error
 
     def check_silence(self, last_message: float) -> None:
         if time.monotonic() - last_message > SILENCE_SECONDS:
             raise self._broken(TimeoutError())
 
     def wait(self) -> Message:
-        """Wait for the next message without a limit."""
-        select.select([self], [], [])
-        return self.receive()
+        """Wait for the next message, for as long as the other end shows that it is alive."""
+        while isinstance(message := self.receive(), Alive):
+            pass
+        return message
+
+    def wait_until_closed(self) -> None:
+        """To close first, with unread messages, would take back what we have sent."""
+        with suppress(NodeLost):
+            while True:
+                self.receive()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        with self._sending:
+            self.socket.close()
 
     def receive(self) -> Message:
         size = int.from_bytes(self._read(_SIZE_BYTES), "big")
@@ -192,6 +201,15 @@ class Link:
 
     def lost(self, why: str) -> NodeLost:
         return NodeLost(f"Node {self.other} was lost: {why}.")
+
+    def _show_life(self) -> None:
+        # A closed socket gives a ValueError.
+        with suppress(NodeLost, OSError, ValueError):
+            while True:
+                time.sleep(_SECONDS_BETWEEN_SIGNS_OF_LIFE)
+                # The other end need not read for hours, as when it waits for its cards.
+                if select.select([], [self], [], 0)[1]:
+                    self.send(Alive())
 
     def _broken(self, error: OSError) -> NodeLost:
         if isinstance(error, TimeoutError):

@@ -13,7 +13,7 @@ from cardrun.base.errors import Cancelled, CardrunError, NodeLost, Unavailable
 from cardrun.base.files import make_empty
 from cardrun.config.host import read_host
 from cardrun.config.load import load_settings
-from cardrun.job.nodes.link import SILENCE_SECONDS, Hello, Link
+from cardrun.job.nodes.link import SILENCE_SECONDS, Hello, Link, NodeSilent
 from cardrun.job.nodes.order import ADDRESS_KEY, JOB_FOLDER_KEY, Address, NodeOrder
 from cardrun.job.nodes.peer import serve_node_0
 from cardrun.job.nodes.peers import Peers
@@ -84,7 +84,9 @@ def _run(order: NodeOrder, hello: Hello, context: Context) -> None:
         records = Records(context.access, workspace.folder / "address.json")
         if hello.rank:
             make_empty(workspace.logs)
-            connect = partial(_connect, records, exchange, order.key, hello)
+            connect = partial(
+                _connect, records, exchange, order.key, hello, job.settings.lease_timeout
+            )
             serve_node_0(workspace, order.arguments, hello.rank, connect)
             return
 
@@ -110,8 +112,13 @@ def _hand_over(folder: Path, scratch: Path, exchange: Store) -> None:
     scratch.unlink()
 
 
-def _connect(records: Records, exchange: Store, key: str, hello: Hello) -> Link | None:
+def _connect(
+    records: Records, exchange: Store, key: str, hello: Hello, timeout: float
+) -> Link | None:
+    deadline = time.monotonic() + timeout
     while not (address := records.find(Address, exchange, ADDRESS_KEY)):
+        if time.monotonic() > deadline:
+            raise NodeSilent(f"Node 0 did not come within {timeout:g} s ('lease-timeout').")
         time.sleep(_POLL_SECONDS)
     if not address.port:
         return None

@@ -36,6 +36,7 @@ from cardrun.job.nodes.link import (
 )
 from cardrun.job.prepare.workspace import Workspace
 from cardrun.job.source_copy import CopyWatcher, take_snapshot
+from cardrun.process.run import ProcessResult
 from cardrun.stage.steps import Steps
 from cardrun.suite.arguments import PytestArguments
 from cardrun.suite.outcome.retries import BatchResults
@@ -69,9 +70,7 @@ def serve_node_0(
             connected().send_files(workspace.logs, ["**/*"], is_log=True)
             text = str(error).replace(str(workspace.logs), f"the job's logs/node-{rank}")
             connected().send(Failure(text, error.code))
-            # Closing with unread messages would take back what we have sent.
-            while True:
-                connected().wait()
+            connected().wait_until_closed()
 
 
 def _serve(
@@ -126,6 +125,7 @@ def _serve(
     link.send_files(outbox, ["*"], is_log=False)
     link.send_files(workspace.logs, ["**/*"], is_log=True)
     link.send(Done(findings.notes, findings.source_imports))
+    link.wait_until_closed()
 
 
 def _run_twin(
@@ -144,7 +144,7 @@ def _run_twin(
     except BaseException as error:
         # Node 0 must learn of the loss before its tests fail for it.
         if not isinstance(error, CardrunError):
-            link.socket.close()
+            link.close()
         raise
     finally:
         twin.stop()
@@ -160,16 +160,21 @@ def _run_twin(
             f"{batch.name} left processes running, now ended: {first_few(result.leaked)}"
         )
     ended = Ended(result, twin.shell.tail(_TAIL_LINES + result.stacks.count("\n")))
+    has_launcher = start.team["has_launcher"]
+    if has_launcher and result.ok and not any(twin.new_events()):
+        ended = Ended(
+            ProcessResult(code=1), f"{ended.tail}\nThe launcher has started no rank here."
+        )
 
     # A test may have written any file anew, so all are sent again.
     logs = twin.shell.log.with_suffix("")
     logs.mkdir(exist_ok=True)
-    if twin.shell.log.stat().st_size:
+    if has_launcher and twin.shell.log.stat().st_size:
         shutil.move(twin.shell.log, logs / _OUTPUT_LOG)
     remove(twin.shell.log)
     link.send_files(logs, ["**/*"], is_log=True)
     remove(logs)
-    _wait_for_memory(workspace, cards, link)
+    _wait_for_memory(workspace, cards)
     return ended
 
 
@@ -194,17 +199,20 @@ def _follow(twin: TestProcess, link: Link, rank: int) -> None:
 
             # Events are read first and sent last, so that the logs which they speak of are there.
             lines, line_end, unsent = (unsent + events.read()).rpartition(b"\n")
-            if not output.exists() and twin.shell.draft.stat().st_size:
+            if (
+                twin.batch.demand.launcher
+                and not output.exists()
+                and twin.shell.draft.stat().st_size
+            ):
                 output.symlink_to(twin.shell.draft)
             link.send_files(twin.extra_logs, ["*.log"], is_log=True)
             if lines:
                 link.send(Events(lines + line_end))
-            link.show_life()
             link.send_files(twin.folder, shared, is_log=False)
     output.unlink(missing_ok=True)
 
 
-def _wait_for_memory(workspace: Workspace, cards: Sequence[Card], link: Link) -> None:
+def _wait_for_memory(workspace: Workspace, cards: Sequence[Card]) -> None:
     """A driver may free a card's memory some seconds after its process has ended."""
     pool = workspace.pool
     keys = {card.key for card in cards}
@@ -216,5 +224,4 @@ def _wait_for_memory(workspace: Workspace, cards: Sequence[Card], link: Link) ->
             return
         if not busy:
             return
-        link.show_life()
         time.sleep(SECONDS_BETWEEN_PROBES)

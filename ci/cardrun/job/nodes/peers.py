@@ -132,6 +132,7 @@ class Peers:
         for link in self.links:
             message = self._answer_of(link, scratch)
             assert isinstance(message, Done)
+            link.close()
             findings.note(
                 *[
                     f"Node {link.other}: {note}"
@@ -161,7 +162,7 @@ class Peers:
                 connection.settimeout(SILENCE_SECONDS)
                 link.other = hello.rank
                 return hello, link
-        connection.close()
+        link.close()
         return None
 
 

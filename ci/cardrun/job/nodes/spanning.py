@@ -94,7 +94,7 @@ class SpanningProcess:
             self._own.stop()
             # This ends the other twins.
             for link in self._running:
-                link.socket.close()
+                link.close()
         finally:
             self._own.wait()
             os.close(self._end)
@@ -114,7 +114,6 @@ class SpanningProcess:
             link.check_silence(last_message)
             shared = [f"{RANKS_FOLDER}/*", REQUESTS_FILE.format(rank=link.other), FAILURE_MARK]
             link.send_files(self._folder, shared, is_log=False)
-            link.show_life()
 
         if now >= self._stop_at and not self._has_stopped:
             self._has_stopped = True
