@@ -57,12 +57,13 @@ def test_a_lease_covers_what_overlaps_it(view_of, theirs, ours, held):
 
 @pytest.mark.parametrize(
     ("visible", "expected"),
-    [(None, ["MIG-a", "MIG-b"]), ("1", ["MIG-b"]), ("MIG-a", ["MIG-a"]), ("0,MIG-c", ["MIG-a"])],
+    [(None, ["MIG-a", "MIG-b"]), ("1", ["MIG-b"]), ("MIG-a", ["MIG-a"]), ("0,-1", ["MIG-a"])],
 )
-def test_a_pod_leases_the_slices_that_it_is_given_and_not_their_card(tmp_path, visible, expected):
+@pytest.mark.parametrize("given", ["MIG-a,MIG-b", "1:0,1:1"])
+def test_a_pod_leases_its_slices_and_not_their_card(tmp_path, given, visible, expected):
     environ = {
         "PATH": mock_program(tmp_path, "nvidia-smi", NVIDIA_SMI),
-        "NVIDIA_VISIBLE_DEVICES": "MIG-a,MIG-b",
+        "NVIDIA_VISIBLE_DEVICES": given,
     }
     if visible:
         environ["CUDA_VISIBLE_DEVICES"] = visible

@@ -7,7 +7,7 @@ its own.
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from cardrun.hardware.cards import SLICE_PREFIX, Card
+from cardrun.hardware.cards import SLICE_PREFIX, Card, Tools
 from cardrun.hardware.vendor import Vendor
 from cardrun.hardware.visibility import match_uuid
 
@@ -15,9 +15,14 @@ from cardrun.hardware.visibility import match_uuid
 _NUMBERS = re.compile(r"(?:Ascend\w+-)?(?P<first>\d+)(?:-(?P<last>\d+)|:\d+)?")
 
 
-def with_given_slices(vendor: Vendor, environ: Mapping[str, str]) -> Mapping[str, str]:
+def with_given_slices(vendor: Vendor, tools: Tools) -> Mapping[str, str]:
     """In a container that is given slices, the tool shows their whole card, which others share."""
+    environ = tools.environ
     value = environ.get(vendor.plugin_variable or "", "").strip()
+    if ":" in value and vendor.probe_slices:
+        # Such numbers are the host's. Unless it is privileged, a container lists only its slices.
+        listed = vendor.probe_slices(tools)
+        value = ",".join(listed) if len(listed) == len(value.split(",")) else value
     if not value.startswith(SLICE_PREFIX):
         return environ
 

@@ -261,7 +261,7 @@ class Pool:
 
     def _visibility_environ(self) -> Mapping[str, str]:
         if not self.simulated:
-            return with_given_slices(self.vendor, self.environ)
+            return with_given_slices(self.vendor, self.tools)
 
         # A variable that names real cards by UUID says nothing about simulated ones.
         return {
