@@ -100,7 +100,7 @@ class RunningNodes:
         ]
         # A node that gives node 0 up fails, and the cluster then names that one.
         lines = sorted([failure, *errors], key=lambda line: "error: Node 0 " not in line)
-        raise NodeLost("\n".join([*lines, f"Logs: {self._folder / 'logs'}"]))
+        raise NodeLost("\n".join(lines))
 
     @property
     def _has_started(self) -> bool:
