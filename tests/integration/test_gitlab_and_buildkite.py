@@ -203,4 +203,6 @@ def test_the_file_passes_its_schema(project, service, file, schema, store):
     )
 
     check = [beside_python("check-jsonschema"), "--regex-variant", "nonunicode", "--builtin-schema"]
-    assert "ok" in output(*check, schema, project.root / file)
+    # The checker takes one document in a file, and GitLab's inputs are one of their own.
+    for document in project.read(file).split("\n---\n"):
+        assert "ok" in output(*check, schema, project.write({"one.yml": document}).root / "one.yml")
